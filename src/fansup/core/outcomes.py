@@ -1,7 +1,7 @@
 """How an attempt ended, and what an agent says of its account."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 ACCOUNT = "account"
 """The scope of a limit that covers every model. Any other scope names a model family."""
@@ -22,6 +22,21 @@ PRESSURE = frozenset({Outcome.OVERLOADED, Outcome.RATE_LIMITED})
 TRIPPING = frozenset({Outcome.QUOTA, Outcome.AUTH})
 
 
+class Basis(Enum):
+    """What a verdict rests on, which says how far it can be trusted."""
+
+    REPORT = auto()
+    """The agent's own report of a cause that fansup knows, such as a 529 or its limit on turns."""
+    RULE = auto()
+    """One of the user's `[[rule]]` tables."""
+    TEXT = auto()
+    """The words of a refusal in free text, which may have come from another service."""
+    UNKNOWN_ERROR = auto()
+    """An agent's call to its model failed, for a reason that fansup does not know."""
+    NOTHING = auto()
+    """The process failed, and left neither a result nor a cause that fansup knows."""
+
+
 @dataclass(frozen=True, slots=True)
 class Verdict:
     outcome: Outcome
@@ -30,6 +45,7 @@ class Verdict:
     resets_at: float | None = None
     """The stated end of the wait, in epoch seconds, with no margin added."""
     scope: str = ACCOUNT
+    basis: Basis = Basis.REPORT
 
 
 @dataclass(frozen=True, slots=True)
