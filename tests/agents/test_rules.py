@@ -1,8 +1,9 @@
 import re
+from dataclasses import replace
 
 from fansup.agents import ADAPTERS
 from fansup.agents.rules import Rule
-from fansup.core.outcomes import Outcome
+from fansup.core.outcomes import Basis, Outcome
 from tests.agents.endings import NOW, ending, recorded, replay
 
 
@@ -47,4 +48,5 @@ def test_a_rule_never_sees_a_tools_output():
 
 
 def test_a_rule_that_agrees_keeps_the_time_and_scope_that_the_agent_gave():
-    assert agent("claude-limit-weekly-opus", rule("Opus")) == agent("claude-limit-weekly-opus")
+    built_in = agent("claude-limit-weekly-opus")
+    assert agent("claude-limit-weekly-opus", rule("Opus")) == replace(built_in, basis=Basis.RULE)

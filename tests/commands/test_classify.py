@@ -30,6 +30,8 @@ def test_it_shows_the_outcome_the_reset_and_the_evidence(project):
         "resets_at": "2026-09-14T15:00:00Z",
         "evidence": BANNER.strip(),
         "scope": "account",
+        "basis": "text",
+        "in_doubt": False,
     }
 
 
@@ -92,3 +94,10 @@ def test_a_bad_call_exits_2_and_names_the_value(project, option, value):
     done = classify(project, option, value, code=2)
     assert value in done.stderr
     assert done.stdout == ""
+
+
+@pytest.mark.parametrize(("said", "in_doubt"), [("The teapot is cold.", True), ("Prompt is too long", False)])
+def test_it_says_when_a_failure_is_in_doubt(project, said, in_doubt):
+    project.write("out", json.dumps({"type": "turn.failed", "error": {"message": said}}))
+    assert ("in doubt:" in classify(project, "--stdout", "out", agent="codex").stdout) is in_doubt
+    assert reading(project, "--stdout", "out", agent="codex")["in_doubt"] is in_doubt

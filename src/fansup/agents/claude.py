@@ -12,7 +12,7 @@ from fansup.agents.lines import one_line, passage
 from fansup.agents.resets import from_epoch
 from fansup.agents.stream import StreamReader, share
 from fansup.agents.text import classify_error
-from fansup.core.outcomes import ACCOUNT, Outcome, Usage, Verdict, Window
+from fansup.core.outcomes import ACCOUNT, Basis, Outcome, Usage, Verdict, Window
 
 _PERMISSIONS = {
     "read": ["--permission-mode", "dontAsk", "--disallowedTools", "Edit,Write,NotebookEdit"],
@@ -34,6 +34,8 @@ _CATEGORIES = {
     "no_credential": Outcome.AUTH,
 }
 _QUOTA_CODES = {"usage_limit_reached", "enforced_spend_limit_reached"}
+# The subtypes and reasons of a result that the unit brought on itself.
+_OWN_ENDING = re.compile("max_|budget|aborted|prompt_too_long|blocking_limit|hook|model_not_found|refusal")
 _MESSAGE_TOKENS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _MODEL_TOKENS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _RECENT_MESSAGES = 256
@@ -80,6 +82,7 @@ class ClaudeReader(StreamReader):
         self._refusal: Verdict | None = None
         self._status: int | None = None
         self._category = ""
+        self._ended_by = ""
         self._codes: set[str] = set()
         self._tasks: set[str] = set()
         self._subagents: set[str] = set()
@@ -123,7 +126,9 @@ class ClaudeReader(StreamReader):
             names = (self._category, *sorted(self._codes))
             outcome = next((_CATEGORIES[name] for name in names if name in _CATEGORIES), outcome)
         model = _MODEL_LIMIT.search(error) if outcome is Outcome.QUOTA else None
-        return replace(verdict, outcome=outcome, scope=model[1].lower() if model else ACCOUNT)
+        explained = outcome is not Outcome.FAILED or _OWN_ENDING.search(f"{self._ended_by} {self._category}")
+        basis = Basis.REPORT if explained else verdict.basis
+        return replace(verdict, outcome=outcome, scope=model[1].lower() if model else ACCOUNT, basis=basis)
 
     def read_silence(self, ending: Ending) -> Verdict | None:
         return self._refusal
@@ -275,6 +280,7 @@ class ClaudeReader(StreamReader):
 
     def _note_error(self, event: Record) -> None:
         self._status = count(event, "api_error_status") or None
+        self._ended_by = f"{string(event.get('subtype'))} {string(event.get('terminal_reason'))}"
         self._codes = {string(event.get("api_error")), string(event.get("api_error_code"))}
 
     def _subagents_failed(self, failed: int) -> None:

@@ -1,11 +1,12 @@
 """Any program without an adapter of its own: its exit code and its last words are all there is."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fansup.agents.adapter import NOTHING, Adapter, Call, Ending, Reader, Spent
 from fansup.agents.rules import Rule, apply_rules
 from fansup.agents.text import classify_output
-from fansup.core.outcomes import Outcome, Verdict
+from fansup.core.outcomes import Basis, Outcome, Verdict
 
 
 class Command(Adapter):
@@ -26,4 +27,6 @@ class CommandReader(Reader):
             return ruled
         if ending.exit_code == 0:
             return Verdict(Outcome.DONE)
-        return classify_output(ending.stdout, ending.stderr, ending.now, ending.zone)
+        verdict = classify_output(ending.stdout, ending.stderr, ending.now, ending.zone)
+        # Any program can print the words of a known cause, so they do not explain a command's failure.
+        return replace(verdict, basis=Basis.NOTHING) if verdict.outcome is Outcome.FAILED else verdict

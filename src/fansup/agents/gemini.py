@@ -11,7 +11,7 @@ from fansup.agents.fields import Record, count, record, string
 from fansup.agents.lines import PASSAGE, one_line, passage
 from fansup.agents.stream import StreamReader
 from fansup.agents.text import classify_error, classify_output
-from fansup.core.outcomes import ACCOUNT, Outcome, Verdict
+from fansup.core.outcomes import ACCOUNT, Basis, Outcome, Verdict
 
 # Plan mode is no way to read: unattended, the model can leave it with every tool allowed. The policy
 # keeps it from entering that mode by itself.
@@ -28,6 +28,8 @@ _DENIALS = ("tool_not_registered", "policy_violation")
 # After an API error it exits with the HTTP status, of which the system keeps the low byte.
 _STATUSES = {status % 256: status for status in (401, 402, 429, 500, 502, 503, 504)}
 _NO_LOGIN = 41
+# Gemini has exit codes of its own for its limit on turns, a tool's fatal error and a signal.
+_OWN_ENDINGS = (53, 54, 130, 143)
 
 
 class Gemini(Adapter):
@@ -117,6 +119,8 @@ class GeminiReader(StreamReader):
         status = 429 if advised else _STATUSES.get(ending.exit_code)
         # Naming the provider keeps its throttle apart from OpenAI's empty balance, which has the same words.
         verdict = classify_error(f"{error}\n(Gemini)", ending.now, ending.zone, status=status)
+        if verdict.outcome is Outcome.FAILED and ending.exit_code in _OWN_ENDINGS:
+            verdict = replace(verdict, basis=Basis.REPORT)
         scope = ACCOUNT
         if verdict.outcome is Outcome.QUOTA and (model := _ONE_MODEL.search(error)):
             scope = _family(model[1] or self.model or "") or ACCOUNT

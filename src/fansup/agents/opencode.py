@@ -12,7 +12,7 @@ from fansup.agents.lines import PASSAGE, one_line, passage
 from fansup.agents.rules import Rule
 from fansup.agents.stream import StreamReader
 from fansup.agents.text import classify_error
-from fansup.core.outcomes import Outcome, Verdict
+from fansup.core.outcomes import Basis, Outcome, Verdict
 
 _PERMISSIONS = {
     "read": {"edit": "deny", "bash": "deny"},
@@ -22,6 +22,13 @@ _PERMISSIONS = {
 _DENIAL = re.compile("rejected permission|specified a rule which prevents")
 _UNAVAILABLE = re.compile("unavailable tool '([^']*)'")
 _OVERFLOW = "ContextOverflowError"
+_OWN_ERRORS = (
+    _OVERFLOW,
+    "MessageAbortedError",
+    "MessageOutputLengthError",
+    "StructuredOutputError",
+    "ContentFilterError",
+)
 
 
 class Opencode(Adapter):
@@ -115,14 +122,16 @@ class OpencodeReader(StreamReader):
             outcome = Outcome.AUTH
         elif outcome is Outcome.FAILED and data.get("isRetryable") is True and not data.get("statusCode"):
             outcome = Outcome.TRANSIENT
-        return replace(verdict, outcome=outcome, evidence=one_line(error))
+        explained = outcome is not Outcome.FAILED or self._failure.get("name") in _OWN_ERRORS
+        basis = Basis.REPORT if explained else verdict.basis
+        return replace(verdict, outcome=outcome, evidence=one_line(error), basis=basis)
 
     def read_silence(self, ending: Ending) -> Verdict | None:
         if ending.exit_code == 0 and self._rejection:
             return Verdict(Outcome.FAILED, self._rejection)
         # Copies that start together race for one database.
         if ending.exit_code == 1 and "database is locked" in ending.stderr:
-            return Verdict(Outcome.TRANSIENT, "database is locked")
+            return Verdict(Outcome.TRANSIENT, "database is locked", basis=Basis.TEXT)
         return None
 
     def _text(self, part: Record) -> list[Event]:

@@ -7,7 +7,7 @@ from datetime import tzinfo
 
 from fansup.agents.lines import one_line, plain
 from fansup.agents.resets import find_reset, read_reset
-from fansup.core.outcomes import RETRIED, Outcome, Verdict
+from fansup.core.outcomes import RETRIED, Basis, Outcome, Verdict
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,4 +48,4 @@ def _verdict(outcome: Outcome, found: re.Match[str], now: float, zone: tzinfo | 
     if outcome is Outcome.QUOTA or outcome in RETRIED:
         stated = found.groupdict().get("reset")
         reset = read_reset(stated, now, zone) if stated else find_reset(line, now, zone)
-    return Verdict(outcome, one_line(line), reset.at if reset else None)
+    return Verdict(outcome, one_line(line), reset.at if reset else None, basis=Basis.RULE)

@@ -17,7 +17,7 @@ from fansup.agents.fields import Record, decode, record, records, string
 from fansup.agents.lines import PASSAGE, one_line, passage
 from fansup.agents.rules import Rule, apply_rules
 from fansup.agents.text import classify_error, classify_output
-from fansup.core.outcomes import RETRIED, Outcome, Verdict
+from fansup.core.outcomes import RETRIED, Basis, Outcome, Verdict
 
 _ACTIVITY = 100
 _UNREAD_LINES = 40
@@ -78,6 +78,8 @@ class StreamReader(Reader):
 
     def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
         built_in = self._built_in(ending)
+        if built_in.outcome is Outcome.FAILED and self.conversation_gone(ending):
+            built_in = replace(built_in, basis=Basis.REPORT)
         texts = [self.error or "", self.own_stderr(ending), self._loose_output(ending)]
         if ending.exit_code == 0:
             texts.append(self.result or "")
@@ -106,10 +108,11 @@ class StreamReader(Reader):
             return Verdict(Outcome.DONE)
         verdict = classify_output(loose, self.own_stderr(ending), ending.now, ending.zone)
         if self.succeeded or ending.exit_code < 0 or ending.exit_code in _SIGNALLED:
-            # What it printed on the way is not what ended it.
-            return Verdict(Outcome.FAILED, verdict.evidence)
+            # What the agent printed on the way is not what ended it.
+            basis = Basis.REPORT if self.succeeded else Basis.NOTHING
+            return Verdict(Outcome.FAILED, verdict.evidence, basis=basis)
         if ending.exit_code == 0 and verdict.outcome is Outcome.FAILED:
-            return Verdict(Outcome.FAILED, "it ended without a result")
+            return Verdict(Outcome.FAILED, "it ended without a result", basis=Basis.NOTHING)
         return verdict
 
     def _loose_output(self, ending: Ending) -> str:

@@ -5,14 +5,24 @@ follows it is advice or a farewell.
 """
 
 import re
+from dataclasses import replace
 from datetime import tzinfo
 
 from fansup.agents import lookalikes, speakers
 from fansup.agents.lines import LINE, one_line, plain
 from fansup.agents.messages import Message, last_messages
 from fansup.agents.resets import Reset, find_reset, read_reset
-from fansup.agents.wordings import KINDS, NO_CREDIT, NO_REASON, STATED_WAIT, UNTRUE_WAIT, Kind, normalise
-from fansup.core.outcomes import TRIPPING, Outcome, Verdict
+from fansup.agents.wordings import (
+    KINDS,
+    NO_CREDIT,
+    NO_REASON,
+    OWN_FAULT,
+    STATED_WAIT,
+    UNTRUE_WAIT,
+    Kind,
+    normalise,
+)
+from fansup.core.outcomes import TRIPPING, Basis, Outcome, Verdict
 
 SHORT_WAIT = 120
 """A stated wait of up to this many seconds is a throttle. A longer one is a quota."""
@@ -97,12 +107,21 @@ def classify_error(
         outcome = STATED_WAIT.outcome
     if reset is None and retry_after and outcome is not Outcome.AUTH:
         reset = read_reset(retry_after, now, zone)
-    return _weigh(outcome, kind, reset, one_line(text) or (f"HTTP {status}" if status else ""), now)
+    verdict = _weigh(outcome, kind, reset, one_line(text) or (f"HTTP {status}" if status else ""), now)
+    unexplained = outcome is Outcome.FAILED and vague and status != 413
+    return replace(verdict, basis=Basis.UNKNOWN_ERROR) if unexplained else verdict
 
 
 def classify_output(stdout: str, stderr: str, now: float, zone: tzinfo | None = None) -> Verdict:
     """Read what a program left when it failed. Any of it may be about something other than a model."""
-    errors, output = last_messages(stderr), last_messages(stdout)
+    verdict = _read_streams(last_messages(stdout), last_messages(stderr), now, zone)
+    if verdict.outcome is not Outcome.FAILED:
+        return replace(verdict, basis=Basis.TEXT)
+    kind = _find_kind(normalise(verdict.evidence))
+    return replace(verdict, basis=Basis.REPORT if kind and kind.name == OWN_FAULT else Basis.NOTHING)
+
+
+def _read_streams(output: list[Message], errors: list[Message], now: float, zone: tzinfo | None) -> Verdict:
     complaint = _last_complaint(errors)
     tests_ran = any(lookalikes.TEST_OUTPUT.search(message.text) for message in output[:1])
     verdict = _last_refusal(errors, now, zone)

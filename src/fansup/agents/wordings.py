@@ -56,6 +56,7 @@ def _spent(what: str) -> str:
     return rf"\b{what} {_NEAR}{_SPENT}\b|\b{_HAS_SPENT} {_NEAR}{what}\b"
 
 
+OWN_FAULT = "this request can never succeed"
 NO_CREDIT = "no credit"
 NO_REASON = "an error that a gateway passes on with no reason"
 UNTRUE_WAIT = "Google's daily quota"
@@ -64,13 +65,17 @@ UNTRUE_WAIT = "Google's daily quota"
 # The first kind that matches decides. The message outranks the status, so the statuses come last.
 KINDS = (
     _kind(
-        "this request can never succeed",
+        OWN_FAULT,
         Outcome.FAILED,
         r"\b(?:prompt|input|request|message|conversation|payload|entity)(?: is| was)? too (?:long|large|big)",
         r"\bcontext[ -](?:window|length|limit|overflow|size)|\b1m context|\blong context",
         r"\binput token count|\boutput token (?:max|limit)|\bmax(?:imum)? (?:number of |session )?turns",
         r"\b(?:usd|max(?:imum)?) budget\b(?!:)|\bcontent (?:filter|policy|management)|\busage policy",
         r"\bmodel not found|\bissue with the selected model|\bmoderation\b|\b(?:invalid|unsupported) value",
+        r"\b(?:unknown|invalid|unsupported|no such) model\b",
+        r"\bmodel\b.{0,80}\b(?:does not exist|is not found)",
+        r"\bmessage aborted error|\b(?:aborted|interrupted|cancell?ed) by (?:the )?user",
+        r"\bturn (?:aborted|interrupted)",
     ),
     _kind(
         "a limit of the machine or the program",

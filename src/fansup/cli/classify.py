@@ -41,6 +41,7 @@ def classify(
     from fansup.agents import ADAPTERS
     from fansup.agents.adapter import Ending
     from fansup.cli.shapes import iso, print_json
+    from fansup.core.outcomes import Basis
     from fansup.core.text import one_line
 
     rules = []
@@ -61,11 +62,15 @@ def classify(
         "evidence": verdict.evidence,
         "scope": verdict.scope,
     }
+    in_doubt = verdict.basis in (Basis.UNKNOWN_ERROR, Basis.NOTHING)
     if as_json:
-        print_json({"schema": 1, **shape})
-    else:
-        for name, value in shape.items():
-            click.echo(f"{name + ':':10} {one_line(value or 'none')}")
+        print_json({"schema": 1, **shape, "basis": verdict.basis.name.lower(), "in_doubt": in_doubt})
+        return
+    for name, value in shape.items():
+        click.echo(f"{name + ':':10} {one_line(value or 'none')}")
+    if in_doubt:
+        control = "the phase's `probe`, if it has one," if agent == "command" else "a control launch"
+        click.echo(f"in doubt:  nothing explains this failure, so {control} would settle whose fault it is")
 
 
 def _feed(file: BinaryIO | None, feed: Callable[[bytes], object]) -> str:
