@@ -26,7 +26,7 @@ def after_error(agent, text, status=None):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("status", [None, 400, 404, 418])
+@pytest.mark.parametrize("status", [None, 400, 403, 404, 418, 499])
 def test_an_agents_error_in_unknown_words_is_an_unknown_error(agent, status):
     verdict = after_error(agent, "The teapot is cold (0DAE:25E807).", status)
     assert (verdict.outcome, verdict.basis) == ("failed", Basis.UNKNOWN_ERROR)

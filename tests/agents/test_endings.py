@@ -1,39 +1,37 @@
+from collections import Counter
+
 import pytest
 
 from fansup.core.outcomes import TRIPPING
 from tests.agents.endings import ROWS, instant, recorded, replay
 
-# These are misread. The words are unknown or the speaker is in doubt, so a `[[rule]]` has to settle them.
 MISREAD = {
-    "round2-augment",
-    "round2-logger-prefix",
-    "set1-service-disabled-terms",
-    "set1-neg-trigger-quota",
-    "set3-arrears",
-    "set3-ollama-unavailable",
-    "set4-messages-for-the-day",
-    "set5-qwen-internal",
-    "set5-neg-geopy",
-    "set5-neg-openload",
-    "set6-github-models-day",
-    "set6-monthly-premium",
-    "set6-bedrock-bad-token",
-    "probe-claude-is-unavailable-until-your-limit-7",
-    "probe-error-hour-allocated-quota-exceeded-qwen3-32",
-    "probe-error-authenticating-fatalauthenticationerror-manual-authorization-is-46",
-    "probe-error-unexpected-eof-while-reading-the-66",
+    "probe-claude-is-unavailable-until-your-limit-7": "no word marks it as an error",
+    "ollama-unavailable": "the error is logged at the level DEBUG",
+    "ollama-runner-gone": "the words are unknown, and there is no status",
+    "neg-litellm-500-wraps-400": "a wrapper calls a bad request a fault of the server",
+    "neg-grammy-429": "nothing tells this service's throttle from a provider's",
+    "neg-auth0-502": "nothing tells this service's outage from a provider's",
 }
-READABLE = [row for row in ROWS if row["id"] not in MISREAD]
 
 
-@pytest.mark.parametrize("name", sorted(MISREAD))
-def test_a_misread_ending_trips_nothing(name):
-    row = recorded(name)
-    reader, _, ending = replay(row)
-    assert reader.verdict(ending).outcome not in {*TRIPPING, "done", row["expect"]["outcome"]}
+def case(row):
+    reason = MISREAD.get(row["id"])
+    marks = [pytest.mark.xfail(strict=True, reason=reason)] if reason else []
+    return pytest.param(row, id=row["id"], marks=marks)
 
 
-@pytest.mark.parametrize("row", READABLE, ids=[row["id"] for row in READABLE])
+def test_each_ending_has_an_id_of_its_own():
+    assert [name for name, rows in Counter(row["id"] for row in ROWS).items() if rows > 1] == []
+
+
+@pytest.mark.parametrize("name", MISREAD)
+def test_a_misread_ending_trips_nothing_and_is_not_done(name):
+    reader, _, ending = replay(recorded(name))
+    assert reader.verdict(ending).outcome not in {*TRIPPING, "done"}
+
+
+@pytest.mark.parametrize("row", [case(row) for row in ROWS])
 def test_an_ending_is_read_as_labelled(row):
     reader, _, ending = replay(row)
     verdict = reader.verdict(ending)

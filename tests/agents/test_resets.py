@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fansup.agents.resets import read_reset, reset_time
+from fansup.agents.resets import find_reset, read_reset
 from tests.agents.endings import NOW, instant
 
 ZONES = [
@@ -41,6 +41,11 @@ nows = st.one_of(
         lambda day, m: instant(f"{day}T00:00Z") + m * 60, st.sampled_from(EDGES), st.integers(0, 2 * DAY)
     ),
 )
+
+
+def reset_time(text, now, zone=None):
+    reset = find_reset(text, now, zone)
+    return reset and reset.at
 
 
 def clock(at):
@@ -164,3 +169,34 @@ def test_the_machines_zone_is_right_across_a_change_of_the_clocks(monkeypatch):
 @pytest.mark.parametrize(("value", "wait"), [("90", 90), ("in 2h", 7200), ("1pm", 3600), ("1789387260", 60)])
 def test_a_bare_value_needs_no_words_before_it(value, wait):
     assert read_reset(value, NOW, UTC).at == NOW + wait
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("You've hit your session limit · resets 11:50am", "2026-09-14T11:50Z"),
+        ("5-hour limit reached ∙ resets 11pm", "2026-09-13T23:00Z"),
+        ("Your 12 hour quota resets at 9:00", "2026-09-14T09:00Z"),
+        ("Hourly limit reached, try again at 11:30", "2026-09-14T11:30Z"),
+        ("60 requests per minute exceeded, blocked until 11:50", "2026-09-14T11:50Z"),
+        ("Daily limit reached, resets Mon 9am", "2026-09-14T09:00Z"),
+        ("Daily limit reached, resets Sat 9am", "2026-09-12T09:00Z"),
+    ],
+)
+def test_a_time_beyond_the_length_of_its_window_is_in_the_past(text, expected):
+    assert reset_time(text, NOW, UTC) == instant(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("You've hit your session limit · resets 5:30pm", "2026-09-14T17:30Z"),
+        ("You've hit your weekly limit · resets 11:50am", "2026-09-15T11:50Z"),
+        ("Session limit and weekly limit reached · resets 11:50am", "2026-09-15T11:50Z"),
+        ("Daily limit reached, resets 11:50am", "2026-09-15T11:50Z"),
+        ("5-hour limit reached, resets Sep 16, 9am", "2026-09-16T09:00Z"),
+        ("5-hour limit reached, resets tomorrow at 9am", "2026-09-15T09:00Z"),
+    ],
+)
+def test_a_time_that_fits_its_window_or_names_its_day_stands(text, expected):
+    assert reset_time(text, NOW, UTC) == instant(expected)

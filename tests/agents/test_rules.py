@@ -50,3 +50,8 @@ def test_a_rule_never_sees_a_tools_output():
 def test_a_rule_that_agrees_keeps_the_time_and_scope_that_the_agent_gave():
     built_in = agent("claude-limit-weekly-opus")
     assert agent("claude-limit-weekly-opus", rule("Opus")) == replace(built_in, basis=Basis.RULE)
+
+
+def test_a_rules_reset_time_is_bound_by_the_window_that_its_line_names():
+    verdict = command(1, "hourly tank dry, 11:30", rule(r"dry, (?P<reset>\S+)"))
+    assert verdict.resets_at == NOW - 1800

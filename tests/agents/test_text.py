@@ -30,6 +30,12 @@ BANNER = "You've hit your session limit · resets 3pm (UTC)"
         (500, "Oops. Try again in 10 minutes.", None, "transient", 600),
         (None, "Provider returned error", None, "transient", None),
         (400, "Provider returned error", None, "failed", None),
+        (400, "Bad schema. This may be transient.", None, "failed", None),
+        (403, "", None, "auth", None),
+        (403, "This client is not allowed.", None, "auth", None),
+        (403, "The teapot is cold.", None, "failed", None),
+        (499, "The operation was cancelled.", None, "transient", None),
+        (None, "EACCES: permission denied, open '/srv/a'", None, "failed", None),
     ],
 )
 def test_a_providers_error_is_read_from_its_words_status_and_wait(status, body, retry_after, outcome, wait):
@@ -40,6 +46,22 @@ def test_a_providers_error_is_read_from_its_words_status_and_wait(status, body, 
 def test_the_evidence_of_a_failure_is_the_error_and_not_what_follows_it():
     stderr = "warming up\n\x1b[31mError: no such table\x1b[0m\n    at run (db.js:3:9)\n\nNode.js v22.1.0\n"
     assert classify_output("", stderr, NOW).evidence == "Error: no such table"
+
+
+@pytest.mark.parametrize(("agent", "outcome"), [(True, "auth"), (False, "failed")])
+def test_only_an_agents_refusal_need_not_name_a_provider(agent, outcome):
+    assert classify_output("", "Error: 401 Unauthorized", NOW, agent=agent).outcome == outcome
+
+
+def test_an_agents_complaint_about_another_service_trips_nothing():
+    assert classify_output("", "Error: MCP server: 401 Unauthorized", NOW, agent=True).outcome == "failed"
+
+
+@pytest.mark.parametrize(("library", "outcome"), [("anthropic", "auth"), ("shopclient", "failed")])
+def test_a_stack_trace_tells_whose_refusal_it_is(library, outcome):
+    frame = f'  File "lib/site-packages/{library}/client.py", line 9, in send'
+    stderr = f"Traceback (most recent call last):\n{frame}\nHTTPError: 401 Unauthorized\n"
+    assert classify_output("", stderr, NOW).outcome == outcome
 
 
 def test_a_silent_failure_has_no_evidence():

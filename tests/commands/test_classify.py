@@ -53,9 +53,9 @@ def test_it_exits_0_whatever_the_outcome(project, exit_code, said, outcome):
 
 def test_a_time_with_no_zone_is_the_machines(project):
     read = reading(
-        project, "--stdout", "-", "--now", "2026-09-14T16:00", input=BANNER, env={"TZ": "Asia/Tokyo"}
+        project, "--stdout", "-", "--now", "2026-09-14T13:00", input=BANNER, env={"TZ": "Asia/Tokyo"}
     )
-    assert read["resets_at"] == "2026-09-15T06:00:00Z"
+    assert read["resets_at"] == "2026-09-14T06:00:00Z"
 
 
 def test_without_now_a_wait_counts_from_the_present(project):

@@ -11,7 +11,7 @@ from fansup.agents.fields import Record, count, items, number, record, records, 
 from fansup.agents.lines import one_line, passage
 from fansup.agents.resets import from_epoch
 from fansup.agents.stream import StreamReader, share
-from fansup.agents.text import classify_error
+from fansup.agents.text import classify_error, is_only_error
 from fansup.core.outcomes import ACCOUNT, Basis, Outcome, Usage, Verdict, Window
 
 _PERMISSIONS = {
@@ -83,6 +83,7 @@ class ClaudeReader(StreamReader):
         self._status: int | None = None
         self._category = ""
         self._ended_by = ""
+        self._synthetic = ""
         self._codes: set[str] = set()
         self._tasks: set[str] = set()
         self._subagents: set[str] = set()
@@ -177,6 +178,7 @@ class ClaudeReader(StreamReader):
         if is_error or message.get("model") == "<synthetic>":
             text = "\n".join(string(block.get("text")) for block in blocks)
             if not (is_error and own):
+                self._synthetic = text
                 return [Noted(passage(text))]
             self._note_error(event)
             self._category = string(event.get("error"))
@@ -260,16 +262,20 @@ class ClaudeReader(StreamReader):
         self._subagents_failed(count(record(event.get("subagent_stats")), "failed"))
         subtype = string(event.get("subtype"))
         events: list[Event] = []
-        if event.get("is_error") or subtype.startswith("error"):
+        answer = string(event.get("result"))
+        # Some versions call it a success when the CLI, and not the model, ends the turn with an error.
+        by_cli = answer == self._synthetic or (not self.worked and answer.startswith("API Error"))
+        mislabelled = by_cli and is_only_error(answer)
+        if event.get("is_error") or subtype.startswith("error") or mislabelled:
             reason = string(event.get("terminal_reason"))
-            said = "\n".join(filter(None, map(string, (event.get("result"), *items(event.get("errors"))))))
+            said = "\n".join(filter(None, map(string, (answer, *items(event.get("errors"))))))
             error = f"interrupted ({reason})" if reason.startswith("aborted") else said or self.error
             told = error == self.error
             self._note_error(event)
             events = self.fail(error or reason or subtype)
             events = [] if told and error else events
         else:
-            self.result = string(event.get("result"))
+            self.result = answer
             if event.get("structured_output") is not None:
                 self.result = json.dumps(event["structured_output"])
             self.succeed()

@@ -26,7 +26,7 @@ _TOOL_ERROR = re.compile("^Error executing tool .*", re.MULTILINE)
 _ADVICE = "\nPlease wait and try again later."
 _DENIALS = ("tool_not_registered", "policy_violation")
 # After an API error it exits with the HTTP status, of which the system keeps the low byte.
-_STATUSES = {status % 256: status for status in (401, 402, 429, 500, 502, 503, 504)}
+_STATUSES = {status % 256: status for status in (400, 401, 402, 403, 404, 429, 499, 500, 502, 503, 504)}
 _NO_LOGIN = 41
 # Gemini has exit codes of its own for its limit on turns, a tool's fatal error and a signal.
 _OWN_ENDINGS = (53, 54, 130, 143)

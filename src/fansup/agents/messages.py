@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from fansup.agents.fields import Record, decode, items, record, string
+from fansup.agents.fields import Record, count, decode, items, record, string
 from fansup.agents.lines import plain
 
 _LAST_LINES = 400
@@ -24,7 +24,8 @@ _TIMESTAMP = re.compile(
 _REPLY = re.compile(r"[A-Za-z]+(?:-\w+)+: |(?i:date|server|connection|vary): |\{")
 """A header of an HTTP reply, or its body."""
 _TRANSCRIPT = re.compile("tool|item|user|assistant|text|message$|retry")
-_ERROR_FIELDS = ("error", "errors", "message", "msg", "detail", "code", "status", "status_code", "statusCode")
+_CONTENT = re.compile("result|output|content|std|text|response$|prompt|input|messages|command|history|answer")
+"""The names of fields that may hold an answer or a tool's output."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,8 @@ class Message:
     text: str
     data: bool = False
     """A record or a dump that reports no error, whatever words it holds."""
+    error_record: bool = False
+    """A JSON record that is an error as a whole, and not an answer with a field for errors."""
     from_agent: bool = False
     """An agent's own structured report of its failure."""
 
@@ -62,6 +65,9 @@ def _unboxed(line: str) -> str:
 def _continues(group: list[str], line: str) -> bool:
     previous = group[-1]
     if _indent(line) > _indent(group[0]) or _TAIL.match(line.lstrip()):
+        return True
+    if previous.endswith(("{", "[", ",")) and line.lstrip().startswith(('"', "{", '\\"')):
+        # The lines of a JSON body belong together, also where their indentation was lost.
         return True
     if "panicked at" in previous or (group[0].startswith("HTTP/") and _REPLY.match(line)):
         return True
@@ -98,11 +104,16 @@ def _from_record(fields: Record) -> Message | None:
         return Message(text[:_LONGEST], from_agent=True) if text else None
     marks = " ".join(string(fields.get(name)) for name in ("type", "level", "status", "object")).lower()
     has_code = any(fields.get(name) for name in ("error", "errors", "code", "statusCode", "detail"))
+    has_code = has_code or count(fields, "status") >= 400
     if not has_code and "error" not in marks and "fail" not in marks and fields.keys() != {"message"}:
         return None
-    report = {name: fields[name] for name in ("type", "level", *_ERROR_FIELDS) if name in fields}
+    report = {name: value for name, value in fields.items() if not _CONTENT.search(name)}
+    if failure := record(fields.get("response")).get("error"):
+        report["response"] = failure
     from_agent = kind == "turn.failed" or record(fields.get("error")).get("name") == "APIError"
+    whole = "error" in kind or "fail" in kind or fields.keys() == {"error"}
     try:
-        return Message(json.dumps(report, ensure_ascii=False)[:_LONGEST], from_agent=from_agent)
+        text = json.dumps(report, ensure_ascii=False)[:_LONGEST]
+        return Message(text, error_record=whole, from_agent=from_agent)
     except RecursionError:
         return None

@@ -2,6 +2,7 @@
 
 - A zone in the message wins. With none, the machine's applies.
 - A clock time with no date is its next occurrence, but one that has just passed stays in the past.
+- A window cannot reset further away than its length. If it would, the time is in the past.
 - A time that occurs twice is the later one.
 - A date or a zone that cannot be read gives no time at all, never the bare clock time beside it.
 """
@@ -14,7 +15,8 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
 from fansup.agents.zones import read_zone
 
-_DAY = 86400
+_HOUR = 3600
+_DAY = 24 * _HOUR
 _JUST_PASSED = 300
 _DATE_JUST_PASSED = 30 * _DAY
 _FURTHEST = 800 * _DAY
@@ -54,12 +56,22 @@ _WAIT_FIELD = _compile(
     rf"[_-]?(?:(?P<ms>ms|millis)|s|secs?|seconds)?{_VALUE}"
 )
 
+_WINDOWS = {
+    r"per[ -]min": 60,
+    r"hourly|per[ -]hour": _HOUR,
+    r"session limit|five[ _-]hour": 5 * _HOUR,
+    r"daily|per[ -]day": _DAY,
+    r"week|\b(?:7|seven)[ _-]day": 7 * _DAY,
+    r"month": 31 * _DAY,
+}
+_HOURS_LONG = _compile(r"(?:\b|(?<=[^\x00-\x7f]))(\d\d?)[ -]?(?:hour\b|h (?:limit|window|quota|usage)|小时)")
+
 _NUMBER = r"\d{1,9}(?:\.\d{1,12})?"
 _UNITS = {
     r"ms|msecs?|milliseconds?": 0.001,
     r"s|secs?|seconds?": 1,
     r"m|mins?|minutes?": 60,
-    r"h|hrs?|hours?": 3600,
+    r"h|hrs?|hours?": _HOUR,
     r"d|days?": _DAY,
     r"w|weeks?": 7 * _DAY,
 }
@@ -90,6 +102,7 @@ _PARTS = tuple(
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?!\d)(?:T(?=\d))?",
         r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})\b",
         r"(?P<month>\d\d?)(?P<slash>/)(?P<day>\d\d?)(?:/(?P<year>\d{4}|\d\d))?\b",
+        r"(?P<month>\d\d)-(?P<day>\d\d)(?= \d\d?:)",
         rf"{_MONTH} {_ORDINAL}{_YEAR}",
         rf"{_ORDINAL}(?: of |\.? |-){_MONTH}{_YEAR}",
         _WEEKDAY,
@@ -113,33 +126,29 @@ _UNSTATED_ZONES = (
 )
 
 
-def reset_time(text: str, now: float, zone: tzinfo | None = None) -> float | None:
-    """The time at which a message says that its limit ends, in epoch seconds."""
-    reset = find_reset(text, now, zone)
-    return reset.at if reset else None
-
-
-def find_reset(text: str, now: float, zone: tzinfo | None = None) -> Reset | None:
+def find_reset(text: str, now: float, zone: tzinfo | None = None, context: str = "") -> Reset | None:
+    """When a message says that its limit ends. `context` is more text that may name the limit's window."""
     text = " ".join(text.replace("\\n", " ").split())
+    window = _window(f"{text} {context}")
     zone = next((implied for sign, implied in _UNSTATED_ZONES if sign.search(text)), zone)
     for cue in _CUES:
         for found in cue.finditer(text):
             phrase = text[found.end() : found.end() + _LONGEST_PHRASE]
             if found[0].endswith(" in ") and (watch := _STOPWATCH.match(phrase)):
                 return Reset(now + int(watch[1]) * 3600 + int(watch[2]) * 60 + int(watch[3]), relative=True)
-            if reset := _read(phrase, now, zone):
+            if reset := _read(phrase, now, zone, window):
                 return reset
     for found in _WAIT_FIELD.finditer(text):
         phrase = text[found.end() : found.end() + _LONGEST_PHRASE]
-        if reset := _read(phrase, now, zone) or _bare_wait(phrase, now, 0.001 if found["ms"] else 1):
+        if reset := _read(phrase, now, zone, window) or _bare_wait(phrase, now, 0.001 if found["ms"] else 1):
             return reset
     return None
 
 
-def read_reset(value: str, now: float, zone: tzinfo | None = None) -> Reset | None:
+def read_reset(value: str, now: float, zone: tzinfo | None = None, context: str = "") -> Reset | None:
     """Read a value that is known to be a reset, such as a Retry-After header. A bare number is seconds."""
     phrase = " ".join(value.split())[:_LONGEST_PHRASE]
-    return find_reset(f"resets {phrase}", now, zone) or _bare_wait(phrase, now, 1)
+    return find_reset(f"resets {phrase}", now, zone, context) or _bare_wait(phrase, now, 1)
 
 
 def from_epoch(stamp: float | None, now: float) -> float | None:
@@ -160,14 +169,20 @@ def _bare_wait(phrase: str, now: float, unit: float) -> Reset | None:
     return None
 
 
-def _read(phrase: str, now: float, zone: tzinfo | None) -> Reset | None:
+def _window(text: str) -> float | None:
+    """The length of the longest window that the text names."""
+    lengths = [length for name, length in _WINDOWS.items() if re.search(name, text, re.IGNORECASE)]
+    return max([*lengths, *(int(hours) * _HOUR for hours in _HOURS_LONG.findall(text))], default=None)
+
+
+def _read(phrase: str, now: float, zone: tzinfo | None, window: float | None) -> Reset | None:
     if (wait := _duration(phrase)) is not None:
         return Reset(now + wait, relative=True) if wait < _FURTHEST else None
     if found := _EPOCH.match(phrase):
         at = from_epoch(float(found[1]), now)
     else:
         try:
-            at = _moment(phrase, now, zone)
+            at = _moment(phrase, now, zone, window)
         except (ValueError, OverflowError, OSError):
             return None
     return Reset(at) if at is not None and abs(at - now) < _FURTHEST else None
@@ -182,7 +197,7 @@ def _duration(phrase: str) -> float | None:
     return total if position else None
 
 
-def _moment(phrase: str, now: float, zone: tzinfo | None) -> float | None:
+def _moment(phrase: str, now: float, zone: tzinfo | None, window: float | None) -> float | None:
     parts, zone = _take_parts(phrase, now, zone)
     if parts.keys() <= {"year"} or parts.keys() == {"named_day"}:
         return None
@@ -193,7 +208,11 @@ def _moment(phrase: str, now: float, zone: tzinfo | None) -> float | None:
         for day in _days(parts, today)
     )
     earliest = now - (_DATE_JUST_PASSED if "day" in parts else _JUST_PASSED)
-    return next((at for at in instants if at >= earliest), instants[-1] if instants else None)
+    stated = next((at for at in instants if at >= earliest), instants[-1] if instants else None)
+    # The hour of grace allows for a provider that rounds the end of a window up.
+    if window and stated and stated > now + window + _HOUR and "day" not in parts:
+        return max((at for at in instants if at <= now), default=stated)
+    return stated
 
 
 def _take_parts(phrase: str, now: float, zone: tzinfo | None) -> tuple[dict[str, str], tzinfo | None]:
@@ -207,7 +226,7 @@ def _take_parts(phrase: str, now: float, zone: tzinfo | None) -> tuple[dict[str,
                 return parts, zone
             parts |= new
             phrase = rest[found.end() :]
-        elif parts and not zoned and (named := read_zone(rest, now, zone)):
+        elif not zoned and (parts or rest[:1].isalpha()) and (named := read_zone(rest, now, zone)):
             zone, zoned = named[0], True
             phrase = rest[named[1] :].removeprefix(")")
         elif "day" not in parts and _UNREAD_DATE.match(phrase):
@@ -239,5 +258,5 @@ def _days(parts: dict[str, str], today: date) -> Iterator[date]:
     elif "named_day" in parts:
         yield today + timedelta(days=parts["named_day"] == "tomorrow")
     else:
-        week = (today + timedelta(days=ahead) for ahead in range(-1, 8))
+        week = (today + timedelta(days=ahead) for ahead in range(-7, 8))
         yield from (day for day in week if parts.get("weekday", "")[:3] in ("", _WEEKDAYS[day.weekday()]))

@@ -47,5 +47,5 @@ def _verdict(outcome: Outcome, found: re.Match[str], now: float, zone: tzinfo | 
     reset = None
     if outcome is Outcome.QUOTA or outcome in RETRIED:
         stated = found.groupdict().get("reset")
-        reset = read_reset(stated, now, zone) if stated else find_reset(line, now, zone)
+        reset = read_reset(stated, now, zone, line) if stated else find_reset(line, now, zone)
     return Verdict(outcome, one_line(line), reset.at if reset else None, basis=Basis.RULE)

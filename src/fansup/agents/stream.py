@@ -16,7 +16,7 @@ from fansup.agents.events import Answered, Called, Event, Noted, Retried, Return
 from fansup.agents.fields import Record, decode, record, records, string
 from fansup.agents.lines import PASSAGE, one_line, passage
 from fansup.agents.rules import Rule, apply_rules
-from fansup.agents.text import classify_error, classify_output
+from fansup.agents.text import classify_error, classify_output, is_only_error
 from fansup.core.outcomes import RETRIED, Basis, Outcome, Verdict
 
 _ACTIVITY = 100
@@ -58,13 +58,14 @@ class StreamReader(Reader):
         return ending.stderr
 
     def feed(self, line: bytes, now: float) -> Sequence[Event]:
-        text = line.decode(errors="replace").strip()
+        indented = line.decode(errors="replace").rstrip()
+        text = indented.lstrip()
         value = decode(text)
         if not isinstance(value, dict | list):
             # A broken event may hold a tool's output, which must not be taken for the agent's words.
             if not text or text.startswith('{"'):
                 return ()
-            self._unread.append(text[:PASSAGE])
+            self._unread.append(indented[:PASSAGE])
             return [Noted(passage(text))]
         events: list[Event] = []
         for event in [value] if isinstance(value, dict) else records(value):
@@ -102,16 +103,19 @@ class StreamReader(Reader):
         if not self.succeeded and (verdict := self.read_silence(ending)):
             return verdict
         loose = self._loose_output(ending)
-        if ending.exit_code == 0 and not self._understood and loose.strip():
+        only_error = is_only_error(loose)
+        if ending.exit_code == 0 and not self._understood and loose.strip() and not only_error:
             self.result = ending.stdout.removesuffix("\n")
             self.warn("format", "its output was not in the expected format, and is the result as it stands")
             return Verdict(Outcome.DONE)
-        verdict = classify_output(loose, self.own_stderr(ending), ending.now, ending.zone)
+        verdict = classify_output(loose, self.own_stderr(ending), ending.now, ending.zone, agent=True)
         if self.succeeded or ending.exit_code < 0 or ending.exit_code in _SIGNALLED:
             # What the agent printed on the way is not what ended it.
             basis = Basis.REPORT if self.succeeded else Basis.NOTHING
             return Verdict(Outcome.FAILED, verdict.evidence, basis=basis)
-        if ending.exit_code == 0 and verdict.outcome is Outcome.FAILED:
+        if only_error and verdict.basis is Basis.NOTHING:
+            return replace(verdict, basis=Basis.UNKNOWN_ERROR)
+        if ending.exit_code == 0 and verdict.basis is Basis.NOTHING:
             return Verdict(Outcome.FAILED, "it ended without a result", basis=Basis.NOTHING)
         return verdict
 

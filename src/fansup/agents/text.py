@@ -1,27 +1,20 @@
 """Reading an outcome from words, for programs and errors that offer nothing better.
 
-Only the last thing that a program says counts. A refusal further up was survived, unless all that
-follows it is advice or a farewell.
+Only the last error that a program prints counts. A refusal further up was survived, unless all that
+follows it is advice, a farewell, or an error that gives no cause of its own. An error that names a provider
+may also be followed by a few lines of any other kind, as long as none is an error or tells of a recovery.
 """
 
 import re
 from dataclasses import replace
 from datetime import tzinfo
+from itertools import accumulate
 
 from fansup.agents import lookalikes, speakers
 from fansup.agents.lines import LINE, one_line, plain
 from fansup.agents.messages import Message, last_messages
 from fansup.agents.resets import Reset, find_reset, read_reset
-from fansup.agents.wordings import (
-    KINDS,
-    NO_CREDIT,
-    NO_REASON,
-    OWN_FAULT,
-    STATED_WAIT,
-    UNTRUE_WAIT,
-    Kind,
-    normalise,
-)
+from fansup.agents.wordings import STATED_WAIT, Kind, find_kind, normalise, patterns
 from fansup.core.outcomes import TRIPPING, Basis, Outcome, Verdict
 
 SHORT_WAIT = 120
@@ -30,57 +23,21 @@ SHORT_WAIT = 120
 _LONGEST_ERROR = 8000
 _LONGEST_ADVICE = 800
 _MOST_TRAILERS = 12
-_BY_STATUS = {
-    401: Outcome.AUTH,
-    402: Outcome.AUTH,
-    408: Outcome.TRANSIENT,
-    429: Outcome.RATE_LIMITED,
-    529: Outcome.OVERLOADED,
-}
 
-_ADVICE = re.compile(
-    r"\W{0,6}(?:please|try|retry|suggested|to (?:increase|continue|get|keep|use)|visit|see|check|contact|ask"
-    r"|upgrade|switch|use|run|add|wait|learn|read|for (?:more|help|details)|more info|need|what|or|if"
-    r"|(?:your |the )?(?:\w+ ){0,2}(?:will )?(?:resets?|renews?)|you (?:can|will)"
-    r"|the api provider|https?|/[a-z-]+ )\b",
-    re.IGNORECASE,
-)
-_ON_TOPIC = re.compile(
-    r"limit|quota|usage|access|upgrade|plan|credit|billing|model|again|reset|renew|retry|wait|later"
-    r"|log ?in|sign|auth|key|admin|support|overage|https?:",
-    re.IGNORECASE,
-)
-_AGENT = "(?:claude|codex|gemini|opencode|aider|copilot|agent)"
-_RUNNER = rf"(?:{_AGENT}|code|cli|process|child|command|script|program|run|execution)"
-# What wrappers and runtimes add on their way out. It reports the failure, and is no new one.
-_FAREWELL = re.compile(
-    "|".join(
-        (
-            rf"^\W*(?:\w+[:\]] )?(?:the )?(?:{_RUNNER} ){{0,3}}(?:\w+ with )?(?:non-zero )?"
-            r"exit(?:ed|ing)?\b.{0,30}\b(?:code|status)\b",
-            rf"\bcommand .{{0,30}}{_AGENT}.{{0,2000}} returned non-zero exit status",
-            rf"^\W*(?:\w+[:\]] )?(?:{_RUNNER} ){{1,3}}(?:failed|finished|stopped)\W*$",
-            r"^\W*(?:\w+[:\]] )?(?:exiting|aborting|aborted|giving up|stopping"
-            r"|shutting down|(?:good)?bye)\b",
-            r"^(?:done\W*$|node\.js v|traceback|during handling|the above exception)",
-            r"^\W*(?:\w+[:\]] )?(?:failed|unable) to (?:\w+ ){1,2}(?:provider|model|completion|llm)\b",
-            r"^\W*(?:\w+[:\]] )?(?:(?:all|max\w*|\d+|api|llm|model) ){1,2}(?:retries|attempts|call|request)"
-            r" (?:failed|exhausted|exceeded)\W*(?:after \d+ \w+\W*)?$",
-            r"^g?make(?:\[\d+\])?: (?:\*\*\*|leaving)",
-            r"^\W*(?:request|trace|session|conversation)[ _-]?id\b",
-            r"^\W*(?:total )?(?:cost|duration|tokens|turns|steps|usage|elapsed|time|real|user|sys)\b"
-            r"[^.]{0,30}\d",
-            r"\b(?:session|logs?|report|transcript|history) (?:\w+ )?(?:saved|written|ended|available)\b",
-            r"^tokens used|^[\d,]+$|^[\]}),;\s]+$",
-        )
-    ),
-    re.IGNORECASE,
-)
+_ADVICE = patterns("trailers", "advice", re.IGNORECASE)
+_ON_TOPIC = patterns("trailers", "topics", re.IGNORECASE)
+_FAREWELL = patterns("trailers", "farewells", re.IGNORECASE)
 _FIELD = re.compile(r"\W{0,6}\w+(?: \w+)?: +\S+")
+_SENTENCE_END = re.compile(r"[.!?] |[·∙|]")
+_ADDRESSED = re.compile(r"\W*(?:you|your|sorry|this (?:request|account|organi[sz]ation|project))\b", re.I)
 _COMPLAINT = re.compile(
-    r"error|exception"
-    r"|\b(?:fatal|fail(?:ed|ure|s)?|panic(?:ked)?|cannot|could not|denied|not found|no such)\b",
+    r"error|exception|denied"
+    r"|\b(?:fatal|fail(?:ed|ure|s)?|panic(?:ked)?|cannot|could not|exited|not found|no such)\b",
     re.IGNORECASE,
+)
+_ERROR_LABEL = re.compile(
+    r"[^\w`#>\"'*-]{0,6}(?:(?:API|[Ff]atal|Execution|Unexpected) [Ee]rror\b(?: ?[:(]| \d|\W*$)"
+    r"|(?:[\w.]{0,80}(?:Error|Exception)|error|ERROR|[Ff]atal|FATAL)(?::|\]))"
 )
 
 
@@ -97,60 +54,77 @@ def classify_error(
     The words outrank the HTTP status. `retry_after` is that header's value, in seconds or as a date.
     """
     text = plain(text[:_LONGEST_ERROR])
-    kind = _find_kind(normalise(text))
-    outcome = kind.outcome if kind else Outcome.FAILED
-    vague = kind is None or kind.name == NO_REASON or (outcome is Outcome.TRANSIENT and status in (429, 529))
-    if status is not None and vague:
-        outcome = _BY_STATUS.get(status, Outcome.TRANSIENT if 500 <= status < 600 else Outcome.FAILED)
+    # A server's fault is told as 500, since the wordings know only the usual numbers.
+    told = 500 if status and status >= 500 and status != 529 else status
+    words = f"status {told}: {normalise(text)}" if told else normalise(text)
+    evidence = one_line(text) or (f"HTTP {status}" if status else "")
     reset = find_reset(text, now, zone)
-    if reset and kind is None and outcome is Outcome.FAILED and STATED_WAIT.pattern.search(normalise(text)):
-        outcome = STATED_WAIT.outcome
-    if reset is None and retry_after and outcome is not Outcome.AUTH:
+    kind = find_kind(words)
+    if reset and (kind is None or kind.vague) and STATED_WAIT.pattern.search(words):
+        kind = STATED_WAIT
+    if kind is None or (kind.vague and kind.outcome is Outcome.FAILED):
+        return Verdict(Outcome.FAILED, evidence, basis=Basis.UNKNOWN_ERROR)
+    if reset is None and retry_after and kind.outcome is not Outcome.AUTH:
         reset = read_reset(retry_after, now, zone)
-    verdict = _weigh(outcome, kind, reset, one_line(text) or (f"HTTP {status}" if status else ""), now)
-    unexplained = outcome is Outcome.FAILED and vague and status != 413
-    return replace(verdict, basis=Basis.UNKNOWN_ERROR) if unexplained else verdict
+    return _weigh(kind, reset, evidence, now)
 
 
-def classify_output(stdout: str, stderr: str, now: float, zone: tzinfo | None = None) -> Verdict:
-    """Read what a program left when it failed. Any of it may be about something other than a model."""
-    verdict = _read_streams(last_messages(stdout), last_messages(stderr), now, zone)
-    if verdict.outcome is not Outcome.FAILED:
-        return replace(verdict, basis=Basis.TEXT)
-    kind = _find_kind(normalise(verdict.evidence))
-    return replace(verdict, basis=Basis.REPORT if kind and kind.name == OWN_FAULT else Basis.NOTHING)
+def classify_output(
+    stdout: str, stderr: str, now: float, zone: tzinfo | None = None, *, agent: bool = False
+) -> Verdict:
+    """Read what a program left when it failed. Any of it may be about something other than a model.
 
-
-def _read_streams(output: list[Message], errors: list[Message], now: float, zone: tzinfo | None) -> Verdict:
+    With `agent`, the program is known to be one, so a refusal need not name a provider.
+    """
+    errors, output = last_messages(stderr), last_messages(stdout)
     complaint = _last_complaint(errors)
     tests_ran = any(lookalikes.TEST_OUTPUT.search(message.text) for message in output[:1])
-    verdict = _last_refusal(errors, now, zone)
-    if verdict and not (tests_ran and verdict.outcome in TRIPPING):
-        return verdict
-    # The streams cannot be put in order, so an error of the program's own casts doubt on stdout.
-    verdict = _last_refusal(output, now, zone)
-    if verdict and not (complaint and verdict.outcome in TRIPPING):
-        return verdict
+    # The streams cannot be put in order, so a failure of the program's own on one casts doubt on the other.
+    for stream, messages, doubted in ((stderr, errors, tests_ran), (stdout, output, bool(complaint))):
+        verdict = _last_refusal(messages, now, zone, agent or speakers.raised_by_sdk(stream))
+        if (
+            verdict
+            and verdict.outcome is not Outcome.FAILED
+            and not (doubted and verdict.outcome in TRIPPING)
+        ):
+            return replace(verdict, basis=Basis.TEXT)
     telling = complaint or _last_complaint(output) or _last_words(errors) or _last_words(output)
-    return Verdict(Outcome.FAILED, one_line(telling or "".join(m.text for m in (errors or output)[:1])))
+    evidence = one_line(telling or "".join(message.text for message in (errors or output)[:1]))
+    kind = find_kind(normalise(evidence)) if agent else None
+    explained = kind and kind.outcome is Outcome.FAILED and not kind.vague
+    return Verdict(Outcome.FAILED, evidence, basis=Basis.REPORT if explained else Basis.NOTHING)
 
 
-def _find_kind(words: str) -> Kind | None:
-    return next((kind for kind in KINDS if kind.pattern.search(words)), None)
+def is_only_error(output: str) -> bool:
+    """Whether an agent's plain output is an error from its first line to its last, and so no answer."""
+    messages = last_messages(output) if len(output) <= _LONGEST_ERROR else []
+    if not (substance := _substance(messages)) or len(messages) > _MOST_TRAILERS:
+        return False
+    *rest, first = substance
+    return _is_error(first) and all(_is_error(m) or _is_advice(m.text) or _is_farewell(m.text) for m in rest)
 
 
-def _weigh(outcome: Outcome, kind: Kind | None, reset: Reset | None, evidence: str, now: float) -> Verdict:
+def _is_error(message: Message) -> bool:
+    if message.data:
+        return False
+    if message.from_agent or message.error_record or _ERROR_LABEL.match(message.text):
+        return True
+    # A banner has no label. Unlike an answer, it opens with its refusal and speaks of nothing else.
+    opening = _SENTENCE_END.split(normalise(lookalikes.without_mentions(message.text)), maxsplit=1)[0]
+    kind = find_kind(opening)
+    if kind is None or lookalikes.is_remark(opening, kind):
+        return False
+    return not kind.loose and speakers.is_ordinary(kind.pattern.sub(" ", opening))
+
+
+def _weigh(kind: Kind, reset: Reset | None, evidence: str, now: float) -> Verdict:
     """Let the stated wait settle what the words leave open."""
-    if reset is None or outcome is Outcome.FAILED:
+    outcome = Outcome.QUOTA if reset and kind.waits == "renews" else kind.outcome
+    if reset is None or outcome in (Outcome.FAILED, Outcome.AUTH):
         return Verdict(outcome, evidence)
     short = reset.at - now <= SHORT_WAIT
-    if outcome is Outcome.AUTH:
-        # Credit that comes back by itself needs no person.
-        if kind is None or kind.name != NO_CREDIT:
-            return Verdict(outcome, evidence)
-        outcome = Outcome.QUOTA
     if outcome is Outcome.QUOTA and short and reset.relative:
-        if kind and kind.name == UNTRUE_WAIT:
+        if kind.waits == "untrue":
             return Verdict(outcome, evidence)
         outcome = Outcome.RATE_LIMITED
     elif outcome is Outcome.RATE_LIMITED and not short:
@@ -158,11 +132,16 @@ def _weigh(outcome: Outcome, kind: Kind | None, reset: Reset | None, evidence: s
     return Verdict(outcome, evidence, reset.at)
 
 
-def _last_refusal(messages: list[Message], now: float, zone: tzinfo | None) -> Verdict | None:
+def _last_refusal(messages: list[Message], now: float, zone: tzinfo | None, trusted: bool) -> Verdict | None:
+    """Walk up the last block of errors. With `trusted`, the program is known to have called a model."""
+    block = _last_block(messages)
+    trusted = trusted or any(
+        _ERROR_LABEL.match(m.text) and speakers.names_provider(m.text) for m in block[:3]
+    )
     advice = ""
     found = None
-    survived = False
-    for message in messages[:_MOST_TRAILERS]:
+    survived = distant = False
+    for message in block:
         text = message.text
         if message.from_agent:
             return classify_error(text, now, zone)
@@ -175,20 +154,36 @@ def _last_refusal(messages: list[Message], now: float, zone: tzinfo | None) -> V
         if lookalikes.is_quotation(text):
             break
         whole = f"{text}\n{advice}".strip()
-        verdict = _read_refusal(whole, now, zone)
-        if verdict and (verdict.outcome is Outcome.FAILED or (survived and verdict.outcome in TRIPPING)):
+        kind, verdict = _read_refusal(whole, now, zone, trusted)
+        if verdict and (
+            verdict.outcome is Outcome.FAILED or (survived and (distant or verdict.outcome in TRIPPING))
+        ):
             return None
-        found = verdict or found
-        advises = _ADVICE.match(text) or (verdict is None and _explains(text))
-        if advises and len(whole) <= _LONGEST_ADVICE and _ON_TOPIC.search(text):
-            advice = whole
-        elif verdict or not _is_farewell(text):
+        if verdict and distant and not (_COMPLAINT.search(text) and speakers.names_provider(text)):
             break
+        vague = kind is not None and kind.vague
+        found = (found or verdict) if vague else (verdict or found)
+        advises = _is_advice(text) if verdict is None else _ADVICE.match(text) and _ON_TOPIC.search(text)
+        if advises and len(whole) <= _LONGEST_ADVICE:
+            advice = whole
+        elif vague:
+            trusted = True
+        elif verdict or (_COMPLAINT.search(text) and not _is_farewell(text)):
+            break
+        elif not _is_farewell(text):
+            distant = True
     return found
 
 
-def _explains(text: str) -> bool:
-    return (speakers.is_addressed(text) or speakers.names_provider(text)) and not _COMPLAINT.search(text)
+def _last_block(messages: list[Message]) -> list[Message]:
+    """The newest messages, up to a number and a total length that bound the time spent on them."""
+    totals = accumulate(len(message.text) for message in messages[:_MOST_TRAILERS])
+    return messages[: sum(total <= _LONGEST_ERROR for total in totals)]
+
+
+def _is_advice(text: str) -> bool:
+    explains = (_ADDRESSED.match(text) or speakers.names_provider(text)) and not _COMPLAINT.search(text)
+    return bool((explains or _ADVICE.match(text)) and _ON_TOPIC.search(text))
 
 
 def _is_farewell(text: str) -> bool:
@@ -197,28 +192,30 @@ def _is_farewell(text: str) -> bool:
     return bool(_FIELD.fullmatch(text)) and not _COMPLAINT.search(text)
 
 
-def _read_refusal(message: str, now: float, zone: tzinfo | None) -> Verdict | None:
-    """None if it has no words of refusal, and `failed` if it has them but is not the provider's."""
+def _read_refusal(
+    message: str, now: float, zone: tzinfo | None, trusted: bool
+) -> tuple[Kind | None, Verdict | None]:
+    """The verdict is None if the message refuses nothing, and `failed` if the refusal is no provider's."""
     words = normalise(lookalikes.without_mentions(message))
     reset = find_reset(message, now, zone)
-    kind = _find_kind(words)
-    if kind is None and reset and _asks_to_wait(message, words, reset.at - now):
-        kind = STATED_WAIT
+    kind = find_kind(words)
+    trusted = trusted or speakers.names_provider(message)
+    if reset and (kind is None or kind.vague) and STATED_WAIT.pattern.search(words):
+        brief = reset.at - now <= SHORT_WAIT
+        if (trusted or brief) and (_COMPLAINT.search(message) or _ADDRESSED.match(message)):
+            kind = STATED_WAIT
     if kind is None:
-        return None
-    verdict = _weigh(kind.outcome, kind, reset, _evidence(message, kind), now)
-    ends = verdict.resets_at is not None
-    if speakers.names_other_service(message) or (
-        verdict.outcome in TRIPPING and not speakers.may_trip(message, kind, ends)
-    ):
-        return None if kind is STATED_WAIT else Verdict(Outcome.FAILED, verdict.evidence)
-    return verdict
-
-
-def _asks_to_wait(message: str, words: str, wait: float) -> bool:
-    refuses = _COMPLAINT.search(message) or speakers.is_addressed(message)
-    trusted = wait <= SHORT_WAIT or speakers.names_provider(message)
-    return bool(refuses and trusted and STATED_WAIT.pattern.search(words))
+        return None, None
+    verdict = _weigh(kind, reset, _evidence(message, kind), now)
+    if kind.loose and not (trusted and _COMPLAINT.search(message)):
+        return None, None
+    believed = not speakers.names_stranger(message)
+    if believed and verdict.outcome in TRIPPING:
+        # The quota of a disk or a cloud does not say when it ends.
+        telling = not kind.commonplace or verdict.resets_at is not None
+        plainly = telling and speakers.is_plain_refusal(message, words, kind)
+        believed = (trusted or plainly) and not lookalikes.is_remark(words, kind)
+    return kind, verdict if believed else Verdict(Outcome.FAILED, verdict.evidence)
 
 
 def _evidence(message: str, kind: Kind) -> str:
