@@ -11,6 +11,7 @@ MISREAD = {
     "ollama-runner-gone": "the words are unknown, and there is no status",
     "neg-litellm-500-wraps-400": "a wrapper calls a bad request a fault of the server",
     "neg-grammy-429": "nothing tells this service's throttle from a provider's",
+    "neg-selenium-connect": "nothing tells this local server from a provider",
     "neg-auth0-502": "nothing tells this service's outage from a provider's",
 }
 

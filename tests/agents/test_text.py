@@ -64,6 +64,20 @@ def test_a_stack_trace_tells_whose_refusal_it_is(library, outcome):
     assert classify_output("", stderr, NOW).outcome == outcome
 
 
+@pytest.mark.parametrize(
+    "stderr",
+    [
+        "Error: OAuth provider error: invalid credentials",
+        "review by claude failed: the quota module has no tests",
+        "codex: error: network access is disabled in the sandbox",
+        "Error: claude timed out after 600s",
+        "aider: error: lint failed for rate_limit module",
+    ],
+)
+def test_a_providers_name_and_one_telling_word_make_no_refusal(stderr):
+    assert classify_output("", stderr, NOW).outcome == "failed"
+
+
 def test_a_silent_failure_has_no_evidence():
     assert classify_output("\n", "", NOW).evidence == ""
 

@@ -13,6 +13,7 @@ _PROVIDER = patterns("speakers", "providers")
 _OPENING = patterns("speakers", "openings")
 _ADDRESS = patterns("speakers", "addresses")
 _SERVICE = patterns("speakers", "services")
+_CARRIER = patterns("speakers", "carriers")
 _RESELLER = patterns("speakers", "resellers")
 
 _LINK = re.compile(r"https?://(?!localhost|127\.)[\w./-]+")
@@ -49,7 +50,7 @@ def names_stranger(message: str) -> bool:
     if _SERVICE.search(words):
         return not (_RESELLER.search(words) or _ADDRESS.search(message))
     package = _PACKAGE.match(message)
-    foreign = _REQUESTED.search(message) or (package and not is_ordinary(normalise(package[1])))
+    foreign = _REQUESTED.search(message) or (package and not _CARRIER.fullmatch(package[1]))
     return bool(foreign) and not names_provider(message)
 
 

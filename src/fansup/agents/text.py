@@ -105,6 +105,7 @@ def is_only_error(output: str) -> bool:
 
 
 def _is_error(message: Message) -> bool:
+    """Whether a message is labelled as an error, or is a provider's banner."""
     if message.data:
         return False
     if message.from_agent or message.error_record or _ERROR_LABEL.match(message.text):
@@ -140,7 +141,8 @@ def _last_refusal(messages: list[Message], now: float, zone: tzinfo | None, trus
     )
     advice = ""
     found = None
-    survived = distant = False
+    survived = False
+    distant = False  # A line of no known kind stands between this message and the end.
     for message in block:
         text = message.text
         if message.from_agent:
@@ -167,6 +169,7 @@ def _last_refusal(messages: list[Message], now: float, zone: tzinfo | None, trus
         if advises and len(whole) <= _LONGEST_ADVICE:
             advice = whole
         elif vague:
+            # An error with no cause of its own repeats the one above it, which is then about a model too.
             trusted = True
         elif verdict or (_COMPLAINT.search(text) and not _is_farewell(text)):
             break
