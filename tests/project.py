@@ -73,6 +73,7 @@ class Project:
             "TZ": "UTC",
             "LANG": "C.UTF-8",
             "TEST_PROJECT": str(path),
+            "CLAUDE_CODE_MAX_RETRIES": "0",
         }
         self._started = []
 

@@ -22,6 +22,7 @@ class Ending:
 
 
 def run_agent(url, *arguments, prompt="Do the task.", **env):
+    env.setdefault("CLAUDE_CODE_MAX_RETRIES", 0)
     ended = subprocess.run(
         [*AGENT, "-p", "--output-format", "stream-json", "--verbose", *arguments],
         env={"ANTHROPIC_BASE_URL": url, **{name: str(value) for name, value in env.items()}},

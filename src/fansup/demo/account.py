@@ -4,6 +4,7 @@ It has no clock and no lock. Times are seconds on any clock that the caller keep
 stands behind the HTTP provider and inside simulations on a virtual clock.
 """
 
+import math
 import random
 from collections import Counter, deque
 from dataclasses import dataclass
@@ -19,16 +20,38 @@ _ROUNDING = 1e-6
 class Refusal:
     kind: RefusalKind
     resets_at: float | None = None
-    """When the next token is due or the quota resets. Overload states no time."""
+    """When the request would fit into its bucket, or the quota resets. Overload states no time."""
+
+
+class _Bucket:
+    """A token bucket, which starts full."""
+
+    def __init__(self, capacity: float, per_second: float) -> None:
+        self._capacity, self._per_second = capacity, per_second
+        self._level, self._at = capacity, -math.inf
+
+    def wait_for(self, amount: float, now: float) -> float:
+        """Seconds until it holds `amount`. A full bucket takes any request, and is then in debt."""
+        self._level = min(self._capacity, self._level + (now - self._at) * self._per_second)
+        self._at = now
+        missing = min(amount, self._capacity) - self._level
+        return missing / self._per_second if missing > _ROUNDING else 0
+
+    def take(self, amount: float) -> None:
+        self._level -= amount
 
 
 class Account:
     """Every limit is off unless it is given.
 
-    burst: at most `n` requests in any `seconds`; with `refusals_count`, refused ones use up room too.
+    burst: at most `n` conversations start in any `seconds`. With `refusals_count`, refused starts use up
+        room too. The later requests of a conversation are free of this limit.
     ceiling: at most this many requests in flight.
-    bucket: a token bucket of `capacity`, refilled at `per_second`. It starts full.
+    bucket: a token bucket of requests, as its capacity and its refill for each second.
+    input_tokens: the same for input tokens. Those that are read from the prompt cache are free.
+    cache_lifetime: how long a conversation stays in the prompt cache after its last request.
     overload_rate: the share of requests that are refused at random.
+    spells: that share is `rate` in the last `seconds` of every `period`, counted from the first request.
     quota: spent after `requests` accepted requests, and whole again `seconds` after that.
     outage: everything is refused from `start` until `end`, in seconds after the first request.
     """
@@ -40,7 +63,10 @@ class Account:
         refusals_count: bool = True,
         ceiling: int | None = None,
         bucket: tuple[float, float] | None = None,
+        input_tokens: tuple[float, float] | None = None,
+        cache_lifetime: float = 300.0,
         overload_rate: float = 0.0,
+        spells: tuple[float, float, float] | None = None,
         quota: tuple[int, float] | None = None,
         outage: tuple[float, float] | None = None,
         seed: int = 0,
@@ -48,35 +74,47 @@ class Account:
         self.burst = burst
         self.refusals_count = refusals_count
         self.ceiling = ceiling
-        self.bucket = bucket
+        self.cache_lifetime = cache_lifetime
         self.overload_rate = overload_rate
+        self.spells = spells
         self.quota = quota
         self.outage = outage
         self.accepted = 0
         self.refused: Counter[RefusalKind] = Counter()
         self.in_flight = 0
+        self._requests = bucket and _Bucket(*bucket)
+        self._input_tokens = input_tokens and _Bucket(*input_tokens)
+        self._cache: dict[str, tuple[int, float]] = {}
+        """By conversation: the size of its last accepted request, and when that came."""
         self._rng = random.Random(seed)
         self._first_at: float | None = None
-        self._recent: deque[float] = deque(maxlen=burst[0] if burst else 0)
-        self._tokens = bucket[0] if bucket else 0.0
-        self._tokens_at: float | None = None
+        self._starts: deque[float] = deque(maxlen=burst[0] if burst else 0)
         self._spent = 0
         self._resets_at: float | None = None
 
-    def admit(self, now: float) -> Refusal | None:
-        """Decide on a request. After None, call `release` when the request ends."""
+    def admit(self, now: float, conversation: str | None = None, tokens: int = 0) -> Refusal | None:
+        """Decide on a request with `tokens` of input. After None, call `release` when the request ends.
+
+        A request without a `conversation` is one of its own.
+        """
         if self._first_at is None:
             self._first_at = now
-        self._replenish(now)
-        refusal = self._refusal(now, now - self._first_at)
-        if refusal is None or self.refusals_count:
-            self._recent.append(now)
+        if self._has_reset(now):
+            self._spent, self._resets_at = 0, None
+        is_start = conversation not in self._cache
+        uncached = max(0, tokens - self.cached(now, conversation))
+        refusal = self._refusal(now, now - self._first_at, is_start, uncached)
+        if is_start and (refusal is None or self.refusals_count):
+            self._starts.append(now)
         if refusal:
             self.refused[refusal.kind] += 1
             return refusal
         self.accepted += 1
         self.in_flight += 1
-        self._tokens -= 1
+        for bucket, amount in self._buckets(uncached):
+            bucket.take(amount)
+        if conversation is not None:
+            self._cache[conversation] = tokens, now
         self._spent += 1
         if self.quota and self._spent == self.quota[0]:
             self._resets_at = now + self.quota[1]
@@ -86,6 +124,11 @@ class Account:
         if not self.in_flight:
             raise ValueError("no request is in flight")
         self.in_flight -= 1
+
+    def cached(self, now: float, conversation: str | None) -> int:
+        """How many tokens of a conversation are in the prompt cache."""
+        tokens, at = self._cache.get(conversation or "", (0, now))
+        return tokens if now - at < self.cache_lifetime else 0
 
     def used(self, now: float) -> float:
         """The share of the quota that is spent, from 0 to 1."""
@@ -104,25 +147,26 @@ class Account:
     def _has_reset(self, now: float) -> bool:
         return self._resets_at is not None and now >= self._resets_at
 
-    def _replenish(self, now: float) -> None:
-        if self._has_reset(now):
-            self._spent, self._resets_at = 0, None
-        if self.bucket and self._tokens_at is not None:
-            capacity, per_second = self.bucket
-            self._tokens = min(capacity, self._tokens + (now - self._tokens_at) * per_second)
-        self._tokens_at = now
+    def _buckets(self, uncached: int) -> list[tuple[_Bucket, int]]:
+        """Each bucket, and what a request takes from it."""
+        charges = (self._requests, 1), (self._input_tokens, uncached)
+        return [(bucket, amount) for bucket, amount in charges if bucket]
 
-    def _refusal(self, now: float, elapsed: float) -> Refusal | None:
+    def _refusal(self, now: float, elapsed: float, is_start: bool, uncached: int) -> Refusal | None:
         if self.outage and self.outage[0] <= elapsed < self.outage[1]:
             return Refusal("overloaded")
         if self._resets_at is not None:
             return Refusal("quota", self._resets_at)
-        if self.bucket and self._tokens < 1 - _ROUNDING:
-            return Refusal("throttled", now + (1 - self._tokens) / self.bucket[1])
-        if self.burst and len(self._recent) == self.burst[0] and now - self._recent[0] < self.burst[1]:
+        if wait := max(
+            (bucket.wait_for(amount, now) for bucket, amount in self._buckets(uncached)), default=0
+        ):
+            return Refusal("throttled", now + wait)
+        burst = self.burst if is_start else None
+        if burst and len(self._starts) == burst[0] and now - self._starts[0] < burst[1]:
             return Refusal("overloaded")
         if self.ceiling is not None and self.in_flight >= self.ceiling:
             return Refusal("overloaded")
-        if self.overload_rate and self._rng.random() < self.overload_rate:
-            return Refusal("overloaded")
-        return None
+        rate = self.overload_rate
+        if self.spells and elapsed % self.spells[2] >= self.spells[2] - self.spells[1]:
+            rate = self.spells[0]
+        return Refusal("overloaded") if rate and self._rng.random() < rate else None

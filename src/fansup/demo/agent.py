@@ -3,6 +3,9 @@
 Run it by path, as `python -IS agent.py`. Benchmarks start thousands, so it is one file that imports almost
 nothing: `http.client`, `argparse` and `dataclasses` would each take longer to load than it takes to run.
 It always behaves as on a subscription, and sends none of the credentials in its environment.
+
+A shell command `sleep SECONDS` takes that long, which stands for the time that tools take. The variable
+SIMULATED_SPEED divides the waits between its retries.
 """
 
 from __future__ import annotations
@@ -22,8 +25,8 @@ if TYPE_CHECKING:
     Json = dict[str, Any]
 
 MODELS = {"sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6", "haiku": "claude-haiku-4-5"}
-USD_PER_INPUT_TOKEN, USD_PER_OUTPUT_TOKEN = 2e-6, 10e-6
-LONGEST_RETRY_AFTER = 60
+USD_PER_INPUT_TOKEN, USD_PER_OUTPUT_TOKEN, USD_PER_CACHED_TOKEN = 2e-6, 10e-6, 0.2e-6
+RETRIES, LONGEST_RETRY_AFTER = 10, 60
 UNIFIED = "anthropic-ratelimit-unified-"
 LIMITS = {
     "five_hour": ("5-hour", "session"),
@@ -173,13 +176,24 @@ def refusal(status: int, headers: dict[str, str], body: str) -> ApiError:
     return error
 
 
+def retry_delay(retry: int, retry_after: float, chance: float) -> float:
+    """Seconds before the CLI's own retry number `retry`, from 1. `chance` is random, between 0 and 1."""
+    return max(retry_after, 0.5 * 2.0 ** min(retry - 1, 6)) * (1 + chance / 4)
+
+
+def call_tool(call: Json) -> Json:
+    if nap := re.fullmatch(r"sleep ([0-9]+(?:\.[0-9]+)?)", str(call["input"].get("command"))):
+        time.sleep(float(nap[1]))
+    return {"tool_use_id": call["id"], "type": "tool_result", "content": f"(simulated {call['name']})"}
+
+
 class Conversation:
     """The turns so far and what they cost, kept on disk only where CLAUDE_CONFIG_DIR names a place."""
 
     def __init__(self, session_id: str) -> None:
         self.id = session_id
         self.messages: list[Json] = []
-        self.tokens = [0, 0]
+        self.tokens = [0, 0, 0]
         home = os.environ.get("CLAUDE_CONFIG_DIR")
         is_uuid = re.fullmatch(r"[0-9a-f-]{36}", session_id)
         self.path = os.path.join(home, "simulated", f"{session_id}.json") if home and is_uuid else None
@@ -204,7 +218,8 @@ class Conversation:
 class Agent:
     def __init__(self, api: Api, conversation: Conversation, model: str) -> None:
         self.api, self.conversation, self.model = api, conversation, model
-        self.max_retries = int(os.environ.get("CLAUDE_CODE_MAX_RETRIES") or 0)
+        self.max_retries = int(os.environ.get("CLAUDE_CODE_MAX_RETRIES") or RETRIES)
+        self.speed = float(os.environ.get("SIMULATED_SPEED") or 1)
         self.started = time.monotonic()
         self.turns = 0
         self.earlier_tokens = list(conversation.tokens)
@@ -225,11 +240,7 @@ class Agent:
         """The final answer, or None after tool calls."""
         self.turns += 1
         content = self.ask_with_retries()
-        results = [
-            {"tool_use_id": block["id"], "type": "tool_result", "content": f"(simulated {block['name']})"}
-            for block in content
-            if block["type"] == "tool_use"
-        ]
+        results = [call_tool(block) for block in content if block["type"] == "tool_use"]
         said = {"role": "assistant", "content": content}
         if not results:
             self.conversation.add(said)
@@ -246,7 +257,8 @@ class Agent:
             except ApiError as error:
                 if not error.retryable:
                     raise
-                delay = max(error.retry_after, 0.5 * 2 ** min(attempt - 1, 6)) * (1 + os.urandom(1)[0] / 1024)
+                delay = retry_delay(attempt, error.retry_after * self.speed, os.urandom(1)[0] / 256)
+                delay /= self.speed
                 self.emit(
                     "system",
                     subtype="api_retry",
@@ -276,6 +288,7 @@ class Agent:
             raise ApiError(text, "server_error")
         self.conversation.tokens[0] += usage["input_tokens"]
         self.conversation.tokens[1] += usage["output_tokens"]
+        self.conversation.tokens[2] += usage["cache_read_input_tokens"]
         if quota := quota_info(headers):
             self.emit("rate_limit_event", rate_limit_info=quota)
         return content
@@ -306,7 +319,7 @@ class Agent:
     def finish(self, text: str, **fields: object) -> None:
         # As in the real CLI, the totals run on across resumes and the other two figures do not.
         total = model_usage(*self.conversation.tokens)
-        read, written = (
+        read, written, cached = (
             now - then for now, then in zip(self.conversation.tokens, self.earlier_tokens, strict=True)
         )
         self.emit(
@@ -318,7 +331,7 @@ class Agent:
             total_cost_usd=total["costUSD"],
             usage={"input_tokens": read, "output_tokens": written},
             modelUsage={self.model: total},
-            model_usage_since_last_result={self.model: model_usage(read, written)},
+            model_usage_since_last_result={self.model: model_usage(read, written, cached)},
             permission_denials=[],
             **fields,
         )
@@ -343,13 +356,14 @@ class Agent:
         sys.stdout.buffer.flush()
 
 
-def model_usage(read: int, written: int) -> Json:
+def model_usage(read: int, written: int, cached: int) -> Json:
+    cost = read * USD_PER_INPUT_TOKEN + written * USD_PER_OUTPUT_TOKEN + cached * USD_PER_CACHED_TOKEN
     return {
         "inputTokens": read,
         "outputTokens": written,
-        "cacheReadInputTokens": 0,
+        "cacheReadInputTokens": cached,
         "cacheCreationInputTokens": 0,
-        "costUSD": round(read * USD_PER_INPUT_TOKEN + written * USD_PER_OUTPUT_TOKEN, 6),
+        "costUSD": round(cost, 6),
     }
 
 

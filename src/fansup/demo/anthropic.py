@@ -61,7 +61,7 @@ def success(request: Request, reply: Served, text: str, calls: list[ToolCall]) -
     headers = {"request-id": new_id("req")}
     if reply.usage:
         headers |= _unified_headers(reply.usage)
-    message = _empty_message(request, reply.input_tokens)
+    message = _empty_message(request, reply)
     if not request.streams:
         message["usage"]["output_tokens"] = reply.output_tokens
         return Response(200, {**message, "content": blocks, **stop}, headers)
@@ -87,7 +87,7 @@ def failure(request: Request, reply: Failure) -> Response:
         case ServerError():
             return Response(500, _error("api_error", "Internal server error"))
         case OverloadedInStream(text) if request.streams:
-            start = {"type": "message_start", "message": _empty_message(request, Served().input_tokens)}
+            start = {"type": "message_start", "message": _empty_message(request, Served())}
             content = _block_events(0, {"type": "text", "text": text}) if text else []
             return Response(200, [start, *content, overloaded])
         case _:
@@ -127,7 +127,7 @@ def _unified_headers(usage: Usage, *, refused: bool = False) -> dict[str, str]:
     return {f"anthropic-ratelimit-unified-{name}": value for name, value in fields.items()}
 
 
-def _empty_message(request: Request, input_tokens: int) -> Json:
+def _empty_message(request: Request, reply: Served) -> Json:
     return {
         "id": new_id("msg"),
         "type": "message",
@@ -137,9 +137,9 @@ def _empty_message(request: Request, input_tokens: int) -> Json:
         "stop_reason": None,
         "stop_sequence": None,
         "usage": {
-            "input_tokens": input_tokens,
+            "input_tokens": reply.input_tokens - reply.cached_tokens,
             "cache_creation_input_tokens": 0,
-            "cache_read_input_tokens": 0,
+            "cache_read_input_tokens": reply.cached_tokens,
             "output_tokens": 1,
         },
     }

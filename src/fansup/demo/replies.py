@@ -23,6 +23,8 @@ class Served:
     """Seconds of silence before the response's first byte."""
     usage: Usage | None = None
     input_tokens: int = 1000
+    cached_tokens: int = 0
+    """The part of the input that was read from the prompt cache."""
     output_tokens: int = 50
 
 

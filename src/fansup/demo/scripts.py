@@ -5,11 +5,13 @@ import itertools
 import math
 import threading
 import time
+from collections.abc import Callable, Sequence
 
 from fansup.demo.account import Account, Refusal
 from fansup.demo.provider import Script
-from fansup.demo.replies import Overloaded, Reply, Served, Throttled, Usage, UsageLimit
+from fansup.demo.replies import Answer, Overloaded, Reply, Served, Shell, Throttled, Usage, UsageLimit
 from fansup.demo.wire import Request
+from fansup.demo.workload import Turn
 
 
 def in_turn(*replies: Reply) -> Script:
@@ -18,43 +20,56 @@ def in_turn(*replies: Reply) -> Script:
     return lambda request: next(remaining)
 
 
-def metered(account: Account, script: Script) -> Script:
-    """Let `script` see only the requests that `account` accepts, and report the quota with its replies.
-
-    The account runs on Unix time. A request is in flight until its reply's delay has passed.
-    """
-    lock = threading.Lock()
+def working(turns: Callable[[Request], Sequence[Turn]], speed: float = 1.0) -> Script:
+    """Lead each conversation through its turns, with `sleep` for a tool, `speed` times faster than life."""
 
     def answer(request: Request) -> Reply:
-        # The clock is read under the lock, so that the account never sees time go backwards.
-        with lock:
-            now = time.time()
-            refusal = account.admit(now)
-        if refusal:
-            return _refuse(refusal, now)
-        try:
-            reply = script(request)
-            if not isinstance(reply, Served):
-                return reply
-            time.sleep(reply.delay)
-        finally:
-            with lock:
-                account.release()
-        with lock:
-            usage = _usage(account, time.time())
-        return dataclasses.replace(reply, delay=0.0, usage=reply.usage or usage)
+        turn = turns(request)[len(request.tool_results)]
+        delay, tokens = turn.generating / speed, turn.input_tokens
+        if turn.tool:
+            return Shell(f"sleep {turn.tool / speed:.3f}", delay=delay, input_tokens=tokens)
+        return Answer(delay=delay, input_tokens=tokens)
 
     return answer
 
 
-def _usage(account: Account, now: float) -> Usage | None:
+def metered(account: Account, script: Script, speed: float = 1.0) -> Script:
+    """Pass on the replies of `script` that `account` accepts, and report the quota with them.
+
+    The account runs on Unix time, multiplied by `speed`. A request is in flight until its reply's delay
+    has passed.
+    """
+    lock = threading.Lock()
+
+    def answer(request: Request) -> Reply:
+        reply = script(request)
+        if not isinstance(reply, Served):
+            return reply
+        conversation = request.headers.get("x-claude-code-session-id")
+        # The clock is read under the lock, so that the account never sees time go backwards.
+        with lock:
+            now = time.time() * speed
+            cached = min(reply.input_tokens, account.cached(now, conversation))
+            refusal = account.admit(now, conversation, reply.input_tokens)
+        if refusal:
+            return _refuse(refusal, now, speed)
+        time.sleep(reply.delay)
+        with lock:
+            account.release()
+            usage = _usage(account, time.time() * speed, speed)
+        return dataclasses.replace(reply, delay=0.0, cached_tokens=cached, usage=reply.usage or usage)
+
+    return answer
+
+
+def _usage(account: Account, now: float, speed: float) -> Usage | None:
     resets_at = account.resets_at(now)
-    return None if resets_at is None else Usage(account.used(now), resets_at)
+    return None if resets_at is None else Usage(account.used(now), resets_at / speed)
 
 
-def _refuse(refusal: Refusal, now: float) -> Reply:
+def _refuse(refusal: Refusal, now: float, speed: float) -> Reply:
     if refusal.resets_at is None:
         return Overloaded()
     if refusal.kind == "quota":
-        return UsageLimit(refusal.resets_at)
-    return Throttled(math.ceil(refusal.resets_at - now))
+        return UsageLimit(refusal.resets_at / speed)
+    return Throttled(math.ceil(refusal.resets_at - now) / speed)

@@ -16,12 +16,15 @@ from fansup.demo.provider import Script
 from fansup.demo.replies import Answer, Overloaded, Reply, ToolCall, Tools
 from fansup.demo.scripts import metered
 from fansup.demo.wire import Request
+from fansup.demo.workload import conversation
 
 AGENT = (sys.executable, "-IS", str(Path(__file__).with_name("agent.py")))
 """The command that runs the simulated agent: a plan's `program`."""
 
 _CAP = 12
 _RESET_SECONDS = 12
+_SPEED = 60
+"""How many times faster than life the agents work."""
 _PACKAGES = (
     "accounts", "billing", "cart", "catalog", "checkout", "coupons",
     "inventory", "orders", "payments", "returns", "search", "shipping",
@@ -48,9 +51,14 @@ def script(scale: float = 1.0) -> Script:
     # More than half, so that what is left fits into the second window.
     account = Account(quota=(needed * 5 // 8, _RESET_SECONDS * scale))
     serve = metered(account, lambda request: _next_step(request, scale))
-    spell = range(needed // 5, needed // 5 + needed // 16, 2)
+    spell = range(needed // 5, needed // 5 + needed // 16)
     arrivals = itertools.count()
-    return lambda request: Overloaded() if next(arrivals) in spell else serve(request)
+
+    def answer(request: Request) -> Reply:
+        number = next(arrivals)
+        return Overloaded() if number in spell and random.Random(number).random() < 0.6 else serve(request)
+
+    return answer
 
 
 def plan(provider_url: str, folder: Path, scale: float = 1.0) -> str:
@@ -70,7 +78,8 @@ program = {_toml(AGENT)}
 [run.env]
 ANTHROPIC_BASE_URL = {_toml(provider_url)}
 CLAUDE_CONFIG_DIR = {_toml(str(folder / "conversations"))}
-CLAUDE_CODE_MAX_RETRIES = "0"
+CLAUDE_CODE_MAX_RETRIES = "2"
+SIMULATED_SPEED = "{5 / scale:g}"
 
 [retry]
 base = {1.5 * scale:.3f}
@@ -113,14 +122,21 @@ def _review(name: str, scale: float) -> list[Reply]:
         ToolCall("Grep", {"pattern": f"from {package}.{module} import"}),
         ToolCall("Glob", {"pattern": f"tests/{package}/**/*.py"}),
         ToolCall("Read", {"file_path": f"tests/{package}/test_{module}.py"}),
+        *(ToolCall("Read", {"file_path": f"{package}/{other}.py"}) for other in _MODULES if other != module),
     ]
-    calls = [ToolCall("Read", {"file_path": name}), *rng.sample(follow_ups, rng.randint(1, 3))]
+    *steps, last = conversation(name)
+    calls = [ToolCall("Read", {"file_path": name}), *rng.choices(follow_ups, k=len(steps) - 1)]
+    pace = scale / _SPEED
     turns: list[Reply] = [
-        Tools([call], delay=rng.uniform(0.4, 1.2) * scale, input_tokens=rng.randint(2000, 6000))
-        for call in calls
+        Tools([call], delay=(step.generating + step.tool) * pace, input_tokens=step.input_tokens)
+        for call, step in zip(calls, steps, strict=True)
     ]
     verdict = rng.choice(_VERDICTS).format(line=rng.randint(12, 340))
-    return [*turns, Answer(verdict, delay=rng.uniform(0.6, 1.4) * scale, output_tokens=rng.randint(80, 600))]
+    written = rng.randint(80, 600)
+    return [
+        *turns,
+        Answer(verdict, delay=last.generating * pace, input_tokens=last.input_tokens, output_tokens=written),
+    ]
 
 
 def _toml(value: str | tuple[str, ...]) -> str:
