@@ -27,7 +27,8 @@ chaos: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.peer
-	$(BIN)/python -m benchmarks.virtual
+	$(BIN)/python -m benchmarks.many_requests
+	$(BIN)/python -m benchmarks.one_request
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.tui
 	$(BIN)/python -m benchmarks.gateway

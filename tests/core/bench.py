@@ -2,7 +2,8 @@
 
 from random import Random
 
-from fansup.core.outcomes import Outcome, Verdict
+from fansup.core.doubts import Control
+from fansup.core.outcomes import Basis, Outcome, Verdict
 from fansup.core.phases import Phase
 from fansup.core.records import Unit
 from fansup.core.scheduler import Idle, Open, Scheduler
@@ -10,9 +11,11 @@ from tests.core.simulation import EPOCH, at, policy
 
 
 class Bench:
-    def __init__(self, names="abcdef", phases=None, mute=False, **settings):
+    def __init__(self, names="abcdef", phases=None, mute=False, control=False, **settings):
         settings = {"stagger": 0, "adaptive": False, "concurrency": 2, "reset_margin": 0, **settings}
-        self.scheduler = Scheduler(policy(**settings), phases or [Phase("work", mute=mute)], Random(1))
+        self.scheduler = Scheduler(
+            policy(**settings), phases or [Phase("work", mute=mute, has_control=control)], Random(1)
+        )
         self.units = self.scheduler.board.units
         self.now = at(0)
         for name in names:
@@ -26,15 +29,25 @@ class Bench:
         return self
 
     def starts(self):
-        """The ids of all that the gate lets through now, joined."""
+        """The ids of all that the gate lets through now, joined. A control is a #."""
         started = ""
         while not isinstance(decision := self.scheduler.decide(self.now), Idle):
-            started += "" if isinstance(decision, Open) else decision.unit.id
+            if isinstance(decision, Control):
+                started, self.control = started + "#", decision
+            elif not isinstance(decision, Open):
+                started += decision.unit.id
         return started
 
-    def end(self, id, outcome="done", evidence="words", resets_in=None, scope="account"):
+    def end(self, id, outcome="done", evidence="words", resets_in=None, scope="account", basis=Basis.REPORT):
         resets_at = None if resets_in is None else self.now.wall + resets_in
-        self.scheduler.ended(id, Verdict(Outcome(outcome), evidence, resets_at, scope), self.now)
+        self.scheduler.ended(id, Verdict(Outcome(outcome), evidence, resets_at, scope, basis), self.now)
+
+    def end_control(self, outcome):
+        """None is a control that could not be run."""
+        self.scheduler.control_ended(self.control, outcome and Verdict(Outcome(outcome)), self.now)
+
+    def told(self, kind):
+        return [event for event in self.scheduler.events if isinstance(event, kind)]
 
     def states(self):
         return " ".join(unit.state for unit in self.units.values())

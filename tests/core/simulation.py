@@ -2,16 +2,21 @@
 
 import heapq
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count
 from random import Random
 
 from fansup.core.clock import Now
-from fansup.core.outcomes import Outcome, Verdict
+from fansup.core.doubts import Control
+from fansup.core.outcomes import Basis, Outcome, Verdict
 from fansup.core.phases import Phase
 from fansup.core.records import Unit
 from fansup.core.scheduler import Idle, Scheduler, Start
 from fansup.demo.account import Account
+from fansup.demo.agent import LONGEST_RETRY_AFTER, retry_delay
+from fansup.demo.workload import Turn, conversation
 from fansup.plan.settings import Layers
 
 EPOCH = 1_800_000_000.0
@@ -29,15 +34,38 @@ def at(seconds):
 
 @dataclass(frozen=True)
 class Agents:
-    """How long agents take. Each pair is a range."""
+    """What the units do. Each pair is a range of seconds."""
 
     start_up: tuple = (0.5, 1.0)
     first_answer: tuple = (3, 15)
-    work: tuple = (60, 300)
+    work: tuple | None = (60, 300)
+    """How long the one request of a unit takes. With None, each holds a conversation of many requests."""
+    tries: int = 1
+    """How often the agent itself sends one request before it gives up."""
     mute: bool = False
+    has_control: bool = False
 
-    def work_of(self, number, seed):
-        return Random(f"{seed}/{number}").uniform(*self.work)
+    def turns(self, number, seed):
+        return _turns(self.work, f"{seed}/{number}")
+
+
+@cache
+def _turns(work, seed):
+    return [Turn(0, Random(seed).uniform(*work), 0)] if work else conversation(seed)
+
+
+def claude(tries=11, **changes):
+    """Agents that make many requests and retry them, as Claude Code does."""
+    return Agents(work=None, tries=tries, has_control=True, **changes)
+
+
+@dataclass(frozen=True)
+class Blackout:
+    """From `start` to `end`, each request fails after `delay` seconds, in words that fansup does not know."""
+
+    start: float
+    end: float
+    delay: float = 0.2
 
 
 @dataclass
@@ -51,14 +79,17 @@ class Launch:
 
 
 class Simulation:
-    def __init__(self, units, account=None, agents=None, seed=0, failing=(), **settings):
+    def __init__(self, units, account=None, agents=None, seed=0, failing=(), blackout=None, **settings):
         """`units` is how many, or the units of an earlier run."""
         self.account, self.agents = account or Account(), agents or Agents()
-        self.scheduler = Scheduler(policy(**settings), [Phase("work", mute=self.agents.mute)], Random(seed))
+        phase = Phase("work", mute=self.agents.mute, has_control=self.agents.has_control)
+        self.scheduler = Scheduler(policy(**settings), [phase], Random(seed))
+        self.blackout = blackout
         self.launches = []
         self.time = 0.0
         self._seed, self._failing, self._rng = seed, failing, Random(seed + 1)
         self._agenda, self._order = [], count()
+        self._turns_taken = Counter()
         fresh = isinstance(units, int)
         for unit in [Unit(f"work:{n}", "work", position=n) for n in range(units)] if fresh else units:
             self.scheduler.add(unit, at(0))
@@ -67,19 +98,25 @@ class Simulation:
     def counts(self):
         return {state.value: number for state, number in self.scheduler.board.counts().items() if number}
 
+    @property
+    def refused(self):
+        """How many requests drew a 529 or a throttle."""
+        return self.account.refused["overloaded"] + self.account.refused["throttled"]
+
     def told(self, kind):
         return [event for event in self.scheduler.events if isinstance(event, kind)]
-
-    def later(self, seconds, action):
-        heapq.heappush(self._agenda, (self.time + seconds, next(self._order), action))
 
     def run(self, until=math.inf):
         while True:
             while self._agenda and self._agenda[0][0] <= self.time:
-                heapq.heappop(self._agenda)[2]()
+                self._step(heapq.heappop(self._agenda)[2])
             decision = self.scheduler.decide(at(self.time))
             if isinstance(decision, Start):
-                self._launch(decision)
+                unit = decision.unit
+                self.launches.append(Launch(self.time, unit.id, decision.probe, len(self.scheduler.flights)))
+                self._step(self._attempt(self.launches[-1], unit))
+            elif isinstance(decision, Control):
+                self._step(self._control(decision))
             elif isinstance(decision, Idle):
                 if self.scheduler.is_over(at(self.time)) or self.time >= until:
                     return self
@@ -87,29 +124,64 @@ class Simulation:
                 # The engine looks at the clock every second. A minute is enough here.
                 self.time = max(self.time + 1e-6, min(decision.until, news, self.time + 60, until))
 
-    def _launch(self, start):
-        launch = Launch(self.time, start.unit.id, start.probe, len(self.scheduler.flights))
-        self.launches.append(launch)
-        self.later(self._rng.uniform(*self.agents.start_up), lambda: self._request(launch, start.unit))
+    def _step(self, process):
+        """A process is a generator, which yields the seconds that pass before its next step."""
+        if (seconds := next(process, None)) is not None:
+            heapq.heappush(self._agenda, (self.time + seconds, next(self._order), process))
 
-    def _request(self, launch, unit):
-        def end(verdict):
-            launch.outcome, launch.read_at = verdict.outcome, self.time
-            self.scheduler.ended(unit.id, verdict, at(self.time))
+    def _attempt(self, launch, unit):
+        yield self._rng.uniform(*self.agents.start_up)
+        verdict = yield from self._converse(unit)
+        launch.outcome, launch.read_at = verdict.outcome, self.time
+        self.scheduler.ended(unit.id, verdict, at(self.time))
 
-        def finish():
+    def _control(self, control):
+        yield self._rng.uniform(*self.agents.start_up)
+        if not (verdict := (yield from self._blacked_out())):
+            yield 2
+        self.scheduler.control_ended(control, verdict or Verdict(Outcome.DONE), at(self.time))
+
+    def _blacked_out(self):
+        if self.blackout and self.blackout.start <= self.time < self.blackout.end:
+            yield self.blackout.delay
+            return self._unexplained(f"flux {self._rng.getrandbits(40):X} is inverted")
+        return None
+
+    def _unexplained(self, words):
+        return Verdict(
+            Outcome.FAILED, words, basis=Basis.NOTHING if self.agents.mute else Basis.UNKNOWN_ERROR
+        )
+
+    def _converse(self, unit):
+        for turn in self.agents.turns(unit.position, self._seed)[self._turns_taken[unit.id] :]:
+            if refusal := (yield from self._blacked_out()) or (yield from self._request(unit, turn)):
+                return refusal
+            # The provider holds the request until its last word, but the first is printed sooner.
+            silent = min(turn.generating, self._rng.uniform(*self.agents.first_answer))
+            yield silent
+            if not self.agents.mute:
+                unit.began = True
+                self.scheduler.answered(unit.id, at(self.time))
+            yield turn.generating - silent
             self.account.release()
-            end(Verdict(Outcome.FAILED, unit.id) if unit.position in self._failing else Verdict(Outcome.DONE))
+            self._turns_taken[unit.id] += 1
+            yield turn.tool
+        return self._unexplained(unit.id) if unit.position in self._failing else Verdict(Outcome.DONE)
 
-        if refusal := self.account.admit(self.time):
-            resets_at = refusal.resets_at
+    def _request(self, unit, turn):
+        """Send one request until it is accepted. Returns the verdict if the agent gives up on it."""
+        for retry in count(1):
+            refusal = self.account.admit(self.time, unit.id, turn.input_tokens)
+            if refusal is None:
+                return None
+            outcome, resets_at, retry_after = OUTCOMES[refusal.kind], refusal.resets_at, 0
             if refusal.kind == "throttled":
-                resets_at = self.time + math.ceil(resets_at - self.time)
-            verdict = Verdict(OUTCOMES[refusal.kind], refusal.kind, resets_at and EPOCH + resets_at)
-            self.later(self.agents.start_up[0] / 5, lambda: end(verdict))
-            return
-        work = self.agents.work_of(unit.position, self._seed)
-        if not self.agents.mute:
-            thinking = min(work, self._rng.uniform(*self.agents.first_answer))
-            self.later(thinking, lambda: self.scheduler.answered(unit.id, at(self.time)))
-        self.later(work, finish)
+                retry_after = math.ceil(resets_at - self.time)
+                # Claude Code obeys Retry-After, but does not print it.
+                resets_at = self.time + retry_after if self.agents.work else None
+            yield self.agents.start_up[0] / 5
+            if retry == self.agents.tries or outcome is Outcome.QUOTA or retry_after > LONGEST_RETRY_AFTER:
+                return Verdict(outcome, refusal.kind, resets_at and EPOCH + resets_at)
+            if not self.agents.mute:
+                self.scheduler.retried(unit.id, outcome, at(self.time))
+            yield retry_delay(retry, retry_after, self._rng.random())

@@ -12,10 +12,6 @@ def tripped(outcome="quota", resets_in=600, **settings):
     return bench
 
 
-def told(bench, kind):
-    return sum(isinstance(event, kind) for event in bench.scheduler.events)
-
-
 def test_a_unit_that_had_begun_is_interrupted_and_later_goes_first():
     bench = tripped()
     bench.units["b"].began = True
@@ -66,7 +62,7 @@ def test_a_refused_probe_replaces_the_reset_and_spends_one_unit():
     assert bench.starts() == "c"
     bench.end("c", "quota", resets_in=200)
     assert bench.limits == [("quota", True, 200)]
-    assert (told(bench, Tripped), told(bench, ResetMoved)) == (1, 1)
+    assert (len(bench.told(Tripped)), len(bench.told(ResetMoved))) == (1, 1)
     assert bench.wait(199).starts() == ""
     assert bench.wait(1).starts() == "d"
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from fansup.core.clock import Now
-from fansup.core.outcomes import Outcome, Usage, Verdict, Window
+from fansup.core.doubts import Control
+from fansup.core.outcomes import Basis, Outcome, Usage, Verdict, Window
 from fansup.core.phases import Phase
 from fansup.core.records import Unit
 from fansup.core.scheduler import Idle, Prepare, Scheduler, Start
@@ -35,11 +36,12 @@ class Run(RuleBasedStateMachine):
         )
         self.policy.attempts, self.policy.failure_streak, self.policy.reserve = 3, 2, 0.1
         self.policy.attended = True
-        first, rng = Phase("first", mute=mute), Random(seed)
-        phases = [first, Phase("beside", concurrency=2), Phase("after", needs=[first])]
+        first, rng = Phase("first", mute=mute, has_control=seed % 3 > 0), Random(seed)
+        phases = [first, Phase("beside", concurrency=2, has_control=True), Phase("after", needs=[first])]
         self.scheduler = Scheduler(self.policy, phases, rng)
         self.now, self.last_start = Now(0, EPOCH), None
         self.running, self.preparing, self.done = [], [], set()
+        self.controls = []
         self.paused = False
         self.units = []
         for number, phase in enumerate(["first"] * 6 + ["beside"] * 3 + ["after"] * 2):
@@ -61,12 +63,18 @@ class Run(RuleBasedStateMachine):
                 assert decision.until > self.now.mono
                 assert self.scheduler.gate.why(self.now)
                 return decision
+            if isinstance(decision, Control | Prepare | Start):
+                assert not self.paused
+                assert len(self.running + self.preparing + self.controls) < self.policy.concurrency
+            if isinstance(decision, Control):
+                assert self.scheduler.board.phases[decision.sample.phase].has_control
+                assert all(other.sample.pool != decision.sample.pool for other in self.controls)
+                self.controls.append(decision)
             if isinstance(decision, Prepare | Start):
                 unit = decision.unit
-                assert not self.paused
+                assert not unit.doubt
                 assert unit not in self.running + self.preparing
                 assert unit.id not in self.done
-                assert len(self.running) + len(self.preparing) < self.policy.concurrency
                 if unit.phase == "after":
                     assert all(u.state in ("done", "cancelled") for u in self.units if u.phase == "first")
                 covering = [one for one in active if one.pool == unit.pool and one.covers(unit.family)]
@@ -78,9 +86,10 @@ class Run(RuleBasedStateMachine):
                 assert sum(unit.phase == "beside" for unit in self.running) <= 2
                 self.last_start = self.now.mono
 
-    def verdict(self, outcome, wait, scope):
+    def verdict(self, outcome, wait, scope, basis=Basis.REPORT):
         resets_at = None if wait is None else self.now.wall + wait
-        return Verdict(outcome, "the same words", resets_at, scope if outcome is Outcome.QUOTA else "account")
+        scope = scope if outcome is Outcome.QUOTA else "account"
+        return Verdict(outcome, "the same words", resets_at, scope, basis)
 
     @rule(mono=st.sampled_from([0.05, 1, 70, 2000]), jump=st.sampled_from([0, 0, 0, -4000, 30000]))
     def time_passes(self, mono, jump):
@@ -88,17 +97,45 @@ class Run(RuleBasedStateMachine):
         self.decide()
 
     @precondition(lambda self: self.running)
-    @rule(n=pick, outcome=st.sampled_from(Outcome), wait=waits, scope=scopes, began=st.booleans())
-    def ends(self, n, outcome, wait, scope, began):
+    @rule(
+        n=pick,
+        outcome=st.sampled_from(Outcome),
+        wait=waits,
+        scope=scopes,
+        began=st.booleans(),
+        text=st.booleans(),
+    )
+    def ends(self, n, outcome, wait, scope, began, text):
         unit = self.running.pop(n % len(self.running))
         unit.began |= began
         charged = unit.charged
-        self.scheduler.ended(unit.id, self.verdict(outcome, wait, scope), self.now)
+        self.scheduler.ended(
+            unit.id, self.verdict(outcome, wait, scope, Basis.TEXT if text else Basis.REPORT), self.now
+        )
         if outcome is Outcome.DONE:
             self.done.add(unit.id)
         if outcome in (Outcome.QUOTA, Outcome.AUTH):
             assert (unit.state != "failed", unit.charged) == (True, charged)
         self.decide()
+
+    @precondition(lambda self: self.running)
+    @rule(n=pick, basis=st.sampled_from([Basis.UNKNOWN_ERROR, Basis.NOTHING]))
+    def fails_unexplained(self, n, basis):
+        unit = self.running.pop(n % len(self.running))
+        self.scheduler.ended(unit.id, self.verdict(Outcome.FAILED, None, "account", basis), self.now)
+        self.decide()
+
+    @precondition(lambda self: self.controls)
+    @rule(n=pick, outcome=st.sampled_from(["done", "done", "failed", "failed", "overloaded", "auth", None]))
+    def a_control_ends(self, n, outcome):
+        self.end_control(self.controls.pop(n % len(self.controls)), outcome)
+        self.decide()
+
+    def end_control(self, control, outcome):
+        if control.prepare and outcome:
+            self.scheduler.control_cleared(control)
+        else:
+            self.scheduler.control_ended(control, outcome and Verdict(Outcome(outcome)), self.now)
 
     @precondition(lambda self: self.running)
     @rule(n=pick, how=st.sampled_from(["interrupted", "returned", "cancelled", "stalled", "failed"]))
@@ -158,6 +195,8 @@ class Run(RuleBasedStateMachine):
             covering = [one.id for one in active if one.pool == unit.pool and one.covers(unit.family)]
             assert (unit.state == "running") == (unit in self.running)
             assert (unit.state == "done") == (unit.id in self.done)
+            assert bool(unit.doubt) == (unit.id in self.scheduler.pools[unit.pool].doubts.cases)
+            assert not unit.doubt or unit.state in ("queued", "skipped", "interrupted")
             assert unit.state != "skipped" or unit.reason
             assert unit.limit in covering if unit.reason == "limit" else unit.limit is None
             assert not (covering and unit.state in ("queued", "retrying"))
@@ -175,14 +214,16 @@ class Run(RuleBasedStateMachine):
                 self.done.add(unit.id)
             for unit in self.preparing:
                 scheduler.cleared(unit.id, self.now)
-            self.running, self.preparing = [], []
+            for control in self.controls:
+                self.end_control(control, "done")
+            self.running, self.preparing, self.controls = [], [], []
             for unit in self.units:
                 if unit.state == "failed" or unit.reason == "guard":
                     scheduler.requeue(unit)
             scheduler.probe(self.now)
             self.now = Now(self.now.mono + 400, self.now.wall + 400)
             self.decide()
-            if scheduler.is_over(self.now):
+            if scheduler.is_over(self.now) and all(unit.state != "failed" for unit in self.units):
                 break
         assert {unit.state for unit in self.units} <= {"done", "cancelled"}
 

@@ -1,165 +1,212 @@
 """Adaptive pacing, on the virtual clock. benchmarks/ has the figures; these keep the behaviour."""
 
 from itertools import pairwise
+from statistics import median
 
+import msgspec
 import pytest
 
-from fansup.core.outcomes import PRESSURE, Outcome
-from fansup.core.pools import Pool
+from fansup.core.events import OutageBegan
+from fansup.core.pacing.pacer import Pacer
 from fansup.demo.account import Account
 from tests.core.bench import Bench
-from tests.core.simulation import Agents, Simulation, at
+from tests.core.simulation import Agents, Simulation, at, claude
+
+UNEVEN = Agents(start_up=(0.5, 4), mute=True)
+A_MINUTE = {"bucket": (60, 1)}
 
 
-def hasty(account, units=300, **settings):
-    return Simulation(units, account, **{"concurrency": 64, "stagger": 0.005, **settings})
-
-
-def refused(run):
-    return sum(launch.outcome in PRESSURE for launch in run.launches)
+def hasty(limits, agents=None, units=300, seed=0, **settings):
+    settings = {"concurrency": 64, "stagger": 0.005, **settings}
+    return Simulation(units, Account(**limits, seed=seed), agents, seed, **settings)
 
 
 def pace(run):
     return run.scheduler.pools["command"].pace
 
 
+def served(limits, agents, seconds, seed=0, **settings):
+    """Requests that are served in a while. The time of a whole run depends more on its last unit."""
+    return hasty(limits, agents, 2000, seed, **settings).run(until=seconds).account.accepted
+
+
+def share_of_unpaced(limits, agents, seconds, seed):
+    return served(limits, agents, seconds, seed) / served(limits, agents, seconds, seed, adaptive=False)
+
+
+# Agents that make many requests.
+
+
+@pytest.mark.parametrize("tries", [11, 3])
+@pytest.mark.parametrize(
+    ("limits", "least"),
+    [
+        ({"overload_rate": 0.2}, 0.97),
+        ({"overload_rate": 0.5}, 0.95),
+        ({"overload_rate": 0.7}, 0.8),
+        ({"spells": (0.7, 100, 300)}, 0.9),
+    ],
+    ids=["20%", "50%", "70%", "spells"],
+)
+def test_random_529s_do_not_slow_conversations(limits, least, tries):
+    assert median(share_of_unpaced(limits, claude(tries), 900, seed) for seed in range(3)) > least
+
+
+@pytest.mark.parametrize("tries", [11, 3])
+@pytest.mark.parametrize("limits", [{"ceiling": 10}, A_MINUTE], ids=["at once", "a minute"])
+def test_under_a_limit_half_as_many_requests_are_refused_and_nearly_as_many_served(limits, tries):
+    paced, unpaced = (hasty(limits, claude(tries), adaptive=on).run(until=3000) for on in (True, False))
+    assert paced.refused < unpaced.refused / 2
+    assert paced.account.accepted > 0.9 * unpaced.account.accepted
+    (pacing,) = paced.scheduler.gate.pacing()
+    assert pacing.concurrency <= 25
+
+
+def test_a_cut_that_does_not_help_is_undone_and_sets_the_background():
+    run, caps = hasty({"overload_rate": 0.7}, claude(), units=2000), []
+    while not pace(run).load.background:
+        caps.append(pace(run.run(until=run.time + 5)).cap)
+    assert min(filter(None, caps)) < 48
+    assert caps[-1] is None
+    assert pace(run).load.background == pytest.approx(0.7 / 0.3, rel=0.35)
+
+
+def test_agents_that_retry_their_first_request_do_not_keep_a_limit_on_bursts_shut():
+    run = hasty({"burst": (3, 15)}, claude(), stagger=0.2).run()
+    assert run.time < 1.3 * 300 * 5 + 400
+
+
+def test_a_long_conversation_that_is_cut_off_again_and_again_still_gets_done():
+    run = hasty({"overload_rate": 0.3}, claude(1), units=20, attempts=8).run()
+    assert run.counts == {"done": 20}
+    assert max(unit.attempts for unit in run.scheduler.board.units.values()) > 8
+
+
+# Agents and commands that make one.
+
+
 def test_a_limit_on_bursts_widens_the_stagger_and_leaves_the_cap():
-    run = hasty(Account(burst=(3, 10))).run(until=600)
-    (pacing,) = run.scheduler.gate.pacing()
+    (pacing,) = hasty({"burst": (3, 10)}).run(until=600).scheduler.gate.pacing()
     assert pacing.concurrency == 64
     assert 10 / 3 < pacing.stagger < 4.5
     assert "bursts" in pacing.why
 
 
-def test_a_ceiling_lowers_the_cap_and_leaves_the_stagger():
-    run = hasty(Account(ceiling=10)).run(until=4500)
-    (pacing,) = run.scheduler.gate.pacing()
-    assert (pacing.concurrency, pacing.stagger) == (10, pytest.approx(0.005, abs=0.01))
+def test_a_ceiling_lowers_the_cap_and_is_kept_full():
+    run = hasty({"ceiling": 10}).run(until=4500)
+    assert [pacing.concurrency for pacing in run.scheduler.gate.pacing()] == [10]
+    assert run.account.accepted > 0.93 * 10 * 4500 / 180
 
 
-@pytest.mark.parametrize("limits", [{"burst": (3, 10)}, {"ceiling": 10}, {"bucket": (5, 0.2)}])
-def test_it_is_refused_far_less_than_a_fixed_pace(limits):
-    adaptive, fixed = (hasty(Account(**limits), adaptive=on).run() for on in (True, False))
-    assert adaptive.counts == {"done": 300}
-    assert refused(adaptive) * 3 < refused(fixed)
+@pytest.mark.parametrize("agents", [Agents(), UNEVEN], ids=["even", "uneven"])
+@pytest.mark.parametrize(
+    "limits",
+    [{"burst": (3, 10)}, {"burst": (25, 120)}, {"ceiling": 10}, {"bucket": (5, 0.2)}],
+    ids=["bursts", "a large allowance", "ceiling", "bucket"],
+)
+def test_starts_are_refused_far_less_than_at_a_fixed_pace(limits, agents):
+    paced, unpaced = (hasty(limits, agents, adaptive=on).run(until=1500) for on in (True, False))
+    assert paced.refused * 3 < unpaced.refused
 
 
-@pytest.mark.parametrize("limit", ["burst", "ceiling"])
-def test_it_recovers_when_the_limit_is_lifted(limit):
-    account = Account(**{limit: (3, 10) if limit == "burst" else 10})
-    run = hasty(account, units=1500).run(until=600)
+@pytest.mark.parametrize("agents", [Agents(), UNEVEN], ids=["agents", "commands"])
+@pytest.mark.parametrize("rate", [0.05, 0.3, 0.5])
+def test_random_529s_do_not_slow_starts(rate, agents):
+    shares = [share_of_unpaced({"overload_rate": rate}, agents, 1500, seed) for seed in range(5)]
+    assert median(shares) > 0.93
+    assert min(shares) > 0.6
+
+
+def test_a_ceiling_amid_noise_is_kept_full():
+    counts = [served({"ceiling": 5, "overload_rate": 0.3}, Agents(), 9000, seed) for seed in range(5)]
+    assert min(counts) > 0.75 * 5 * 9000 / 180
+
+
+def test_no_noise_hides_a_limit_for_good():
+    run = hasty({"overload_rate": 0.4}, units=3000, attempts=100).run(until=2000)
+    run.account.ceiling, before = 10, run.refused
+    assert run.run(until=4000).refused - before < 1000
+
+
+def test_an_outage_teaches_no_gap():
+    run = hasty({"outage": (600, 1500)}, units=650).run(until=1900)
+    assert run.told(OutageBegan)
+    assert len(run.scheduler.flights) > 55
+
+
+def test_plain_commands_are_not_held_back():
+    assert len(hasty({}, Agents(mute=True), stagger=0).run(until=0.001).launches) == 64
+
+
+def test_the_wait_for_a_reset_is_not_taken_for_the_gap_that_the_provider_wants():
+    bench = Bench(adaptive=True, concurrency=5)
+    bench.wait(1).starts(), bench.wait(1).starts()
+    for id in "abcd":
+        bench.end(id, "overloaded")
+    assert bench.scheduler.gate.pacing()
+    bench.end("e", "quota", resets_in=60)
+    bench.end(bench.wait(60).starts())
+    assert not bench.scheduler.gate.pacing()
+
+
+# Both kinds.
+
+
+@pytest.mark.parametrize(
+    ("limits", "agents"),
+    [({"burst": (3, 10)}, Agents()), ({"ceiling": 10}, Agents()), ({"ceiling": 10}, claude())],
+    ids=["bursts", "ceiling", "requests at once"],
+)
+def test_it_recovers_when_the_limit_is_lifted(limits, agents):
+    run = hasty(limits, agents, units=1200).run(until=900)
     assert run.scheduler.gate.pacing()
-    setattr(account, limit, None)
-    run.run()
-    assert max(launch.running for launch in run.launches[-300:]) == 64
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_sparse_529s_do_not_slow_it(seed):
-    on, off = (
-        hasty(Account(overload_rate=0.05, seed=seed), seed=seed, adaptive=a).run() for a in (True, False)
-    )
-    assert on.time < 1.05 * off.time
+    run.account.burst = run.account.ceiling = None
+    assert max(launch.running for launch in run.run().launches[-300:]) == 64
 
 
 def test_failures_and_quota_trips_do_not_slow_it():
-    run = hasty(Account(quota=(100, 3600)), failing=range(0, 300, 2))
+    run = hasty({"quota": (100, 3600)}, failing=range(0, 300, 2))
     while not run.scheduler.is_over(at(run.time)) or not run.launches:
         run.run(until=run.time + 30)
         assert not run.scheduler.gate.pacing()
     assert run.counts == {"done": 150, "failed": 150}
 
 
-def test_plain_commands_are_not_held_back():
-    run = hasty(Account(), agents=Agents(mute=True), stagger=0).run(until=0.001)
-    assert len(run.launches) == 64
-
-
 def test_the_users_settings_stay_the_bounds():
-    run = hasty(Account(burst=(3, 10), ceiling=20), concurrency=25, stagger=1).run()
+    run = hasty({"burst": (3, 10), "ceiling": 20}, concurrency=25, stagger=1).run()
     assert max(launch.running for launch in run.launches) <= 25
     assert min(later.at - earlier.at for earlier, later in pairwise(run.launches)) >= 1
 
 
-def test_a_live_change_takes_effect_at_once():
-    run = hasty(Account(burst=(2, 30))).run(until=600)
-    assert pace(run).gap > 10
-    run.scheduler.tune(None, 1.0)
+@pytest.mark.parametrize(
+    ("limits", "agents", "change"),
+    [({"burst": (2, 30)}, Agents(), (None, 1.0)), ({"ceiling": 8}, claude(), (40, None))],
+    ids=["stagger", "cap"],
+)
+def test_a_live_change_takes_effect_at_once(limits, agents, change):
+    run = hasty(limits, agents).run(until=1500)
     before = len(run.launches)
-    run.run(until=602)
-    assert len(run.launches) > before
+    run.scheduler.tune(*change)
+    assert not run.scheduler.gate.pacing()
+    assert len(run.run(until=1502).launches) > before
 
 
-def test_retries_of_agents_at_work_lower_the_cap_before_any_dies():
-    run = hasty(Account(), concurrency=20).run(until=30)
-    for id in list(run.scheduler.flights)[:4]:
-        run.scheduler.retried(id, Outcome.OVERLOADED, at(30))
-    assert pace(run).cap == 16
+def test_nothing_is_slowed_with_adaptive_off():
+    run = hasty({"ceiling": 8}, claude(), adaptive=False).run(until=600)
+    assert (len(run.scheduler.flights), run.scheduler.gate.pacing()) == (64, [])
 
 
-def test_one_burst_counts_once():
-    run = hasty(Account(), concurrency=20).run(until=30)
-    for id in list(run.scheduler.flights):
-        run.scheduler.retried(id, Outcome.OVERLOADED, at(30))
-    assert pace(run).cap == 16
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_bad_day_at_the_provider_does_not_slow_it_without_end(seed):
-    on, off = (
-        hasty(Account(overload_rate=0.25, seed=seed), seed=seed, adaptive=a).run() for a in (True, False)
-    )
-    assert on.time < 2 * off.time
-
-
-def test_the_wait_for_a_reset_is_not_taken_for_the_gap_that_the_provider_wants():
-    bench = Bench(adaptive=True, concurrency=5)
-    bench.wait(1).starts(), bench.wait(1).starts()
-    bench.end("a")
-    for id in "bcd":
-        bench.end(id, "overloaded")
-    bench.end("e", "quota", resets_in=60)
-    bench.end(bench.wait(60).starts())
-    assert not bench.scheduler.gate.pacing()
-
-
-UNEVEN = Agents(start_up=(0.5, 4), mute=True)
-
-
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("limits", [{"burst": (5, 5), "ceiling": 10}, {"ceiling": 10, "overload_rate": 0.05}])
-def test_a_limit_does_not_pass_for_noise_when_requests_arrive_out_of_order(limits, seed):
-    run = hasty(Account(**limits, seed=seed), agents=UNEVEN, seed=seed).run(until=1500)
-    assert refused(run) < 120
-
-
-def test_no_noise_hides_a_limit_for_good():
-    account = Account(overload_rate=0.4)
-    run = hasty(account, units=3000, attempts=100).run(until=2000)
-    account.ceiling, before = 10, refused(run)
-    run.run(until=4000)
-    assert refused(run) - before < 1000
-
-
-@pytest.mark.parametrize("seed", [4, 10])
-def test_noise_does_not_wear_the_cap_down(seed):
-    run = hasty(Account(overload_rate=0.3, seed=seed), agents=UNEVEN, seed=seed).run()
-    assert run.time < 2000
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_large_allowance_is_not_taken_for_a_rate_that_can_be_kept_up(seed):
-    run = hasty(Account(burst=(25, 60)), units=650, seed=seed).run()
-    assert refused(run) < 90
-
-
-def test_refusals_that_outlast_a_wide_gap_are_put_down_to_a_ceiling():
-    run = hasty(Account(ceiling=40), units=650, agents=UNEVEN, seed=3).run()
-    assert refused(run) < 90
-
-
-@pytest.mark.parametrize(("delays", "patience"), [([1], 8), ([1] * 8, 2), ([200], 400)])
-def test_few_refusals_leave_room_for_a_slow_start_up_and_no_more(delays, patience):
-    pool = Pool("claude")
-    pool.refusal_delays.extend(delays)
-    assert pool.patience() == patience
+@pytest.mark.parametrize(
+    ("limits", "agents"),
+    [({"burst": (3, 10), "ceiling": 20, "overload_rate": 0.1}, UNEVEN), ({"ceiling": 8}, claude(3))],
+)
+def test_a_state_that_is_saved_loaded_and_asked_about_at_any_moment_runs_the_same(limits, agents):
+    plain, disturbed = (hasty(limits, agents, units=100) for _ in range(2))
+    for until in range(7, 1400, 7):
+        plain.run(until), disturbed.run(until)
+        saved = msgspec.json.encode(pace(disturbed))
+        disturbed.scheduler.gate.why(at(until + 500)), disturbed.scheduler.gate.pacing()
+        assert msgspec.json.encode(pace(disturbed)) == saved
+        disturbed.scheduler.pools["command"].pace = msgspec.json.decode(saved, type=Pacer)
+    assert disturbed.launches == plain.launches
+    assert plain.refused

@@ -10,7 +10,7 @@ import pytest
 
 from tests.project import FANSUP, eventually
 
-LIMIT = "You've hit your 5-hour limit · resets 3pm (UTC)"
+LIMIT = "You've hit your weekly limit · resets 3pm (UTC)"
 
 
 def test_200_agents_run_at_once_with_few_open_files(project):

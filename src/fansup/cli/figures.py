@@ -3,13 +3,15 @@
 from collections import Counter, defaultdict
 from typing import Any
 
+import msgspec
+
 from fansup.cli.shapes import iso, limit_shape
 from fansup.cli.summary import failures
 from fansup.core.overview import Overview, Pacing
 from fansup.core.states import State
 from fansup.engine.stored import snapshot
 from fansup.journal.folder import RunFolder
-from fansup.journal.rows import Moment
+from fansup.journal.rows import ControlTotals, Moment
 from fansup.journal.store import Journal
 
 _TIMES = ("working", "paced", "backoff", "waiting_for_reset", "paused", "asleep")
@@ -22,6 +24,7 @@ def figures(folder: RunFolder) -> dict[str, Any]:
     with Journal.read(folder) as journal:
         spent = journal.get("spent", dict[str, float]) or {}
         learnt = journal.get("learnt", list[Pacing]) or []
+        controls = journal.get("controls", ControlTotals) or ControlTotals()
         moments = journal.moments()
     times = {name: round(spent.get(name, 0), 3) for name in _TIMES}
     phases = []
@@ -45,6 +48,7 @@ def figures(folder: RunFolder) -> dict[str, Any]:
         "attempts": sum(unit.attempts for unit in units),
         "time": times,
         "phases": phases,
+        "controls": msgspec.to_builtins(controls),
         "failures": [
             {"cause": cause, "units": [unit.id for unit in group]} for cause, group in failures(units)
         ],

@@ -53,6 +53,11 @@ def _lines(plan: str, shape: dict[str, Any]) -> Iterator[str]:
         ]
         for phase in shape["phases"]
     ]
+    if (controls := shape["controls"])["launches"]:
+        cost = "-" if controls["cost_usd"] is None else f"${controls['cost_usd']:,.2f}"
+        phases.append(
+            ["(controls)", "-", "-", "-", f"{controls['launches']:,}", f"{controls['tokens']:,}", cost]
+        )
     yield from _table(
         "By phase", [["phase", "units", "done", "failed", "attempts", "tokens", "cost"], *phases]
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from fansup.core.overview import Overview
+from fansup.core.overview import Overview, Trouble
 from fansup.core.records import Limit, Unit
 
 
@@ -29,8 +29,21 @@ def limit_shape(limit: Limit) -> dict[str, Any]:
         "active": limit.active,
         "resets_at": iso(limit.resets_at),
         "message": limit.message,
+        "advice": limit.advice or None,
         "tripped_at": iso(limit.tripped_at),
         "closed_at": iso(limit.closed_at),
+    }
+
+
+def trouble_shape(trouble: Trouble) -> dict[str, Any]:
+    return {
+        "pool": trouble.pool,
+        "in_doubt": trouble.in_doubt,
+        "finding": trouble.finding,
+        "outage_since": iso(trouble.outage_since),
+        "evidence": trouble.evidence or None,
+        "rule": trouble.rule,
+        "next_probe": iso(trouble.next_probe),
     }
 
 
@@ -70,6 +83,7 @@ def status_shape(overview: Overview, limits: list[Limit], units: list[Unit]) -> 
         "tokens": overview.tokens,
         "cost_usd": overview.cost_usd,
         "limits": [limit_shape(limit) for limit in limits],
+        "troubles": [trouble_shape(trouble) for trouble in overview.troubles],
         "units": [unit_shape(unit) for unit in units],
     }
 

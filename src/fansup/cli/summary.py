@@ -9,7 +9,7 @@ from fansup.core.clock import span
 from fansup.core.overview import Overview
 from fansup.core.records import LimitKind, Unit
 from fansup.core.states import Reason, State
-from fansup.core.text import one_line, plural
+from fansup.core.text import inert, one_line, plural
 from fansup.engine import narration
 from fansup.engine.options import Options
 from fansup.engine.stored import snapshot
@@ -91,6 +91,8 @@ def headline(overview: Overview) -> Iterator[str]:
     for holding in overview.holdings:
         probe = f" Next probe at {narration.local(holding.next_probe)}." if holding.next_probe else ""
         yield f"{narration.describe(holding.limit)} {narration.reset(holding.limit)}".rstrip() + probe
+    for trouble in overview.troubles:
+        yield inert(narration.describe_trouble(trouble))
 
 
 def closing_lines(options: Options) -> Iterator[str]:

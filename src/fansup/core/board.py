@@ -67,7 +67,7 @@ class Board:
         if unit.id in lane.waiting:
             lane.unready(unit)
         lane.waiting[unit.id] = unit
-        if self.untried != 0 or unit.id in self._admitted:
+        if not unit.doubt and (self.untried != 0 or unit.id in self._admitted):
             lane.ready(unit, Tier.of(unit) if tier is None else tier)
 
     def take(self, unit: Unit) -> None:

@@ -21,11 +21,13 @@ class Breaker:
         self._policy = policy
         self._since = now.mono
         self._blind_probes = 0
+        self.hearsay = False
+        """One unit's free text is all that speaks for the limit, and no probe has been sent to check it."""
         self.schedule(now)
 
     def join(self, resets_at: float | None, message: str, now: Now, in_own_words: bool) -> None:
         """Take in the refusal of an agent that was already running. The latest reset wins."""
-        limit = self.limit
+        limit, self.hearsay = self.limit, False
         if limit.kind in NEEDS_A_PERSON:
             return
         later = (resets_at or 0) > (limit.resets_at or 0)
@@ -40,6 +42,12 @@ class Breaker:
         self.probes.misses = 0
         self._blind_probes = 0 if self._reset_ahead(now) else self._blind_probes + 1
         self.schedule(now)
+
+    def question(self, now: Now) -> None:
+        """The provider has served others, and the refused login may be another service's. Probe once."""
+        if self.hearsay and self._policy.on_limit == "wait":
+            self.hearsay = False
+            self.probes.schedule(now.wall, now)
 
     def schedule(self, now: Now) -> None:
         policy, reset = self._policy, self._reset_ahead(now)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from fansup.core.outcomes import Finding
 from fansup.core.records import Limit
 from fansup.core.states import State
 
@@ -76,11 +77,28 @@ class Resumed(_Event, frozen=True, tag="resumed"):
 class OutageBegan(_Event, frozen=True, tag="outage_began"):
     pool: str
     evidence: str
+    explained: bool = True
+    """Whether fansup knows the provider's words."""
+    rule: str | None = None
+    """If it does not: a `[[rule]]` that would teach them."""
 
 
 class OutageEnded(_Event, frozen=True, tag="outage_ended"):
     pool: str
     seconds: float
+
+
+class ControlStarted(_Event, frozen=True, tag="control_started"):
+    pool: str
+    units: list[str]
+    """Those whose failures it is to settle. It has none when it probes an outage."""
+
+
+class ControlEnded(_Event, frozen=True, tag="control_ended"):
+    pool: str
+    units: list[str]
+    finding: Finding
+    evidence: str
 
 
 class Progressed(_Event, frozen=True, tag="progress"):
@@ -111,6 +129,8 @@ Event = (
     | Resumed
     | OutageBegan
     | OutageEnded
+    | ControlStarted
+    | ControlEnded
     | Progressed
     | RunEnded
 )

@@ -1,4 +1,4 @@
-"""The one gate that every start passes: first attempts, retries, continuations and probes.
+"""The one gate that every start passes: first attempts, retries, continuations, probes and controls.
 
 Its cost depends on the number of lanes, never on the number of units.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fansup.core.board import Board
 from fansup.core.clock import Now, countdown, span
+from fansup.core.doubts import Control
 from fansup.core.flights import Flight
 from fansup.core.lanes import Lane, Tier
 from fansup.core.overview import Pacing
@@ -28,6 +29,7 @@ class Cause(IntEnum):
     SLOWED = auto()
     LIMIT = auto()
     OUTAGE = auto()
+    DOUBT = auto()
     THROTTLE = auto()
     CAP = auto()
     PHASE_CAP = auto()
@@ -49,12 +51,19 @@ class Choice(NamedTuple):
     """It must be set up, or put to the guard, before it comes to the gate again."""
 
 
-def _held(pool: Pool, family: str, now: Now) -> Wait | None:
-    for breaker in pool.covering(family):
+def _held(pool: Pool, lane: Lane, now: Now) -> Wait | None:
+    breakers = pool.covering(lane.family)
+    for breaker in breakers:
         if (until := breaker.probes.opens_at(now)) > now.mono:
             return Wait(Cause.LIMIT, until)
-    if pool.outage and (until := pool.outage.probes.opens_at(now)) > now.mono:
-        return Wait(Cause.OUTAGE, until)
+    if outage := pool.outage:
+        if (until := outage.probes.opens_at(now)) > now.mono:
+            return Wait(Cause.OUTAGE, until)
+        # A command without a probe could not be refunded, so it is no way to test an outage in unknown words.
+        if not (breakers or outage.explained or lane.phase.has_control):
+            return Wait(Cause.OUTAGE)
+    if pool.doubts.crowded:
+        return Wait(Cause.DOUBT)
     return Wait(Cause.THROTTLE, pool.throttled_until) if pool.throttled_until > now.mono else None
 
 
@@ -91,13 +100,19 @@ class Gate:
         lanes = self._board.lanes.values()
         return (lane for lane in lanes if lane.waiting and lane.phase.status is not Status.BLOCKED)
 
-    def choose(self, now: Now) -> Choice | Wait:
-        """The unit to start now; else why there is none, and when that may change without any news."""
+    def choose(self, now: Now) -> Choice | Control | Wait:
+        """What to start now; else why there is none, and when that may change without any news."""
         if self._halt(now):
             retry_at = self.obstructed[1] if self.obstructed else 0
             return Wait(Cause.HALTED, retry_at if retry_at > now.mono else math.inf)
         best: tuple[tuple[int, ...], Choice] | None = None
         cause, soonest = Cause.NOTHING_LEFT, math.inf
+        for pool in self._pools.values():
+            if sample := self._control_due(pool, now):
+                wait = self._full(self._board.lane(sample)) or self._control_wait(pool, now)
+                if wait is None:
+                    return Control(sample, self._policy.guarded and not pool.doubts.cleared)
+                cause, soonest = min(cause, wait.cause), min(soonest, wait.until)
         for lane in self._lanes():
             if wait := self._wait(lane, now):
                 cause, soonest = min(cause, wait.cause), min(soonest, wait.until)
@@ -106,6 +121,32 @@ class Gate:
             if best is None or rank < best[0]:
                 best = rank, choice
         return best[1] if best else Wait(cause, soonest)
+
+    def _control_due(self, pool: Pool, now: Now) -> Unit | None:
+        """The unit to model a control on, if the pool needs one now."""
+        doubts, outage = pool.doubts, pool.outage
+        if doubts.control or not (doubts.cases or doubts.recheck or outage):
+            return None
+        lanes = [
+            lane for lane in self._lanes() if lane.pool == pool.name and lane.phase.status is Status.OPEN
+        ]
+        if not (outage and outage.sample):
+            return doubts.sample or (doubts.recheck if lanes else None)
+        if not lanes or pool.covering(outage.sample.family) or outage.probes.opens_at(now) > now.mono:
+            return None
+        has_unit = any(lane.has_ready() and (outage.explained or lane.phase.has_control) for lane in lanes)
+        return outage.sample if outage.wants_control or not (has_unit or outage.explained) else None
+
+    def _control_wait(self, pool: Pool, now: Now) -> Wait | None:
+        until = max(self.starts.opens_at(self._policy.stagger, self._policy.jitter), pool.throttled_until)
+        return Wait(Cause.STAGGER, until) if until > now.mono else None
+
+    def _full(self, lane: Lane) -> Wait | None:
+        controls = [pool.doubts.control.sample for pool in self._pools.values() if pool.doubts.control]
+        if len(self._flights) + len(controls) >= self._policy.concurrency:
+            return Wait(Cause.CAP)
+        taken = lane.phase.slots + sum(sample.phase == lane.phase.name for sample in controls)
+        return Wait(Cause.PHASE_CAP) if lane.phase.concurrency and taken >= lane.phase.concurrency else None
 
     def _head(self, lane: Lane) -> tuple[tuple[int, ...], Choice]:
         pool, phase = self._pools[lane.pool], lane.phase
@@ -130,23 +171,24 @@ class Gate:
         policy, phase, pool = self._policy, lane.phase, self._pools[lane.pool]
         if phase.status is Status.WAITING:
             return Wait(Cause.NEEDS)
-        if held := _held(pool, lane.family, now):
+        if held := _held(pool, lane, now):
             lane.forget_clearances()
             return held
         if not lane.has_ready():
             if lane.backoffs:
                 return Wait(Cause.BACKOFF)
+            if pool.doubts.cases:
+                return Wait(Cause.DOUBT)
             return Wait(Cause.PREPARING if self._board.untried != 0 else Cause.FIRST)
-        if len(self._flights) >= policy.concurrency:
-            return Wait(Cause.CAP)
-        if phase.concurrency and phase.slots >= phase.concurrency:
-            return Wait(Cause.PHASE_CAP)
+        if full := self._full(lane):
+            return full
+        if self._control_due(pool, now):
+            return Wait(Cause.OUTAGE if pool.outage else Cause.DOUBT)
         until = self.starts.opens_at(policy.stagger, policy.jitter)
         if (policy.guarded or phase.sets_up) and self._head(lane)[1].prepare:
             until = max(until, self.preparations.opens_at(policy.stagger, 0))
         if policy.adaptive:
-            slowed = pool.pace.opens_at(now.mono, pool.patience(), phase.mute, policy.stagger)
-            pool.pace.bound(policy.concurrency, policy.stagger)
+            slowed = pool.pace.next_start(phase.mute, policy.stagger)
             if slowed > max(until, now.mono):
                 return Wait(Cause.SLOWED, slowed)
         return Wait(Cause.STAGGER, until) if until > now.mono else None
@@ -155,6 +197,8 @@ class Gate:
         """Whether a unit may yet start, if the run keeps waiting."""
         if self.closed or self.over_budget:
             return False
+        if any(pool.doubts.sample for pool in self._pools.values()):
+            return True
         lanes = [lane for lane in self._lanes() if lane.phase.status is Status.OPEN]
         lanes = [lane for lane in lanes if lane.has_ready() or lane.backoffs]
         return any(self.paused or self._worth_waiting(lane, now) for lane in lanes)
@@ -163,7 +207,7 @@ class Gate:
         pool = self._pools[lane.pool]
         if not all(breaker.worth_waiting(now) for breaker in pool.covering(lane.family)):
             return False
-        held = max(pool.throttled_until - now.mono, now.mono - pool.outage.since if pool.outage else 0)
+        held = max(pool.throttled_until - now.mono, now.mono - pool.outage.since.mono if pool.outage else 0)
         return self._policy.attended or held <= self._policy.max_wait
 
     def pacing(self, settled: bool = False) -> list[Pacing]:
@@ -172,7 +216,7 @@ class Gate:
         return [
             Pacing(pool.name, pace.cap or policy.concurrency, max(pace.gap, policy.stagger), pace.why)
             for pool in self._pools.values()
-            if (pace := pool.pace).cap or pace.gap or (pace.searching and not settled)
+            if policy.adaptive and ((pace := pool.pace).cap or pace.gap or (pace.searching and not settled))
         ]
 
     def why(self, now: Now, over: bool = False) -> str:
@@ -198,6 +242,8 @@ class Gate:
                 return f"limit {ids} holds {pool.name}; {probe}"
             case Cause.OUTAGE:
                 return f"{pool.name} is not answering; {probe}"
+            case Cause.DOUBT:
+                return f"checking whether {pool.name} or the units are at fault"
             case Cause.THROTTLE:
                 return f"{pool.name} is throttled for another {left}"
             case Cause.CAP:

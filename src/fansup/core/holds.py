@@ -94,6 +94,7 @@ class Holds:
         resets_at: float | None = None,
         own: bool = True,
         ending: bool = False,
+        advice: str = "",
     ) -> None:
         """Trip a breaker, or add to the limit that it is open for.
 
@@ -102,7 +103,7 @@ class Holds:
         """
         pool, family = self._pools[flight.lane.pool], flight.lane.family
         breaker = pool.breakers.get(scope)
-        was_probe = breaker is not None and flight.unit.id in breaker.probes.out
+        was_probe = breaker is not None and flight.is_probe_of(breaker.probes)
         if (
             not was_probe
             and kind not in METERED
@@ -114,6 +115,7 @@ class Holds:
             breaker = None
         if breaker is None:
             limit = Limit(f"L{len(self.limits) + 1}", pool.name, kind, message, now.wall, scope, resets_at)
+            limit.advice = advice
             if own and not limit.covers(family):
                 limit.families.append(family)
             self._trip(pool, limit, now)
@@ -137,7 +139,7 @@ class Holds:
         self.limits.append(limit)
         pool.breakers[limit.scope] = breaker = Breaker(limit, self._policy, now)
         # The provider said why it refuses, so this is no outage.
-        pool.outage = None
+        pool.outage, pool.last_succeeded = None, False
         pool.unanswered.clear()
         pool.pace.interrupt()
         self._relabel_pool(pool)

@@ -32,7 +32,7 @@ class Lane:
     def __init__(self, phase: Phase, pool: str, family: str) -> None:
         self.phase, self.pool, self.family = phase, pool, family
         self.waiting: dict[str, Unit] = {}
-        """Every unit that would start if it could: ready, in backoff or being prepared."""
+        """Every unit that would start if it could: ready, in backoff, in doubt or being prepared."""
         self.backoffs: dict[str, float] = {}
         self._ready: dict[Tier, OrderedDict[str, Unit]] = {tier: OrderedDict() for tier in Tier}
 

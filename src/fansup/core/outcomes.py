@@ -22,6 +22,24 @@ PRESSURE = frozenset({Outcome.OVERLOADED, Outcome.RATE_LIMITED})
 TRIPPING = frozenset({Outcome.QUOTA, Outcome.AUTH})
 
 
+class Finding(StrEnum):
+    """What a control showed."""
+
+    WORKING = "working"
+    OUTAGE = "outage"
+    NEVER_WORKED = "never_worked"
+    UNKNOWN = "unknown"
+
+    @property
+    def sentence(self) -> str:
+        return {
+            Finding.WORKING: "A control succeeded, so the provider works.",
+            Finding.OUTAGE: "A control failed too, so the fault is the provider's.",
+            Finding.NEVER_WORKED: "A control failed too, and nothing has worked yet.",
+            Finding.UNKNOWN: "A control could not tell, so other units' successes will.",
+        }[self]
+
+
 class Basis(Enum):
     """What a verdict rests on, which says how far it can be trusted."""
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from fansup.core.events import Setting
+from fansup.core.outcomes import Finding
 from fansup.core.records import Limit, Unit
 from fansup.core.states import SETTLED, Reason, State
 
@@ -37,6 +38,18 @@ class Pacing(Struct):
     why: str
 
 
+class Trouble(Struct):
+    """A pool that is in an outage, or whose failures are being or have been put to a control."""
+
+    pool: str
+    in_doubt: int = 0
+    finding: Finding | None = None
+    outage_since: float | None = None
+    evidence: str = ""
+    rule: str | None = None
+    next_probe: float | None = None
+
+
 class Overview(Struct, kw_only=True):
     plan: str
     pid: int | None = None
@@ -53,6 +66,7 @@ class Overview(Struct, kw_only=True):
     phases: dict[str, dict[State, int]] = {}
     """The counts of each phase, in the plan's order."""
     holdings: list[Holding] = []
+    troubles: list[Trouble] = []
     gauges: list[Gauge] = []
     started_at: float = 0
     ended_at: float | None = None
@@ -60,6 +74,10 @@ class Overview(Struct, kw_only=True):
     """An estimate."""
     tokens: int = 0
     cost_usd: float | None = None
+
+    @property
+    def outages(self) -> list[Trouble]:
+        return [trouble for trouble in self.troubles if trouble.outage_since]
 
     @property
     def counts(self) -> dict[State, int]:

@@ -25,6 +25,8 @@ class Phase:
     concurrency: int | None = None
     mute: bool = False
     """Its children tell nothing until they exit, as a plain command does."""
+    has_control: bool = False
+    """A control can tell whether its provider works: it runs an agent, or has a `probe`."""
     sets_up: bool = False
 
     status: Status = Status.WAITING

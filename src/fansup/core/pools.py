@@ -1,23 +1,15 @@
-"""What is known of one account: its open breakers, a throttle, an outage, a streak of failures."""
+"""What is known of one account: its open breakers, a throttle, an outage, its failures and its pace."""
 
 import math
-from collections import Counter, deque
-from dataclasses import dataclass, field
+from collections import Counter
 
 from fansup.core.breaker import Breaker
+from fansup.core.doubts import Doubts
+from fansup.core.outages import Outage
 from fansup.core.outcomes import Window
-from fansup.core.pace import Pace
+from fansup.core.pacing.pacer import Pacer
 from fansup.core.probes import Probes
 from fansup.core.records import Limit, Unit
-
-OUTAGE_UNITS = 3
-_LONGEST_START_UP = 30.0
-
-
-@dataclass
-class Outage:
-    since: float
-    probes: Probes = field(default_factory=Probes)
 
 
 class Pool:
@@ -32,10 +24,19 @@ class Pool:
         self.outage: Outage | None = None
         self.unanswered: Counter[str] = Counter()
         """The attempts charged to each unit since the provider last answered anyone."""
+        self.outage_ended_at = -math.inf
+        self.worked = False
+        """The provider has answered someone, in this run or an earlier one."""
+        self.served_from = -math.inf
+        """A request that was made at this time or later has been answered."""
+        self.last_succeeded = False
+        """A unit has succeeded since a breaker last tripped."""
+        self.refused_at: dict[str, float] = {}
+        """When each unit that keeps meeting transient errors began the first such attempt."""
+        self.doubts = Doubts()
         self.streak: list[Unit] = []
         self.windows: dict[str, Window] = {}
-        self.pace = Pace()
-        self.refusal_delays: deque[float] = deque(maxlen=8)
+        self.pace = Pacer()
 
     def covering(self, family: str) -> list[Breaker]:
         return [breaker for breaker in self.breakers.values() if breaker.limit.covers(family)]
@@ -47,14 +48,6 @@ class Pool:
 
     def throttle(self, until: float) -> None:
         self.throttled_until = max(self.throttled_until, until)
-
-    def patience(self) -> float:
-        """How long a start has to go unrefused before it looks accepted, judging by recent refusals."""
-        if not (delays := self.refusal_delays):
-            return 5.0
-        # The first refusals to come back are the quickest, and tell little of the slowest start-up.
-        slowest = min(8 * max(delays) / len(delays), _LONGEST_START_UP)
-        return max(0.1, 2 * max(delays), slowest)
 
     def is_old_news(self, scope: str, heard: int, resets_at: float | None, now: float) -> bool:
         """Whether a refusal may date from before the last closing. A later reset shows that it does not."""

@@ -1,8 +1,10 @@
 """Letting one unit through a hold, to see whether the provider is back."""
 
 import math
+from random import Random
 
 from fansup.core.clock import Now
+from fansup.core.policy import Backoff
 
 RESTLESS = 60.0
 """How long a probe must have been silent before the user can send another after it."""
@@ -25,6 +27,11 @@ class Probes:
         """Due when either clock says so: sleep must not delay a probe, nor a wall clock that is set back."""
         self.due_at = at
         self._due_by = math.inf if at is None else now.mono + at - now.wall
+
+    def miss(self, backoff: Backoff, rng: Random, now: Now) -> None:
+        """A probe has settled nothing, so the next follows under backoff."""
+        self.schedule(now.wall + backoff.delay(self.misses, rng), now)
+        self.misses += 1
 
     def request(self, now: Now) -> None:
         self.requested = True

@@ -12,6 +12,15 @@ from fansup.core.outcomes import ACCOUNT
 from fansup.core.states import Reason, State
 
 
+class Doubt(StrEnum):
+    """Why a unit's failure may not be its own."""
+
+    MODEL_CALL = auto()
+    NO_RESULT = auto()
+    TRIP = auto()
+    """It reported a limit in free text for the second time, although others succeed."""
+
+
 class Unit(Struct, omit_defaults=True, gc=False):
     id: str
     phase: str
@@ -39,6 +48,12 @@ class Unit(Struct, omit_defaults=True, gc=False):
     began: bool = False
     """It has done work that is worth continuing."""
     streaked: bool = False
+    doubt: Doubt | None = None
+    """Set while its last failure awaits a verdict. It does not start meanwhile."""
+    unknown_errors: int = 0
+    """How often a model call that failed for an unknown reason has been tried again."""
+    tripped: str | None = None
+    """The free text with which it last tripped a breaker."""
     prepared: bool = False
     """Its worktree and its `setup` are in place."""
     gone: bool = False
@@ -83,6 +98,7 @@ class Limit(Struct):
     closed_at: float | None = None
     families: list[str] = []
     """Families beside its scope that it turned out to cover, such as an agent's default model."""
+    advice: str = ""
 
     @property
     def active(self) -> bool:

@@ -5,6 +5,7 @@ The rules that it keeps are in docs/architecture.md. In short: a unit holds a sl
 attempts, fails it; and a limit or an outage costs it nothing.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -12,22 +13,24 @@ from random import Random
 from fansup.core.board import Board
 from fansup.core.breaker import METERED
 from fansup.core.clock import Now
-from fansup.core.events import Event, OutageBegan, OutageEnded
+from fansup.core.doubts import Control
+from fansup.core.events import Event
+from fansup.core.faults import Faults
 from fansup.core.flights import Flight
 from fansup.core.gate import Cause, Choice, Gate
 from fansup.core.holds import Holds
 from fansup.core.lanes import Tier
-from fansup.core.outcomes import PRESSURE, RETRIED, TRIPPING, Outcome, Usage, Verdict
+from fansup.core.outcomes import PRESSURE, RETRIED, TRIPPING, Basis, Outcome, Usage, Verdict
 from fansup.core.phases import Phase, Status
 from fansup.core.policy import Policy
-from fansup.core.pools import OUTAGE_UNITS, Outage, Pool
+from fansup.core.pools import Pool
 from fansup.core.records import Limit, LimitKind, Unit
 from fansup.core.states import SETTLED, Move, Reason, State
-from fansup.core.streaks import extend_streak
 
 STALLS = 3
 LEAST_COMMAND_PATIENCE = 10.0
 AGENT_PATIENCE = 600.0
+LEAST_GAP = 0.001
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Scheduler:
         self.events: list[Event] = []
         self.gate = Gate(policy, self.board, self.pools, self.flights)
         self.holds = Holds(policy, self.board, self.gate, self.pools, self.events)
+        self._faults = Faults(policy, self.board, self.holds, self.pools, self.events, rng)
         self._rng = rng
 
     def restore(self, limits: Iterable[Limit], spent_usd: float, now: Now) -> None:
@@ -78,17 +82,32 @@ class Scheduler:
         if unit.pool not in self.pools:
             self.pools[unit.pool] = Pool(unit.pool)
         self.board.add(unit)
+        self.pools[unit.pool].worked |= bool(unit.tokens or (unit.state is State.DONE and unit.attempts))
         if unit.state is State.RUNNING:
             self._take_off(unit, now).adopted = True
+        elif unit.doubt:
+            flight = Flight(unit, self.board.lane(unit), now.mono, 0, now.mono, adopted=True)
+            self._faults.open_case(flight, now)
         elif unit.state not in SETTLED:
             self.holds.park(unit)
 
-    def decide(self, now: Now) -> Open | Prepare | Start | Idle:
+    def decide(self, now: Now) -> Open | Prepare | Start | Control | Idle:
         """The next thing to do. Ask until the answer is `Idle`, reading the children's output in between."""
+        for pool in self.pools.values():
+            pool.pace.advance(now.mono)
+            pool.pace.forget(self.policy.concurrency, max(self.policy.stagger, LEAST_GAP))
+            if pool.outage or pool.doubts.cases:
+                running = any(flight.unit.pool == pool.name for flight in self.flights.values())
+                self._faults.review(pool, running, now)
         if opened := self.open_next():
             return opened
         backoff_ends = self.board.end_backoffs(now)
         choice = self.gate.choose(now)
+        if isinstance(choice, Control):
+            self._faults.start_control(choice, now)
+            if not choice.prepare:
+                self.spawned(now)
+            return choice
         if not isinstance(choice, Choice):
             return Idle(min(choice.until, backoff_ends), choice.cause)
         unit = choice.unit
@@ -105,8 +124,7 @@ class Scheduler:
         unit.attempts += 1
         unit.started_at, unit.ended_at, unit.error = now.wall, None, None
         self.spawned(now)
-        if self.policy.adaptive:
-            self.pools[unit.pool].pace.started(unit.id, now.mono)
+        self.pools[unit.pool].pace.started(unit.id, now.mono)
         return Start(unit, probe)
 
     def spawned(self, now: Now) -> None:
@@ -115,7 +133,8 @@ class Scheduler:
 
     def is_over(self, now: Now) -> bool:
         """Nothing runs, and no pool can go on. Meaningful once `decide` has answered `Idle`."""
-        return not self.flights and not self.gate.can_go_on(now)
+        controlling = any(pool.doubts.control for pool in self.pools.values())
+        return not self.flights and not controlling and not self.gate.can_go_on(now)
 
     def open_next(self) -> Open | None:
         """Review the phases, stopping at one that opens: its units may change before the next is judged."""
@@ -132,14 +151,15 @@ class Scheduler:
     def _take_off(self, unit: Unit, now: Now) -> Flight:
         lane = self.board.lane(unit)
         lane.phase.slots += 1
-        self.flights[unit.id] = flight = Flight(unit, lane, now.mono, self.pools[unit.pool].closings)
+        flight = Flight(unit, lane, now.mono, self.pools[unit.pool].closings, asked_at=now.mono)
+        self.flights[unit.id] = flight
         return flight
 
     def _send_as_probe(self, flight: Flight, now: Now) -> bool:
         pool, lane = self.pools[flight.unit.pool], flight.lane
         breakers = pool.covering(lane.family)
         least = LEAST_COMMAND_PATIENCE if breakers else 0
-        patience = max(pool.patience(), least) if lane.phase.mute else AGENT_PATIENCE
+        patience = max(pool.pace.patience, least) if lane.phase.mute else AGENT_PATIENCE
         for breaker in breakers:
             # Probes go to a streak's own units last. By then it has nothing left to protect.
             if breaker.limit.kind is LimitKind.STREAK and flight.unit.streaked:
@@ -154,34 +174,35 @@ class Scheduler:
 
     # News of a unit that is still in flight.
 
-    def answered(self, id: str, now: Now) -> None:
+    def answered(self, id: str, now: Now, new_request: bool = True) -> None:
+        """The model has answered. A later part of the same answer is no `new_request`."""
         flight = self.flights[id]
         pool = self.pools[flight.unit.pool]
-        pool.unanswered.clear()
-        pool.pace.answered(id)
-        if pool.outage:
-            self.events.append(OutageEnded(pool.name, now.mono - pool.outage.since))
-            pool.outage = None
+        if new_request or not flight.served:
+            flight.served += 1
+            pool.pace.served(id, now.mono)
+            self._faults.served(flight, now)
+            flight.asked_at = now.mono
         for breaker in list(pool.breakers.values()):
             if id in breaker.probes.out and breaker.limit.kind not in METERED:
                 self.holds.close(breaker, now)
-        flight.answered, flight.heard = True, pool.closings
+            else:
+                breaker.question(now)
+        flight.heard = pool.closings
 
     def retried(self, id: str, outcome: Outcome, now: Now) -> None:
         """The provider refused a request. The agent may try again by itself, or be about to exit."""
         flight = self.flights[id]
-        pool = self.pools[flight.unit.pool]
-        if not (flight.answered or flight.adopted or flight.refused):
-            pool.refusal_delays.append(now.mono - flight.started)
-        flight.refused = True
-        if outcome in PRESSURE and self.policy.adaptive:
-            pool.pace.refused(id, now.mono, self.policy.stagger, outcome is Outcome.RATE_LIMITED)
+        flight.asked_at = now.mono
+        if outcome in PRESSURE:
+            self.pools[flight.unit.pool].pace.refused(id, now.mono, outcome is Outcome.RATE_LIMITED)
 
     def refused(self, id: str, verdict: Verdict, now: Now, own: bool = True, ending: bool = False) -> None:
         """A quota or auth refusal. `own` is false when it is about another model than the unit's."""
         kind = LimitKind.AUTH if verdict.outcome is Outcome.AUTH else LimitKind.QUOTA
+        flight = self.flights[id]
         self.holds.refuse(
-            self.flights[id],
+            flight,
             kind,
             verdict.evidence,
             now,
@@ -190,6 +211,7 @@ class Scheduler:
             own=own,
             ending=ending,
         )
+        self._faults.tripped(self.pools[flight.unit.pool])
 
     def metered(self, id: str, usage: Usage, now: Now) -> None:
         self.holds.meter(self.flights[id], usage, now)
@@ -206,18 +228,19 @@ class Scheduler:
         """Free the slot. A probe that brought no verdict is followed by another, under backoff."""
         flight = self.flights.pop(id)
         flight.lane.phase.slots -= 1
-        self.pools[flight.unit.pool].pace.left(id)
+        self.pools[flight.unit.pool].pace.left(id, now.mono)
         if not flight.preparing:
             flight.unit.ended_at = now.wall
-        if flight.answered:
+        flight.ended = now.mono
+        if flight.served:
             self.holds.unmetered(flight, now)
         self.board.moved[id] = flight.unit
         for probes in self.pools[flight.unit.pool].holds(flight.lane.family):
             if id in probes.out:
                 probes.out.remove(id)
+                flight.probed.append(probes)
                 if not told_nothing:
-                    probes.schedule(now.wall + self.policy.backoff.delay(probes.misses, self._rng), now)
-                    probes.misses += 1
+                    probes.miss(self.policy.backoff, self._rng, now)
         return flight
 
     def cleared(self, id: str, now: Now) -> None:
@@ -244,67 +267,36 @@ class Scheduler:
     def ended(self, id: str, verdict: Verdict, now: Now) -> None:
         flight = self.flights[id]
         unit, outcome = flight.unit, verdict.outcome
+        pool = self.pools[unit.pool]
         if outcome is Outcome.DONE:
-            self.answered(id, now)
+            self.answered(id, now, new_request=False)
             self._land(id, now)
-            self.pools[unit.pool].streak.clear()
+            pool.streak.clear()
+            pool.last_succeeded = True
             self.board.move(unit, Move.SUCCEED)
-            return
-        if outcome is not Outcome.FAILED:
+        elif outcome in TRIPPING:
+            self._trip(flight, verdict, now)
+        elif outcome in RETRIED:
+            unit.error = verdict.evidence
             self.retried(id, outcome, now)
-        if outcome in TRIPPING:
-            self.refused(id, verdict, now, ending=True)
-            self._land(id, now)
-            self.holds.park(unit)
-            return
-        unit.error = verdict.evidence
-        if outcome in RETRIED:
-            self._retry(self._land(id, now), verdict, now)
+            self._faults.refused(self._land(id, now), verdict, now)
         else:
-            self._fail(flight, now)
+            unit.error = verdict.evidence
+            self._faults.failed(self._land(id, now), verdict, now)
 
-    def _retry(self, flight: Flight, verdict: Verdict, now: Now) -> None:
-        unit, policy, pool = flight.unit, self.policy, self.pools[flight.unit.pool]
-        stated = verdict.resets_at - now.wall if verdict.resets_at else 0
-        delay = max(policy.backoff.delay(unit.charged, self._rng), stated)
-        if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
-            pool.throttle(now.mono + (stated if stated > 0 else delay))
-        if self.holds.on(flight.lane):
-            self.holds.park(unit)
-            return
-        if not pool.outage:
-            unit.charged += 1
-            pool.unanswered[unit.id] += 1
-            if len(pool.unanswered) >= OUTAGE_UNITS:
-                self._declare_outage(pool, verdict.evidence, now)
-        if unit.charged >= policy.attempts:
-            unit.error = f"{verdict.evidence} (gave up after {unit.charged} attempts)"
-            self.board.move(unit, Move.FAIL)
-        else:
-            self.board.back_off(unit, delay, now)
-
-    def _declare_outage(self, pool: Pool, evidence: str, now: Now) -> None:
-        pool.outage = Outage(now.mono)
-        pool.outage.probes.schedule(now.wall + self.policy.backoff.delay(0, self._rng), now)
-        pool.outage.probes.misses = 1
-        self.events.append(OutageBegan(pool.name, evidence))
-        for id, charged in pool.unanswered.items():
-            if (unit := self.board.units.get(id)) and unit.state not in SETTLED:
-                unit.charged = max(0, unit.charged - charged)
-                self.board.moved[id] = unit
-
-    def _fail(self, flight: Flight, now: Now) -> None:
+    def _trip(self, flight: Flight, verdict: Verdict, now: Now) -> None:
         unit, pool = flight.unit, self.pools[flight.unit.pool]
-        streak = extend_streak(flight, pool, self.board, self.policy.failure_streak, now)
-        if streak:
-            self.holds.refuse(flight, LimitKind.STREAK, unit.error or "", now)
+        if self._faults.repeats_a_trip(flight, verdict):
+            self._faults.open_case(self._land(unit.id, now), now)
+            return
+        is_first = verdict.scope not in pool.breakers
+        self.refused(unit.id, verdict, now, ending=True)
         self._land(unit.id, now)
-        if not streak:
-            self.board.take(unit)
-            self.board.move(unit, Move.FAIL)
-        for member in streak:
-            member.streaked, member.began = True, False
-            self.holds.park(member)
+        self.holds.park(unit)
+        if is_first and verdict.basis is Basis.TEXT and (breaker := pool.breakers.get(verdict.scope)):
+            unit.tripped, breaker.hearsay = verdict.evidence, verdict.outcome is Outcome.AUTH
+            if pool.worked:
+                breaker.question(now)
 
     def failed(self, id: str, error: str, now: Now) -> None:
         """It failed on fansup's own terms, such as a timeout. That says nothing of the account."""
@@ -340,6 +332,20 @@ class Scheduler:
     def cancelled(self, id: str, now: Now) -> None:
         self.cancel(self._land(id, now, told_nothing=True).unit)
 
+    # The ends of a control.
+
+    def control_cleared(self, control: Control) -> None:
+        """The guard allows it. It comes to the gate again."""
+        self.control_aborted(control)
+        self.pools[control.sample.pool].doubts.cleared = not self.gate.paused
+
+    def control_aborted(self, control: Control) -> None:
+        self._faults.release_control(self.pools[control.sample.pool])
+
+    def control_ended(self, control: Control, verdict: Verdict | None, now: Now) -> None:
+        """`verdict` is None if it could not be run, as when the guard refuses it."""
+        self._faults.control_ended(self.pools[control.sample.pool], verdict, now)
+
     # The user's commands. Those on a unit are for one that is not in flight.
 
     def pause(self, paused: bool) -> None:
@@ -354,7 +360,9 @@ class Scheduler:
         self.policy.concurrency = concurrency or self.policy.concurrency
         self.policy.stagger = self.policy.stagger if stagger is None else stagger
         for pool in self.pools.values():
-            pool.pace.forget(cap=concurrency is not None, gap=stagger is not None)
+            # The user has set a value, and expects to see it in effect.
+            pool.pace.interrupt()
+            pool.pace.forget(math.inf if concurrency is None else 0, -1 if stagger is None else math.inf)
 
     def probe(self, now: Now, units: Iterable[Unit] | None = None) -> int:
         """Ask for a probe of each hold, or of those on the given units. Returns how many there are."""
@@ -369,21 +377,28 @@ class Scheduler:
 
     def requeue(self, unit: Unit) -> None:
         """A unit that had ended starts over, with a fresh conversation in the same directory."""
-        if unit.state in SETTLED:
-            unit.charged = unit.stalls = unit.mends = 0
+        if unit.state in SETTLED or unit.doubt:
+            self._faults.drop_case(unit)
+            unit.charged = unit.stalls = unit.mends = unit.unknown_errors = 0
             unit.began = unit.streaked = False
             unit.conversation = unit.feedback = unit.error = unit.warning = None
             self.board.move(unit, Move.REQUEUE)
         self.holds.park(unit)
 
     def cancel(self, unit: Unit) -> None:
+        self._faults.drop_case(unit)
         self.board.take(unit)
         self.board.move(unit, Move.CANCEL)
 
     def finish(self, unit: Unit, now: Now) -> None:
+        self._faults.drop_case(unit)
         self.board.take(unit)
         self.board.move(unit, Move.FINISH_BY_HAND)
         unit.error, unit.feedback, unit.ended_at = None, None, now.wall
+
+    def remove(self, unit: Unit) -> None:
+        self._faults.drop_case(unit)
+        self.board.remove(unit)
 
     def wind_up(self) -> None:
         """The run is ending, so no unit is in backoff any more, and those that had begun are cut off."""

@@ -39,7 +39,7 @@ class Chores:
             raise StepFailed("setup", "removed the unit's directory")
         unit.prepared = True
 
-    async def ask_guard(self, steps: Steps, job: Job) -> None:
+    async def ask_guard(self, steps: Steps, job: Job, step: str = "guard") -> None:
         """Raises StepFailed unless it says yes."""
         plan, unit = self._run.plan, steps.unit
         hooks = plan.settings.hooks
@@ -47,7 +47,7 @@ class Chores:
             env = environment(plan.phases[unit.phase], job, unit, unit.attempts + 1)
             env["FANSUP_POOL"] = unit.pool
             argv = as_argv(hooks.before_launch)
-            await steps("guard", "the guard", argv, cwd=str(plan.root), env=env, timeout=hooks.timeout)
+            await steps(step, "the guard", argv, cwd=str(plan.root), env=env, timeout=hooks.timeout)
 
     async def check(self, steps: Steps, job: Job, result: Result) -> None:
         unit = steps.unit

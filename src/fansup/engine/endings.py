@@ -86,7 +86,7 @@ def judge(run: Run, following: Following, exit: Exit, now: Now) -> Verdict | Mis
                 run.obstruct(NO_PROCESSES)
                 return Verdict(Outcome.TRANSIENT, verdict.evidence)
             if attempt.agent == "command" and verdict.evidence:
-                return Verdict(Outcome.FAILED, f"exited {code}: {verdict.evidence}")
+                return replace(verdict, evidence=f"exited {code}: {verdict.evidence}")
             return verdict
     return _cut_off(run, following, exit)
 

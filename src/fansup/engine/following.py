@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from fansup.agents import ADAPTERS
 from fansup.agents.adapter import Ending, Spent
-from fansup.agents.events import Answered, Event, Metered, Refused, Retried
+from fansup.agents.events import Answered, Event, Metered, Refused, Retried, Returned
 from fansup.core.clock import Now
 from fansup.core.outcomes import ACCOUNT, Usage, Verdict
 from fansup.core.records import Unit
@@ -44,6 +44,8 @@ class Following:
         """A limit that it met on its own model, with no answer since."""
         self.turned_away: Verdict | None = None
         """Any refusal that the gateway passed to it, with no answer since."""
+        self._answering = False
+        """The model's latest answer may have more parts. After a tool's result, the next is a new request."""
         self._held = 0
         """How many of its requests wait in the gateway."""
         # What it printed before its adoption is history, and only its latest state counts.
@@ -110,7 +112,10 @@ class Following:
             case Answered():
                 self.refusal = self.turned_away = None
                 if live:
-                    scheduler.answered(id, now)
+                    scheduler.answered(id, now, new_request=not self._answering)
+                self._answering = True
+            case Returned():
+                self._answering = False
             case Refused(verdict):
                 own = verdict.scope in (ACCOUNT, self.unit.family, self._adapter.family(self.reader.model))
                 self.refusal = verdict if own else self.refusal
@@ -121,6 +126,7 @@ class Following:
                 if live:
                     scheduler.metered(id, usage, now)
             case Retried(outcome) if live:
+                self._answering = False
                 self._run.note(outcome, self.unit, now.wall)
                 scheduler.retried(id, outcome, now)
 

@@ -83,7 +83,7 @@ class RunGateway:
 
     def gap(self, tag: str) -> tuple[float, float]:
         policy, following = self._run.policy, self._find(tag)
-        learnt = self._pool(following).pace.gap if following else 0
+        learnt = self._pool(following).pace.gap if following and policy.adaptive else 0
         return (learnt, 0) if learnt > policy.stagger else (policy.stagger, policy.jitter)
 
     def held_until(self, tag: str) -> float:

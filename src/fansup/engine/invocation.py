@@ -5,6 +5,7 @@ from functools import cache
 
 from fansup.agents import ADAPTERS
 from fansup.agents.adapter import Call
+from fansup.core.doubts import CONTROL
 from fansup.core.records import Unit
 from fansup.plan.dialect import as_text
 from fansup.plan.jobs import Job
@@ -46,12 +47,14 @@ def _inherited() -> dict[str, str]:
     return dict(os.environ)
 
 
-def environment(phase: PhasePlan, job: Job, unit: Unit, attempt: int) -> dict[str, str]:
-    env = ADAPTERS[phase.agent].environment(_inherited(), _call(phase, job))
+def environment(
+    phase: PhasePlan, job: Job, unit: Unit, attempt: int, call: Call | None = None
+) -> dict[str, str]:
+    env = ADAPTERS[phase.agent].environment(_inherited(), call or _call(phase, job))
     env.setdefault("PYTHONUNBUFFERED", "1")
     for name in POINT_AT_A_CHECKOUT if phase.spec.worktree else ():
         env.pop(name, None)
-    item = as_text(unit.item) if phase.for_each else ""
+    item = as_text(unit.item) if phase.for_each and unit.id != CONTROL else ""
     env |= {**job.env, "FANSUP_UNIT": unit.id, "FANSUP_ITEM": item, "FANSUP_ATTEMPT": str(attempt)}
     # A shell line has no other way to its item, so there it is better to fail than to run without.
     for name in ("FANSUP_ITEM", "FANSUP_UNIT") if phase.spec.shell is None else ():

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 
 from fansup.core import events
 from fansup.core.clock import countdown, span
+from fansup.core.outcomes import Finding
+from fansup.core.overview import Trouble
 from fansup.core.records import Limit, LimitKind
 from fansup.core.states import State
 from fansup.core.text import one_line, plural
@@ -48,7 +50,33 @@ def reset(limit: Limit) -> str:
 
 def describe(limit: Limit) -> str:
     scope = "" if limit.scope == "account" else f" ({limit.scope})"
-    return f'Limit {limit.id} on {limit.pool}{scope}, {_KINDS[limit.kind]}: "{one_line(limit.message, 300)}"'
+    what = f'Limit {limit.id} on {limit.pool}{scope}, {_KINDS[limit.kind]}: "{one_line(limit.message, 300)}"'
+    return f"{what} {limit.advice}".rstrip()
+
+
+def teach(rule: str | None) -> str:
+    """Lines to append to the news of an outage. The rule stands alone on them, so that it can be pasted."""
+    return f"\nWith this in the plan, fansup will know the message:\n{rule}" if rule else ""
+
+
+def describe_trouble(trouble: Trouble) -> str:
+    parts = []
+    if trouble.outage_since:
+        evidence = one_line(trouble.evidence, 300)
+        parts.append(f'Outage on {trouble.pool} since {local(trouble.outage_since)}: "{evidence}"')
+    if trouble.in_doubt:
+        parts.append(
+            f"Checking whether {trouble.pool} is at fault for {plural(trouble.in_doubt, 'failure')}."
+        )
+    if trouble.finding:
+        parts.append(trouble.finding.sentence if parts else f"{trouble.pool}: {trouble.finding.sentence}")
+    if trouble.next_probe:
+        parts.append(f"Next probe at {local(trouble.next_probe)}.")
+    return " ".join(parts) + teach(trouble.rule)
+
+
+def _some(units: list[str]) -> str:
+    return one_line(units[0], 200) + (f" and {len(units) - 1:,} more" if len(units) > 1 else "")
 
 
 def narrate(event: events.Event) -> str | None:
@@ -75,6 +103,15 @@ def narrate(event: events.Event) -> str | None:
             return f"Limit {limit.id} has a new time. {reset(limit)}"
         case events.Resumed(limit, requeued):
             return f"Resumed: limit {limit.id} has lifted, and {plural(requeued, 'unit')} re-queued."
+        case events.ControlStarted(pool, units) if units:
+            return f"Checking whose fault it is that {_some(units)} failed: a control goes to {pool}."
+        case events.ControlEnded(_, units, Finding.WORKING) if units:
+            return f"{Finding.WORKING.sentence} The fault lies with {_some(units)}."
+        case events.ControlEnded(_, units, finding, evidence) if units:
+            return finding.sentence + (f' It said: "{one_line(evidence, 300)}"' if evidence else "")
+        case events.OutageBegan(pool, evidence, False, rule):
+            what = f'Outage on {pool}, in words that fansup does not know: "{one_line(evidence, 300)}"'
+            return f"{what} No unit is charged, and the run goes on when it ends.{teach(rule)}"
         case events.OutageBegan(pool, evidence):
             return (
                 f'{pool} refuses unit after unit: "{evidence}" Trying one at a time; no attempt is charged.'

@@ -1,4 +1,4 @@
-"""Telling the user's phone or chat of a trip, a resume and the end.
+"""Telling the user's phone or chat of a trip, a resume, an outage that nothing explains, and the end.
 
 The address is a secret: it is in no message, log or file of ours. No unit ever waits for a notification.
 """
@@ -19,7 +19,7 @@ from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from fansup.core.clock import span
-from fansup.core.events import Event, Resumed, RunEnded, Tripped
+from fansup.core.events import Event, OutageBegan, Resumed, RunEnded, Tripped
 from fansup.engine.narration import narrate
 from fansup.engine.run import Run
 from fansup.plan.programs import as_argv
@@ -45,6 +45,7 @@ class Notifier:
         self._timeout = run.plan.settings.hooks.timeout
         self._queues: dict[str, MemoryObjectSendStream[Note]] = {}
         self._unsent: Counter[str] = Counter()
+        self._outages: set[tuple[str, str | None]] = set()
         if self._url:
             self._open("notify.url", self._post, tasks)
         if self._command:
@@ -55,11 +56,18 @@ class Notifier:
         return self._unsent.total()
 
     def tell(self, event: Event) -> None:
-        if isinstance(event, Tripped | Resumed | RunEnded):
+        if isinstance(event, Tripped | Resumed | RunEnded) or self._is_new_outage(event):
             text = f"fansup {os.path.basename(self._run.options.plan)}: {narrate(event)}"
             for key, queue in self._queues.items():
                 self._unsent[key] += 1
                 queue.send_nowait(Note(str(event.__struct_config__.tag), text))
+
+    def _is_new_outage(self, event: Event) -> bool:
+        """A provider that comes and goes in the same unknown words is worth one notification."""
+        if not isinstance(event, OutageBegan) or event.explained or (event.pool, event.rule) in self._outages:
+            return False
+        self._outages.add((event.pool, event.rule))
+        return True
 
     def give_up(self) -> None:
         """The run is leaving, and that cancels what is under way."""

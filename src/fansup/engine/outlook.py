@@ -7,7 +7,8 @@ from collections import defaultdict
 from fansup.core.breaker import Breaker
 from fansup.core.clock import Now
 from fansup.core.gate import Cause
-from fansup.core.overview import Gauge, Holding, Overview
+from fansup.core.overview import Gauge, Holding, Overview, Trouble
+from fansup.core.pools import Pool
 from fansup.core.states import State
 from fansup.engine.run import Run
 
@@ -17,6 +18,7 @@ _SPENT_ON = {
     Cause.SLOWED: "paced",
     Cause.LIMIT: "waiting_for_reset",
     Cause.OUTAGE: "backoff",
+    Cause.DOUBT: "backoff",
     Cause.THROTTLE: "backoff",
     Cause.BACKOFF: "backoff",
 }
@@ -74,6 +76,7 @@ class Outlook:
             pacing=scheduler.gate.pacing(),
             phases={name: dict(scheduler.board.phases[name].counts) for name in run.plan.phases},
             holdings=[self._holding(breaker) for breaker in breakers],
+            troubles=[_trouble(pool) for pool in pools if pool.outage or pool.doubts.known],
             gauges=[
                 Gauge(pool.name, window.name, window.used or 0, window.resets_at)
                 for pool in pools
@@ -98,7 +101,8 @@ class Outlook:
     def _estimate(self, breakers: list[Breaker], now: Now) -> float | None:
         scheduler, policy = self._scheduler, self._run.policy
         holding = [breaker for breaker in breakers if any(scheduler.holds.held_by(breaker.limit))]
-        if not self._durations or scheduler.gate.paused or not all(b.limit.resets_at for b in holding):
+        halted = scheduler.gate.paused or any(pool.outage for pool in scheduler.pools.values())
+        if not self._durations or halted or not all(b.limit.resets_at for b in holding):
             return None
         resets = [(breaker.limit.resets_at or 0) + policy.reset_margin for breaker in holding]
         pacing = scheduler.gate.pacing()
@@ -118,3 +122,11 @@ class Outlook:
             width = min(cap, phase.concurrency or cap, max(1, math.ceil(left), phase.unfinished))
             seconds += left * max(total / count / width, gap)
         return max([now.wall, *resets]) + seconds
+
+
+def _trouble(pool: Pool) -> Trouble:
+    trouble = Trouble(pool.name, len(pool.doubts.cases), pool.doubts.finding)
+    if outage := pool.outage:
+        trouble.outage_since, trouble.evidence, trouble.rule = outage.since.wall, outage.evidence, outage.rule
+        trouble.next_probe = None if outage.probes.out else outage.probes.due_at
+    return trouble

@@ -108,7 +108,7 @@ class Roster:
         run.take_on(unit, now)
         if barred and run.options.visiting:
             run.scheduler.holds.label(unit, (Reason.GUARD, None))
-        if unit.state is State.FAILED and run.options.retry_failed:
+        if (unit.state is State.FAILED or unit.doubt) and run.options.retry_failed:
             run.scheduler.requeue(unit)
         is_open = run.scheduler.board.phases[unit.phase].status is Status.OPEN
         if is_open or not self._plan.phases[unit.phase].fans_in:
@@ -123,7 +123,9 @@ class Roster:
                 return False
         except UserError:
             pass
-        if self._run.options.rerun_changed and unit.state in (State.DONE, State.FAILED):
+        if unit.doubt:
+            self._run.scheduler.requeue(unit)
+        elif self._run.options.rerun_changed and unit.state in (State.DONE, State.FAILED):
             self._retire_offspring(unit)
             self._run.scheduler.requeue(unit)
         elif self._run.options.rerun_changed and unit.state is State.RUNNING:
@@ -135,7 +137,7 @@ class Roster:
 
     def collected(self, unit: Unit) -> None:
         """An attempt has ended. If it was adopted, this run's flags could not apply to it until now."""
-        if unit.state in self._due_again.pop(unit.id, ()):
+        if (State.FAILED if unit.doubt else unit.state) in self._due_again.pop(unit.id, ()):
             self._run.scheduler.requeue(unit)
 
     def _retire_offspring(self, source: Unit) -> None:
@@ -147,7 +149,7 @@ class Roster:
         for unit in [unit for unit in run.units.values() if unit.source == source.id]:
             if unit.id not in run.scheduler.flights:
                 self._retire_offspring(unit)
-                run.scheduler.board.remove(unit)
+                run.scheduler.remove(unit)
                 unit.gone, self._absent[unit.id] = True, unit
                 run.touch(unit)
 

@@ -153,10 +153,12 @@ class Steering:
         gate, flights = self._scheduler.gate, self._scheduler.flights
         gate.closed = gate.closed or "stopped"
         self._work.end([id for id, flight in flights.items() if flight.preparing], Intent.STOP)
+        self._work.controls.stop()
         running = sum(not flight.preparing for flight in flights.values())
         return f"Starting nothing more, and waiting for {plural(running, 'running unit')}."
 
     def stop(self, why: str) -> str:
         self._scheduler.gate.closed, self._run.stopping = why, True
         self._work.end(list(self._scheduler.flights), Intent.STOP)
+        self._work.controls.stop()
         return f"Ending {plural(len(self._scheduler.flights), 'running unit')}."

@@ -4,6 +4,7 @@ Each is a child like an agent, so it is adopted after a crash, bounded by a time
 """
 
 import shutil
+import signal
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pathlib import Path
 import anyio
 
 from fansup.core.clock import span
+from fansup.core.doubts import CONTROL
 from fansup.core.records import Unit
 from fansup.core.text import one_line
 from fansup.engine.run import SHORTAGE_PAUSE, Run
@@ -28,10 +30,12 @@ class Aborted(Exception):
 
 
 class StepFailed(Exception):
-    def __init__(self, what: str, how: str, printed: str = "") -> None:
+    def __init__(self, what: str, how: str, printed: str = "", code: int | None = None) -> None:
         last = one_line(printed.strip().rpartition("\n")[2].strip(), 200)
         super().__init__(f"{what} {how}: {last}" if last else f"{what} {how}")
         self.how, self.printed = how, printed
+        self.code = code
+        """Its exit code. None if it never ran."""
 
     @property
     def feedback(self) -> str:
@@ -62,7 +66,8 @@ class Steps:
     ) -> str:
         """Returns its standard output. With `once`, a success from before a crash stands."""
         self.unit.activity = f"running {what}"
-        self.run.touch(self.unit)
+        if self.unit.id != CONTROL:
+            self.run.touch(self.unit)
         child = self.run.child(self.unit.id, name)
         if child.began:
             exit, _ = await self._wait(child, timeout)
@@ -81,7 +86,7 @@ class Steps:
         tails = (output.tail(path, _FEEDBACK).strip() for path in (child.stdout, child.stderr))
         how = f"exited {exit.code}" if exit.code else "was killed"
         how = f"timed out after {span(timeout)}" if overdue else how
-        raise StepFailed(what, how, "\n".join(filter(None, tails)))
+        raise StepFailed(what, how, "\n".join(filter(None, tails)), exit.code or 128 + signal.SIGTERM)
 
     def forget(self, name: str) -> None:
         """Have a step run again, although it once succeeded."""

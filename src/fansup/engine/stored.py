@@ -12,6 +12,7 @@ from fansup.core.records import Limit, Unit
 from fansup.core.states import State
 from fansup.journal.folder import RunFolder
 from fansup.journal.order import in_plan_order
+from fansup.journal.rows import ControlTotals
 from fansup.journal.store import Journal
 from fansup.process import locks
 
@@ -31,9 +32,11 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
     with Journal.read(folder) as journal, journal.frozen():
         overview = journal.get("overview", Overview) or Overview(plan="")
         everyone, limits = journal.units(), journal.limits()
+        controls = journal.get("controls", ControlTotals) or ControlTotals()
     units = in_plan_order(everyone, overview.phases)
-    costs = [unit.cost_usd for unit in everyone if unit.cost_usd is not None]
-    overview.tokens = sum(unit.tokens for unit in everyone)
+    spenders: list[Unit | ControlTotals] = [*everyone, controls]
+    costs = [one.cost_usd for one in spenders if one.cost_usd is not None]
+    overview.tokens = sum(one.tokens for one in spenders)
     overview.cost_usd = round(sum(costs), 6) if costs else None
     if not (live and overview.pid):
         _without_supervisor(folder, overview, units)
@@ -63,6 +66,8 @@ def _without_supervisor(folder: RunFolder, overview: Overview, units: list[Unit]
         overview.why = "the supervisor is gone" + (", and agents are still running" if orphans else "")
     overview.pid, overview.paused, overview.stopping, overview.ends_at = None, False, False, None
     overview.pacing, overview.exit_code = [], exit_code(units)
+    for trouble in overview.troubles:
+        trouble.next_probe = None
 
 
 def stored_unit(folder: RunFolder, id: str) -> Unit:

@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 from fansup.control.server import Server
 from fansup.core.clock import Now, span
 from fansup.core.commands import Command
+from fansup.core.doubts import Control
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
 from fansup.core.overview import exit_code
 from fansup.core.scheduler import Idle, Open, Prepare, Start
@@ -142,6 +143,9 @@ class Supervisor:
             case Start(unit, probe):
                 self._outlook.ended = None
                 work.start(unit, probe, at)
+            case Control() as control:
+                self._outlook.ended = None
+                work.controls.start(control)
             case Idle(until, cause) if not self._roster.adopted:
                 self._outlook.spend(cause, at)
                 self._judge_the_end(at)

@@ -13,6 +13,7 @@ from fansup.core.outcomes import Outcome, Verdict
 from fansup.core.records import Unit
 from fansup.engine import invocation
 from fansup.engine.chores import Chores
+from fansup.engine.controls import ControlRunner
 from fansup.engine.endings import Fate, Mishap, judge
 from fansup.engine.following import Following
 from fansup.engine.recording import Recorder
@@ -34,6 +35,7 @@ class Work:
         self._host = socket.gethostname()
         self._recorder = Recorder(run, roster)
         self.chores = Chores(run)
+        self.controls = ControlRunner(run, roster, self.chores, tasks)
         self.following: dict[str, Following] = {}
         self.busy: dict[str, Steps] = {}
         """Units whose chores are under way."""
@@ -186,7 +188,7 @@ class Work:
         if isinstance(verdict, Mishap) or verdict.outcome is not Outcome.DONE:
             self._recorder.record(unit, attempt, verdict, at)
             return
-        self._scheduler.answered(unit.id, at)
+        self._scheduler.answered(unit.id, at, new_request=False)
         answer: str | Path = (
             following.child.stdout if attempt.agent == "command" else following.reader.result or ""
         )

@@ -45,6 +45,14 @@ class Attempt(Struct, omit_defaults=True):
     cost_usd: float | None = None
 
 
+class ControlTotals(Struct):
+    """What a run's controls have cost. They belong to no unit."""
+
+    launches: int = 0
+    tokens: int = 0
+    cost_usd: float | None = None
+
+
 class Moment(NamedTuple):
     """A point on the run's timeline."""
 

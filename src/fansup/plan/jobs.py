@@ -27,6 +27,7 @@ class Job:
     output: Path | None
     setup: list[str] | None
     check: list[str] | None
+    probe: list[str] | None
     definition: str
     """A digest of the prompt, the command line and the directory as the plan writes them, so that moving
     the project changes nothing."""

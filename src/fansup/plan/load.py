@@ -54,6 +54,7 @@ class Plan:
                 allow_partial=phase.spec.allow_partial,
                 concurrency=phase.spec.concurrency,
                 mute=not phase.spec.agent,
+                has_control=bool(phase.spec.agent or phase.spec.probe),
                 sets_up=phase.spec.worktree or phase.spec.setup is not None,
             )
         return list(nodes.values())

@@ -23,6 +23,8 @@ def check_keys(spec: schema.Phase, run: schema.Run, blame: Blame) -> None:
                 raise blame(key, f"only an agent takes this. Put it into the `{ways[0]}` itself.")
     elif not (spec.prompt or "").strip() and not spec.prompt_file:
         raise blame("", "an agent needs a prompt. Add `prompt` or `prompt_file`.")
+    if spec.probe and ways not in (["command"], ["shell"]):
+        raise blame("probe", "an agent needs none, since fansup can ask its model. Remove it.")
     if spec.check_retries and not spec.check:
         raise blame("check_retries", "there is no check to retry. Add `check`.")
     for name in {**(run.env or {}), **(spec.env or {})}:

@@ -13,7 +13,8 @@ from fansup.plan.templates import Context, Template, TemplateFault, condition
 from fansup.plan.tomlfile import suggest
 
 WHERE = "for_each.where"
-_KEYS = ("prompt", "prompt_file", "model", "cwd", "output", "command", "args", "setup", "check", "env")
+_STEPS = ("setup", "check", "probe")
+_KEYS = ("prompt", "prompt_file", "model", "cwd", "output", "command", "args", *_STEPS, "env")
 _NEEDS = {"item": "It needs `for_each`.", "source": "It needs `for_each.phase`."}
 _MEANT_AS_TEMPLATE = re.compile(r"(?<!\$)\{\{\s*(item|source|vars|phases)\b")
 _MEANT_AS_PRICE = re.compile(r"\$\{\{\s*(item|source)\b")
@@ -49,7 +50,7 @@ class PhaseTemplates:
             return [Template(text) for text in (value.values() if isinstance(value, dict) else value)]
         if key == WHERE:
             return [condition(value)]
-        if key in ("setup", "check"):
+        if key in _STEPS:
             return [Template(word, literal=True) for word in as_argv(value)]
         return [Template(value, literal=key == "prompt" and not self._spec.template)]
 
@@ -72,7 +73,7 @@ class PhaseTemplates:
 
     def doubts(self) -> Iterator[tuple[str, str]]:
         """Keys that will run, but hardly as their author meant, each with the reason."""
-        for key in ("command", "shell", "setup", "check"):
+        for key in ("command", "shell", *_STEPS):
             value = getattr(self._spec, key)
             if isinstance(value, str) and _MEANT_AS_TEMPLATE.search(value):
                 yield key, 'a line for sh is not a template. Use "$FANSUP_ITEM", or a variable from `env`.'

@@ -52,6 +52,7 @@ class Rendering:
             output=self._output(),
             setup=self._step("setup", search),
             check=self._step("check", search),
+            probe=self._located("probe", self._each("probe"), search, lenient=comes_later) or None,
             definition=digest([*definition, *self._handed_over(env)]),
         )
 

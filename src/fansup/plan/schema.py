@@ -105,7 +105,9 @@ class Hooks(Table):
 
 
 class Notify(Table):
-    url: Annotated[str | None, doc("Gets a POST when the run trips, resumes or ends. Never shown.")] = None
+    url: Annotated[
+        str | None, doc("Gets a POST at a trip, a resume, an unexplained outage and the end. Never shown.")
+    ] = None
     command: Annotated[Line | None, doc("Run at the same moments, with the message as its input.")] = None
 
 
@@ -145,6 +147,10 @@ class Phase(Shared, kw_only=True):
     )
     check: Annotated[Line | None, doc("Reads the result, and must pass. A list holds templates.")] = None
     check_retries: Annotated[int, doc("How often a failing check goes back to the agent.", ge=0)] = 0
+    probe: Annotated[
+        Line | None,
+        doc("For `command` or `shell`: exits 0 if the service behind it works. A list holds templates."),
+    ] = None
 
 
 class Rule(Table, kw_only=True):

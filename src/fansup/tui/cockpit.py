@@ -22,7 +22,7 @@ from textual.screen import Screen
 from fansup.control.client import Client
 from fansup.control.messages import Reply, Update
 from fansup.core.commands import Drain, Stop
-from fansup.core.events import Event, Noticed, RunStarted, Tripped
+from fansup.core.events import Event, Noticed, OutageBegan, RunStarted, Tripped
 from fansup.core.text import inert
 from fansup.journal.folder import RunFolder
 from fansup.tui.archive import Archive
@@ -199,8 +199,8 @@ class Cockpit(App[Parting], inherit_bindings=False):
         if notice := notice_of(event, self.scene.now, fresh):
             self.scene.notices.append(notice)
             self.scene.unread += isinstance(event, Noticed | RunStarted)
-            # A trip has its panel.
-            if fresh and not isinstance(event, Tripped):
+            # A trip and an outage have their panel.
+            if fresh and not isinstance(event, Tripped | OutageBegan):
                 self._tell(notice)
 
     def _tell_of_the_start(self) -> None:

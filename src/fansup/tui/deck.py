@@ -217,7 +217,7 @@ class Deck(Screen[None], inherit_bindings=False):
             offers = [
                 ("back", "Show all", scene.roster.narrowing),
                 pause,
-                ("probe", "", live and overview.holdings),
+                ("probe", "", live and (overview.holdings or overview.outages)),
                 ("requeue", "", live and counts[State.SKIPPED]),
                 ("failures", "", counts[State.FAILED]),
                 ("retry_failed", "", live and not going and counts[State.FAILED]),

@@ -53,6 +53,8 @@ def _status(scene: Scene) -> tuple[str, str]:
         return "STOPPING", "warning"
     if overview.paused:
         return "PAUSED", "warning"
+    if overview.outages and not overview.holdings:
+        return "OUTAGE", "warning"
     return ("LIMITED", "warning") if overview.holdings else ("RUNNING", "running")
 
 
@@ -266,9 +268,17 @@ class Why(Canvas):
         elif not scene.going:
             line = join([[Span("The run is over", "bold")], [Span(why)] if why else []], Span(": "))
         else:
-            held = overview.paused or overview.stopping or overview.holdings
+            held = overview.paused or overview.stopping or overview.holdings or overview.outages
             line = [Span("Next start: ", "muted"), Span(why, "warning bold" if held else "bold")]
-            line = line[1:] if length(line) + 5 * bool(unread) > width else line
+            if doubts := sum(trouble.in_doubt for trouble in overview.troubles):
+                line = [
+                    Span(
+                        f"Checking whose fault {plural(doubts, 'failure')} {'is' if doubts == 1 else 'are'}",
+                        "warning",
+                    )
+                ]
+                line += [DOT, Span(why, "muted")] if not why.startswith("checking") else []
+            line = line[1:] if not doubts and length(line) + 5 * bool(unread) > width else line
             line += [DOT, *scene.hint("pause", "resumes")] if overview.paused else []
         if unread and length(line) + length(unread) + 2 > width:
             unread = scene.hint("notices", str(scene.unread))

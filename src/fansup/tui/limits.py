@@ -1,10 +1,10 @@
-"""The limit panel: one entry for each active limit, however many units it holds."""
+"""The limit panel: one entry for each active limit or outage, however many units it holds."""
 
 import time
 
 from fansup.core.clock import countdown
-from fansup.core.outcomes import ACCOUNT
-from fansup.core.overview import Holding
+from fansup.core.outcomes import ACCOUNT, Finding
+from fansup.core.overview import Holding, Trouble
 from fansup.core.records import LimitKind
 from fansup.core.states import State
 from fansup.core.text import one_line
@@ -27,20 +27,45 @@ class Limits(Canvas):
 
     def heading(self) -> tuple[Line, Line]:
         count = len(self.scene.overview.holdings)
-        title = [Span("Limit" if count == 1 else f"{count} limits", "warning bold")]
-        return title, self.scene.hint("probe", "resumes now") if self.scene.live else []
+        title = "Outage" if not count else "Limit" if count == 1 else f"{count} limits"
+        hint = self.scene.hint("probe", "resumes now" if count else "probes now")
+        return [Span(title, "warning bold")], hint if self.scene.live else []
 
     def draw(self, width: int, height: int) -> list[Line]:
-        holdings = self.scene.overview.holdings
-        lines = [line for holding in holdings for line in self._entry(holding, width, len(holdings) == 1)]
+        holdings, outages = self.scene.overview.holdings, self.scene.overview.outages
+        alone = len(holdings) + len(outages) == 1
+        lines = [line for holding in holdings for line in self._entry(holding, width, alone)]
+        lines += [line for outage in outages for line in self._outage(outage, width)]
         if len(lines) <= max(4, self.app.size.height // 5):
             return lines
-        return [self._brief(holding, width) for holding in holdings]
+        return [*(self._brief(one, width) for one in holdings), *(self._outage(o, width)[0] for o in outages)]
+
+    def _outage(self, outage: Trouble, width: int) -> list[Line]:
+        name = [Span(f"{one_line(outage.pool, 60)} is not answering", "warning bold")]
+        facts = [
+            [Span(outage.finding.sentence if outage.finding is Finding.OUTAGE else "No unit is charged.")]
+        ]
+        if self.scene.going:
+            facts.append(
+                [
+                    Span(
+                        f"next probe at {self._when(outage.next_probe)}"
+                        if outage.next_probe
+                        else "a probe is out"
+                    )
+                ]
+            )
+        if outage.rule:
+            facts.append(self.scene.hint("notices", "shows a rule for it"))
+        since = [Span(f"since {self._when(outage.outage_since or 0)}")]
+        message = [Span(one_line(outage.evidence, 600), "muted")]
+        return [spread(name, since, width), message, *flow(facts, width, DOT)]
 
     def _entry(self, holding: Holding, width: int, alone: bool) -> list[Line]:
         name, reset = self._which(holding), self._reset(holding)
         message = [Span(one_line(holding.limit.message, 600), "muted")]
         facts = [*self._held(holding), self._probe(holding)]
+        facts += [[Span(holding.limit.advice)]] if holding.limit.advice else []
         if length(both := join([join(facts, DOT), message])) <= width:
             return [join([name, reset]), both]
         if not reset:

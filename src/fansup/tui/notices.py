@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from fansup.core.clock import span
 from fansup.core.events import (
+    ControlEnded,
     Event,
     Noticed,
     OutageBegan,
@@ -49,6 +50,13 @@ def notice_of(event: Event, now: float, fresh: bool) -> Notice | None:
         case Resumed(limit, requeued):
             text = f"Limit {limit.id} has lifted: {plural(requeued, 'unit')} re-queued."
             return Notice(text, time=limit.closed_at)
+        case ControlEnded(pool, units, finding) if units:
+            return Notice(
+                f"{plural(len(units), 'failure')} on {pool} in doubt. {finding.sentence}", time=time
+            )
+        case OutageBegan(pool, evidence, _, rule) if rule:
+            text = f"{pool} is not answering: {evidence}\nThis rule would explain it:\n{rule}"
+            return Notice(text, "warning", time)
         case OutageBegan(pool, evidence):
             return Notice(f"{pool} is not answering: {evidence}", "warning", time)
         case OutageEnded(pool, seconds):

@@ -1,11 +1,13 @@
-"""Pacing at real scale, on a virtual clock: agents that take minutes, and five-hour quota windows.
+"""Pacing for units that make one request, on a virtual clock: minutes of work, and five-hour quota windows.
 
 fansup gets a cap that is too high and a stagger that is far too short, and is told no threshold.
+`python -m benchmarks.one_request [FIRST LAST]` picks the seeds.
 """
 
 import statistics
 import sys
 from dataclasses import replace
+from multiprocessing import Pool
 
 from benchmarks.least import least_time
 from benchmarks.tools import header, row
@@ -39,17 +41,15 @@ SCENARIOS = {
 }
 
 
-def measure(limits, agents, seed, units=UNITS, cap=CAP, **settings):
+def measure(limits, agents, seed):
     run = Simulation(
-        units, Account(**limits, seed=seed), agents, seed, concurrency=cap, stagger=STAGGER, **settings
+        UNITS, Account(**limits, seed=seed), agents, seed, concurrency=CAP, stagger=STAGGER
     ).run()
-    least = least_time(
-        [agents.work_of(n, seed) + sum(agents.start_up) / 2 for n in range(units)], cap, limits
-    )
+    durations = [agents.turns(n, seed)[0].generating + sum(agents.start_up) / 2 for n in range(UNITS)]
+    least = least_time(durations, CAP, limits)
     outcomes = [launch.outcome for launch in run.launches]
     return {
         "done": run.counts.get("done", 0),
-        "time": run.time,
         "ratio": run.time / least,
         "refused": sum(outcome in PRESSURE for outcome in outcomes) / len(outcomes),
         "into_limit": outcomes.count(Outcome.QUOTA) / max(1, len(run.scheduler.holds.limits)),
@@ -76,19 +76,13 @@ def main(seeds):
     header("Scenario", "Runs", "Done", *figures, "Into each limit")
     kinds = Agents(), Agents(mute=True)
     uneven = [replace(agents, start_up=UNEVEN) for agents in kinds]
-    for name, variants in SCENARIOS.items():
-        runs = (
-            [[measure(limits, agents, seed) for agents in some for seed in seeds] for limits in variants]
-            for some in (kinds, uneven)
-        )
-        row(name, *summary(*runs))
-    (limits,) = SCENARIOS["5% random 529s"]
-    costs = [
-        measure(limits, agents, seed)["time"] / measure(limits, agents, seed, adaptive=False)["time"]
-        for agents in kinds
-        for seed in seeds
-    ]
-    print(f"\nRandom 529s, time ÷ that with adaptive off: {statistics.median(costs):.2f} ({max(costs):.2f})")
+    with Pool() as pool:
+
+        def runs(limits, some):
+            return pool.starmap(measure, [(limits, agents, seed) for agents in some for seed in seeds])
+
+        for name, variants in SCENARIOS.items():
+            row(name, *summary(*([runs(limits, some) for limits in variants] for some in (kinds, uneven))))
 
 
 if __name__ == "__main__":

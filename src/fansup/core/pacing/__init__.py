@@ -1,0 +1,1 @@
+"""Finding the pace that a provider accepts. Start with `pacer.py`."""

@@ -1,0 +1,32 @@
+"""The share of requests that a provider refuses at any pace, and whether some refusals are more than that."""
+
+import math
+
+from msgspec import Struct
+
+from fansup.core.pacing import tuning
+
+
+class Noise(Struct):
+    seen: float = tuning.USUAL_WEIGHT
+    refused: float = tuning.USUAL_WEIGHT * tuning.USUAL_NOISE
+    midway: bool = False
+    """Agents at work have given samples. No limit on starts can touch those requests."""
+
+    def add(self, refused: bool) -> None:
+        self.seen = self.seen * tuning.NOISE_MEMORY + 1
+        self.refused = self.refused * tuning.NOISE_MEMORY + refused
+
+    @property
+    def share(self) -> float:
+        share = max(self.refused / self.seen, tuning.USUAL_NOISE)
+        # Agents that retry ride out a storm unaided, so their starts must fare twice as badly to count.
+        return 1 - (1 - share) ** 2 if self.midway else min(share, tuning.MOST_NOISE)
+
+    def surprise(self, refused: int, accepted: int = 0) -> float:
+        """The log of how much better a share of its own explains this tally than the noise does."""
+        noise, share = self.share, refused / (refused + accepted)
+        if share <= noise or refused < tuning.FEWEST_REFUSALS:
+            return 0
+        rest = accepted * math.log((1 - share) / (1 - noise)) if accepted else 0
+        return refused * math.log(share / noise) + rest

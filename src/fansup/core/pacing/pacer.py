@@ -1,0 +1,160 @@
+"""The pace of one pool: it is told what becomes of each request, and says when the next start may be.
+
+First requests go to the `StartLimiter`, and those of agents at work to the `LoadLimiter`. All of the state
+is plain data that msgspec can save, and no query changes it. Times are on the monotonic clock.
+"""
+
+import math
+from itertools import takewhile
+
+from msgspec import Struct, field
+
+from fansup.core.clock import span
+from fansup.core.pacing import tuning
+from fansup.core.pacing.load import LoadLimiter, Round
+from fansup.core.pacing.starts import Searching, Spaced, StartLimiter
+
+
+class Agent(Struct):
+    start: int | None
+    """The number of its start, until its first request is answered."""
+    waiting_since: float
+    refused: bool = False
+    throttled: bool = False
+
+
+class Pacer(Struct):
+    starts: StartLimiter = field(default_factory=StartLimiter)
+    load: LoadLimiter = field(default_factory=LoadLimiter)
+    agents: dict[str, Agent] = {}
+    pending: dict[str, float] = {}
+    """When each agent started that has been neither accepted nor refused."""
+    delays: list[float] = []
+    """How long the latest refusals of a start took to come back."""
+    accepted: int = 0
+    last_start: float | None = None
+    now: float = 0
+
+    @property
+    def searching(self) -> bool:
+        return isinstance(self.starts.mode, Searching)
+
+    @property
+    def gap(self) -> float:
+        return self.starts.spaced.gap if self.starts.spaced else 0
+
+    @property
+    def cap(self) -> int | None:
+        limit = self.load.mode or (self.starts.spaced and self.starts.spaced.ceiling)
+        return limit.cap if limit else None
+
+    @property
+    def why(self) -> str:
+        if self.searching:
+            return "it refused several starts, so they go one at a time"
+        reasons = [f"it serves no more with over {self.cap} at once"] if self.cap else []
+        reasons += [f"it refused bursts, so starts are {span(self.gap)} apart"] if self.gap else []
+        return "; ".join(reasons) or "its first starts have not been answered yet"
+
+    @property
+    def patience(self) -> float:
+        """How long a start has to go unrefused before it counts as accepted."""
+        if not self.delays:
+            return tuning.PATIENCE
+        # The first refusals to come back are the quickest, and tell little of the slowest start-up.
+        slowest = min(tuning.TIMED * max(self.delays) / len(self.delays), tuning.LONGEST_START_UP)
+        return max(tuning.BLIND_GAP, 2 * max(self.delays), slowest)
+
+    def next_start(self, mute: bool, stagger: float) -> float:
+        """When the next start may be, unless there is news before. `mute` is for a plain command."""
+        mode, running = self.starts.mode, len(self.agents)
+        verdict_due = next(iter(self.pending.values()), math.inf) + self.patience
+        if self.last_start is None:
+            return -math.inf
+        if self.load.mode and running >= self.load.mode.cap:
+            return math.inf
+        if isinstance(mode, Searching):
+            # An agent that still retries its first request would spoil the quiet.
+            retrying = any(agent.start and agent.refused for agent in self.agents.values())
+            trying = any((self.agents[id].start or 0) >= self.starts.epoch for id in self.pending)
+            return verdict_due if retrying or trying else mode.resume_at
+        if mode and (ceiling := mode.ceiling) and running >= ceiling.cap:
+            trial_due = running == ceiling.cap and ceiling.next_trial <= 0
+            return self.last_start + max(mode.gap, ceiling.spacing) if trial_due else verdict_due
+        if len(self.pending) < tuning.BLIND_STARTS + self.accepted:
+            return self.last_start + self.gap
+        # A plain command may never talk to a provider, so until one refuses it, it is barely slowed.
+        blind_gap = min(tuning.BLIND_GAP / 3, 6 * stagger) if mute and not self.delays else tuning.BLIND_GAP
+        return self.last_start + max(self.gap, blind_gap)
+
+    def advance(self, now: float) -> None:
+        self.load.round.seconds += (now - self.now) * bool(self.agents)
+        self.load.round.agent_seconds += (now - self.now) * len(self.agents)
+        self.now = now
+        for id in list(takewhile(lambda id: now >= self.pending[id] + self.patience, self.pending)):
+            self._accept(id)
+
+    def started(self, id: str, now: float) -> None:
+        self.advance(now)
+        self.agents[id] = Agent(self.starts.started(now, len(self.agents)), now)
+        self.pending[id] = self.last_start = now
+
+    def served(self, id: str, now: float) -> None:
+        """Call it once for each request that is answered."""
+        agent = self._agent(id, now)
+        if agent.start:
+            self._accept(id)
+        else:
+            self.starts.noise.add(False)
+            self.starts.noise.midway = True
+            if self.starts.spaced:
+                self.starts.spaced.ceiling = None  # Agents at work are not always in a request.
+        if agent.throttled:
+            self.load.round.wasted_seconds += tuning.THROTTLE_WEIGHT * (now - agent.waiting_since)
+        self.agents[id] = Agent(None, now)
+        if self.starts.noise.midway:
+            self.load.round.served += 1
+            self.load.review()
+
+    def refused(self, id: str, now: float, throttled: bool) -> None:
+        agent = self._agent(id, now)
+        self.pending.pop(id, None)
+        if not agent.start:
+            self.starts.refused_midway()
+        elif not (throttled and self.starts.noise.midway):
+            self.starts.refused(agent.start, now, throttled)
+        if agent.start and not agent.refused:
+            self.delays = [*self.delays, now - agent.waiting_since][-tuning.TIMED :]
+        if agent.start or agent.refused:  # Nothing was served since its start, or since its last refusal.
+            self.load.round.wasted_seconds += now - agent.waiting_since
+        self.load.round.refused += 1
+        agent.waiting_since, agent.refused, agent.throttled = now, True, throttled
+
+    def left(self, id: str, now: float) -> None:
+        self.advance(now)
+        self.pending.pop(id, None)
+        self.agents.pop(id, None)
+
+    def interrupt(self) -> None:
+        """Something else stops the starts for a while, and that quiet must not be taken for the cure."""
+        self.starts.enter(self.starts.spaced)
+        self.starts.throttled, self.accepted, self.load.round = 0, 0, Round()
+
+    def forget(self, cap: float, gap: float) -> None:
+        """Drop a learnt cap of `cap` or more, and a learnt gap of `gap` or less."""
+        if (self.cap or -1) >= cap:
+            self.load.mode = None
+            if self.starts.spaced:
+                self.starts.spaced.ceiling = None
+        if isinstance(mode := self.starts.mode, Spaced) and mode.gap <= gap:
+            mode.gap = mode.rest = 0
+            self.starts.mode = mode if mode.ceiling else None
+
+    def _agent(self, id: str, now: float) -> Agent:
+        """An agent that an earlier supervisor started is known from its first request here."""
+        self.advance(now)
+        return self.agents.setdefault(id, Agent(None, now))
+
+    def _accept(self, id: str) -> None:
+        self.accepted += self.pending.pop(id, None) is not None
+        self.starts.accepted(self.agents[id].start or 0)
