@@ -34,6 +34,7 @@ BANNER = "You've hit your session limit · resets 3pm (UTC)"
         (403, "", None, "auth", None),
         (403, "This client is not allowed.", None, "auth", None),
         (403, "The teapot is cold.", None, "failed", None),
+        (None, "unexpected status 503: auth error: 503, auth error code: down", None, "transient", None),
         (499, "The operation was cancelled.", None, "transient", None),
         (None, "EACCES: permission denied, open '/srv/a'", None, "failed", None),
     ],

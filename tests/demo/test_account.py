@@ -1,6 +1,9 @@
+from itertools import pairwise
+
 import pytest
 
 from fansup.demo.account import Account, Refusal
+from fansup.demo.workload import conversation
 
 OVERLOADED = Refusal("overloaded")
 
@@ -67,3 +70,31 @@ def test_the_quota_resets_counting_from_when_it_was_spent():
 def test_an_outage_counts_from_the_first_request():
     account = Account(outage=(5, 10))
     assert [account.admit(now) for now in (100, 104, 105, 109, 110)] == [None, None, *[OVERLOADED] * 2, None]
+
+
+def test_only_the_start_of_a_conversation_counts_toward_a_burst():
+    account = Account(burst=(1, 10))
+    assert [account.admit(now, who) for now, who in enumerate("aab")] == [None, None, OVERLOADED]
+
+
+def test_cached_input_is_free_until_the_cache_expires():
+    account = Account(input_tokens=(1000, 0.001), cache_lifetime=300)
+    assert account.admit(0, "a", 800) is None
+    assert account.admit(299, "a", 900) is None
+    assert account.cached(598, "a") == 900
+    assert account.admit(599, "a", 901).kind == "throttled"
+
+
+def test_a_spell_fills_the_end_of_each_period():
+    account = Account(spells=(1, 2, 10))
+    assert [now for now in range(20) if account.admit(now)] == [8, 9, 18, 19]
+
+
+def test_a_conversation_grows_and_is_the_same_for_its_seed():
+    lengths = [len(conversation(str(seed))) for seed in range(300)]
+    assert 5 <= min(lengths) < 10
+    assert 35 < max(lengths) <= 40
+    turns = conversation("a")
+    assert turns == conversation("a")
+    assert all(one.input_tokens < later.input_tokens and one.tool for one, later in pairwise(turns))
+    assert not turns[-1].tool
