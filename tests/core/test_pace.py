@@ -1,5 +1,7 @@
 """Adaptive pacing, on the virtual clock. benchmarks/ has the figures; these keep the behaviour."""
 
+import math
+import random
 from itertools import pairwise
 from statistics import median
 
@@ -122,6 +124,12 @@ def test_a_ceiling_amid_noise_is_kept_full():
     assert min(counts) > 0.75 * 5 * 9000 / 180
 
 
+def test_a_limit_on_bursts_that_was_taken_for_a_ceiling_is_soon_seen_through():
+    """With this seed the search ends while few are running, after a long quiet."""
+    run = hasty({"burst": (3, 10), "refusals_count": False}, Agents(), units=650, seed=205).run()
+    assert run.time < 1.4 * 650 * 10 / 3
+
+
 def test_no_noise_hides_a_limit_for_good():
     run = hasty({"overload_rate": 0.4}, units=3000, attempts=100).run(until=2000)
     run.account.ceiling, before = 10, run.refused
@@ -210,3 +218,26 @@ def test_a_state_that_is_saved_loaded_and_asked_about_at_any_moment_runs_the_sam
         disturbed.scheduler.pools["command"].pace = msgspec.json.decode(saved, type=Pacer)
     assert disturbed.launches == plain.launches
     assert plain.refused
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_order_of_reports_breaks_the_pacer(seed):
+    """Reports come in bunches at one instant, and some carry an earlier time than the one before."""
+    rng, pacer, running, now = random.Random(seed), Pacer(), [], 0
+    refusals, restless = rng.random(), rng.choice([0.005, 0.05, 0.5])
+    for number in range(1500):
+        now += rng.choice([-1, 1, 1, 90]) * (rng.random() < restless)
+        before = pacer.now
+        if not running or rng.random() < 0.1:
+            running.append(str(number))
+            pacer.started(running[-1], now)
+        elif rng.random() < 0.1:
+            pacer.left(running.pop(rng.randrange(len(running))), now)
+        elif rng.random() < refusals:
+            pacer.refused(rng.choice(running), now, throttled=rng.random() < 0.2)
+        else:
+            pacer.served(rng.choice(running), now)
+        assert pacer.now >= before
+        assert pacer.load.round.wasted_seconds >= 0
+        assert 0 <= pacer.gap <= 3600
+        assert running or pacer.next_start(False, 0) < math.inf, "An idle pool must get to start again."

@@ -87,21 +87,24 @@ class Pacer(Struct):
         blind_gap = min(tuning.BLIND_GAP / 3, 6 * stagger) if mute and not self.delays else tuning.BLIND_GAP
         return self.last_start + max(self.gap, blind_gap)
 
-    def advance(self, now: float) -> None:
+    def advance(self, now: float) -> float:
+        """Returns the pacer's time, which never goes back, although a report can be older than the last."""
+        now = max(now, self.now)
         self.load.round.seconds += (now - self.now) * bool(self.agents)
         self.load.round.agent_seconds += (now - self.now) * len(self.agents)
         self.now = now
         for id in list(takewhile(lambda id: now >= self.pending[id] + self.patience, self.pending)):
             self._accept(id)
+        return now
 
     def started(self, id: str, now: float) -> None:
-        self.advance(now)
+        now = self.advance(now)
         self.agents[id] = Agent(self.starts.started(now, len(self.agents)), now)
         self.pending[id] = self.last_start = now
 
     def served(self, id: str, now: float) -> None:
         """Call it once for each request that is answered."""
-        agent = self._agent(id, now)
+        now, agent = self.advance(now), self._agent(id)
         if agent.start:
             self._accept(id)
         else:
@@ -117,7 +120,7 @@ class Pacer(Struct):
             self.load.review()
 
     def refused(self, id: str, now: float, throttled: bool) -> None:
-        agent = self._agent(id, now)
+        now, agent = self.advance(now), self._agent(id)
         self.pending.pop(id, None)
         if not agent.start:
             self.starts.refused_midway()
@@ -150,10 +153,9 @@ class Pacer(Struct):
             mode.gap = mode.rest = 0
             self.starts.mode = mode if mode.ceiling else None
 
-    def _agent(self, id: str, now: float) -> Agent:
+    def _agent(self, id: str) -> Agent:
         """An agent that an earlier supervisor started is known from its first request here."""
-        self.advance(now)
-        return self.agents.setdefault(id, Agent(None, now))
+        return self.agents.setdefault(id, Agent(None, self.now))
 
     def _accept(self, id: str) -> None:
         self.accepted += self.pending.pop(id, None) is not None

@@ -219,7 +219,7 @@ class StartLimiter(Struct):
             lately = sum(other.at > served[-1].at - tuning.LONGEST_GAP for other in served)
             enough = min(every or math.inf, 2 * tuning.LONGEST_GAP / max(lately, tuning.FEWEST_REFUSALS))
             mode = Spaced(0, 0, max(1, sum(not other.refusals for other in served)), enough, self.noise.share)
-        mode.ceiling = Ceiling(search.beside, min(every, mode.widest)) if at_ceiling else None
+        mode.ceiling = Ceiling(search.beside, min(tuning.ROOMY * every, mode.widest)) if at_ceiling else None
         if not search.outage:
             # If the first try was accepted, the old gap was nearly right, and needs only a margin.
             mode.widen(search.failed_gap, 0 if mode.rest and not search.misses else every)

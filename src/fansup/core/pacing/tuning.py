@@ -5,7 +5,7 @@ USUAL_NOISE, USUAL_WEIGHT = 0.02, 10  # The first guess, and how many samples it
 NOISE_MEMORY = 0.99  # The weight that earlier samples keep at each new one: spells of 529s.
 MOST_NOISE = 0.7  # A limit that was missed must not pass for noise for good: bursts, refusals not counted.
 BEYOND_CHANCE = 7.0  # The log of the odds against chance, about 1,100 to 1: 50% random 529s.
-FEWEST_REFUSALS, LONGEST_RUN = 3, 12  # How many starts are weighed together: bursts.
+FEWEST_REFUSALS, LONGEST_RUN = 3, 13  # How many starts are weighed together: bursts.
 MORE_NOISE = 0.12  # A gap is dropped if the noise turns out that much higher: 50% random 529s.
 
 # Searching for a limit on starts, and living within it (starts.py).
