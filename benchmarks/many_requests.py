@@ -46,24 +46,24 @@ SCENARIOS = {
 }
 
 
-def simulate(limits, tries, seed, until=math.inf, **settings):
+def simulate(limits, tries, seed, until=math.inf, units=UNITS, **settings):
     account = Account(**limits, seed=seed)
-    return Simulation(UNITS, account, claude(tries), seed, **{"concurrency": CAP, **settings}).run(until)
+    return Simulation(units, account, claude(tries), seed, **{"concurrency": CAP, **settings}).run(until)
 
 
-def best_fixed(limits, tries, seeds, patience):
-    """The times, by seed, of the fixed setting with the least median. A run past `patience` has lost.
+def best_fixed(limits, tries, seeds, patience, units=UNITS, caps=CAPS):
+    """The cap and stagger with the least median time, and those times by seed.
 
-    The first seed narrows the field: the caps, then the staggers, and finer ones around the best.
+    The first seed narrows the field: the caps, then the staggers, and finer ones around the best. A run
+    that takes longer than `patience` has lost.
     """
 
     @cache
     def time(setting, seed):
         cap, stagger = setting
-        run = simulate(
-            limits, tries, seed, patience, adaptive=False, concurrency=cap, stagger=stagger, jitter=0
-        )
-        return run.time if run.counts == {"done": UNITS} else math.inf
+        fixed = {"adaptive": False, "concurrency": cap, "stagger": stagger, "jitter": 0}
+        run = simulate(limits, tries, seed, patience, units, **fixed)
+        return run.time if run.counts == {"done": units} else math.inf
 
     tried = {}
 
@@ -71,19 +71,20 @@ def best_fixed(limits, tries, seeds, patience):
         tried.update({setting: time(setting, seeds[0]) for setting in settings if setting not in tried})
         return min(tried, key=tried.get)
 
-    cap, _ = best_of([(cap, STAGGER) for cap in CAPS])
+    cap, _ = best_of([(cap, STAGGER) for cap in caps])
     _, coarse = best_of([(cap, stagger) for stagger in STAGGERS])
     if coarse > STAGGER:
-        best_of([(CAP, coarse * 1.04**step) for step in range(-6, 4)])
+        best_of([(max(caps), coarse * 1.04**step) for step in range(-6, 4)])
     finalists = sorted(tried, key=tried.get)[:FINALISTS]
-    return min(([time(setting, seed) for seed in seeds] for setting in finalists), key=median)
+    times = {setting: [time(setting, seed) for seed in seeds] for setting in finalists}
+    return min(times.items(), key=lambda entry: median(entry[1]))
 
 
 def measure(job):
     limits, tries, seeds = job
     runs = [simulate(limits, tries, seed) for seed in seeds]
     slowest = max(run.time for run in runs)
-    fixed = best_fixed(limits, tries, seeds, 1.2 * slowest)
+    _, fixed = best_fixed(limits, tries, seeds, 1.2 * slowest)
     # An unpaced run can take twenty times as long. Cutting it short only understates its refusals.
     unpaced = [simulate(limits, tries, seed, 2 * slowest, adaptive=False) for seed in seeds]
     return {
@@ -100,7 +101,7 @@ def cells(by_threshold):
     yield " to ".join(dict.fromkeys(f"{share:.2f}" for share in (refused[0], refused[-1])))
 
 
-def main(first="200", last="205", *words):
+def main(first="300", last="305", *words):
     seeds = range(int(first), int(last))
     scenarios = {
         name: some for name, some in SCENARIOS.items() if any(word in name for word in words or [""])

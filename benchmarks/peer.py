@@ -43,11 +43,11 @@ def run_fansup(project, provider, adaptive=True):
     return timed(project, FANSUP, "run", "plan.toml", code=None).seconds, len(project.results())
 
 
-def run_parallel(project, provider, jobs=CAP, delay=0):
+def run_parallel(project, provider, jobs=CAP, delay=0, units=UNITS):
     project.env["ANTHROPIC_BASE_URL"] = provider.url
     wrapper = Path(__file__).with_name("wrapper.sh")
     options = [f"--jobs={jobs}", f"--delay={delay:.4f}", "--retries=100", "--joblog=log"]
-    argv = [parallel(), *options, wrapper, "{}", *AGENT, ":::", *map(str, range(UNITS))]
+    argv = [parallel(), *options, wrapper, "{}", *AGENT, ":::", *map(str, range(units))]
     return timed(project, *argv, code=None).seconds, len(project.lines("done"))
 
 
