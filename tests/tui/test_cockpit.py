@@ -7,7 +7,8 @@ import pytest
 from fansup.control.messages import Reply
 from fansup.core.commands import Pause, Stop, Tune, Unpause
 from fansup.core.events import Noticed, OutageBegan, Setting
-from fansup.core.overview import Gauge, Holding, Pacing
+from fansup.core.outcomes import Finding
+from fansup.core.overview import Gauge, Holding, Pacing, Trouble
 from fansup.core.records import Limit, LimitKind
 from fansup.core.states import State
 from fansup.tui.app import Parting
@@ -47,6 +48,21 @@ async def test_each_limit_has_one_entry(stage):
         await seat.sees(r"(?s)2 limits.*L1 Account needs you · codex.*Invalid API key.*L2 .*opus only")
         stage.publish(holdings=[])
         await seat.loses("limit")
+
+
+async def test_an_outage_shows_its_message_its_finding_and_the_way_to_its_rule(stage):
+    stage.publish(units(2))
+    async with stage.seated() as seat:
+        words, rule = "The [flux] is inverted", "[[rule]]\nmatch = 'inverted'"
+        outage = Trouble("claude", 0, Finding.OUTAGE, time.time(), words, rule, time.time() + 30)
+        stage.publish(events=[OutageBegan("claude", words, False, rule)], troubles=[outage])
+        await seat.sees(r"(?s)Outage.*claude is not answering.*The \[flux\] is inverted.*next probe at")
+        await seat.sees("m shows a rule")
+        await seat.press("m")
+        await seat.sees(r"(?s)\[\[rule\]\].*match = 'inverted'")
+        await seat.press("escape")
+        stage.publish(troubles=[Trouble("claude", finding=Finding.WORKING)])
+        await seat.loses("not answering")
 
 
 async def test_quick_presses_add_up_before_any_reply(stage):
