@@ -22,9 +22,9 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Raw, Reply
-from fansup.demo.wire import Request
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Raw, Reply
+from fansup.simulator.wire import Request
 
 MOST_ADDED_MS = 3.0
 MOST_MEGABYTES = 200

@@ -2,7 +2,7 @@
 
 import heapq
 
-from fansup.demo.account import Account
+from fansup.simulator.account import Account
 
 
 def least_time(durations, cap, limits):

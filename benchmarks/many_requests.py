@@ -12,7 +12,7 @@ from multiprocessing import Pool
 from statistics import median
 
 from benchmarks.tools import header, row
-from fansup.demo.account import Account
+from fansup.simulator.account import Account
 from tests.core.simulation import Simulation, claude
 
 UNITS, CAP, STAGGER = 300, 64, 0.2

@@ -12,7 +12,7 @@ from multiprocessing import Pool
 from benchmarks.least import least_time
 from benchmarks.tools import header, row
 from fansup.core.outcomes import PRESSURE, Outcome
-from fansup.demo.account import Account
+from fansup.simulator.account import Account
 from tests.core.simulation import Agents, Simulation
 
 UNITS, CAP, STAGGER = 650, 64, 0.005
@@ -52,7 +52,7 @@ def measure(limits, agents, seed):
         "done": run.counts.get("done", 0),
         "ratio": run.time / least,
         "refused": sum(outcome in PRESSURE for outcome in outcomes) / len(outcomes),
-        "into_limit": outcomes.count(Outcome.QUOTA) / max(1, len(run.scheduler.holds.limits)),
+        "into_limit": outcomes.count(Outcome.QUOTA) / max(1, len(run.scheduler.limits.history)),
     }
 
 
@@ -74,7 +74,7 @@ def main(seeds):
     print("The median at the hardest threshold, with the worst run in brackets.\n")
     figures = "Time ÷ least", "Refused", "Uneven: time ÷ least", "Uneven: refused"
     header("Scenario", "Runs", "Done", *figures, "Into each limit")
-    kinds = Agents(), Agents(mute=True)
+    kinds = Agents(), Agents(unstructured=True)
     uneven = [replace(agents, start_up=UNEVEN) for agents in kinds]
     with Pool() as pool:
 

@@ -11,11 +11,11 @@ from random import Random
 
 from benchmarks.least import least_time
 from benchmarks.tools import header, parallel, row, scratch, timed
-from fansup.demo.account import Account
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer
-from fansup.demo.scripts import metered
-from fansup.demo.story import AGENT
+from fansup.simulator.account import Account
+from fansup.simulator.demo import AGENT
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer
+from fansup.simulator.scripts import metered
 from tests.project import FANSUP
 
 UNITS, CAP, STAGGER = 300, 24, 0.005

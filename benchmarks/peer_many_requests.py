@@ -11,10 +11,10 @@ from statistics import median
 from benchmarks.many_requests import STAGGER, a_minute, best_fixed
 from benchmarks.peer import run_parallel
 from benchmarks.tools import header, row, scratch, timed
-from fansup.demo.account import Account
-from fansup.demo.provider import Provider
-from fansup.demo.scripts import metered, working
-from fansup.demo.workload import conversation
+from fansup.simulator.account import Account
+from fansup.simulator.provider import Provider
+from fansup.simulator.scripts import metered, working
+from fansup.simulator.workload import conversation
 from tests.core.simulation import policy
 from tests.project import FANSUP
 

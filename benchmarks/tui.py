@@ -20,16 +20,16 @@ from pathlib import Path
 import anyio
 import psutil
 
-from fansup.control.client import Client
-from fansup.control.server import Server
 from fansup.core.events import Setting
+from fansup.core.model import Unit
 from fansup.core.overview import Overview
-from fansup.core.records import Unit
 from fansup.core.states import State
+from fansup.ipc.client import Client
+from fansup.ipc.server import Server
+from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
-from fansup.journal.rows import Attempt, Moment
-from fansup.journal.store import Journal
-from fansup.tui.app import load_looks, run_cockpit
+from fansup.journal.rows import Attempt, TimelinePoint
+from fansup.tui.app import load_ui_config, run_cockpit
 from tests.tui.pseudo_terminal import PseudoTerminal
 
 CAP = 50
@@ -58,7 +58,7 @@ class Load:
         unit.attempts, unit.started_at = 1, now
         self.running.append(unit)
         journal.put_attempt(Attempt(unit.id, 1, "claude", ["claude"], ".", "", now))
-        journal.put_moment(Moment(now, "start", unit.id))
+        journal.put_point(TimelinePoint(now, "start", unit.id))
         return unit
 
     def end(self, journal, now):
@@ -66,7 +66,7 @@ class Load:
         unit.ended_at, unit.error = now, f"{unit.id}: exit 1" if unit.state is State.FAILED else None
         journal.put_attempt(Attempt(unit.id, 1, "claude", ["claude"], ".", "", now, outcome=unit.state.value))
         journal.put_result(unit.id, "No problems found.")
-        journal.put_moment(Moment(now, unit.state.value, unit.id))
+        journal.put_point(TimelinePoint(now, unit.state.value, unit.id))
         return unit
 
     def work(self, journal, now):
@@ -147,7 +147,7 @@ def main():
     if options.cockpit:
         folder = RunFolder(options.cockpit)
         run_cockpit(
-            folder, Client.connect(folder.socket), owner=False, stored=None, looks=load_looks(os.environ)
+            folder, Client.connect(folder.socket), owner=False, stored=None, config=load_ui_config(os.environ)
         )
         return
     with tempfile.TemporaryDirectory() as scratch:

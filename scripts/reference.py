@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec import NODEFAULT, inspect
 
-from fansup.core.clock import span
+from fansup.common.time import format_duration
 from fansup.core.states import TRANSITIONS, Move
 from fansup.plan import schema
-from fansup.plan.kinds import choices, describe, meaning
+from fansup.plan.toml.key_types import choices, describe, meaning
 
 ROOT = Path(__file__).parents[1]
 PAGE, CONFIG = ROOT / "docs/plans.md", ROOT / "config.example.toml"
@@ -60,7 +60,9 @@ def default(field):
     """As TOML, if there is one."""
     if field.default is None or field.default is NODEFAULT:
         return None
-    return json.dumps(span(field.default) if isinstance(field.default, schema.Duration) else field.default)
+    return json.dumps(
+        format_duration(field.default) if isinstance(field.default, schema.Duration) else field.default
+    )
 
 
 def kind(field):

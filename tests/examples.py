@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from fansup.demo.replies import Answer
+from fansup.simulator.replies import Answer
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 EMPTY = {"line": 2, "bug": "An empty list divides by zero."}

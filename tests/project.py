@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from fansup.demo.story import AGENT
-from fansup.engine.stored import snapshot
+from fansup.engine.snapshot import snapshot
 from fansup.journal.folder import RunFolder
+from fansup.simulator.demo import AGENT
 
 FANSUP = str(Path(sys.executable).with_name("fansup"))
 UNTIL_GO = 'until [ -e go ] || [ -e "go-$FANSUP_ITEM" ]; do sleep 0.02; done'

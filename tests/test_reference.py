@@ -8,15 +8,15 @@ import typing
 import pytest
 
 from fansup.cli import fansup
-from fansup.cli.shapes import limit_shape, status_shape, unit_shape
+from fansup.cli.output.json import limit_shape, status_shape, unit_shape
 from fansup.core.events import Event
+from fansup.core.model import Limit, Unit
 from fansup.core.overview import Overview
-from fansup.core.records import Limit, Unit
 from fansup.plan import schema
-from fansup.plan.phasekeys import check_keys
-from fansup.plan.phasetemplates import PhaseTemplates
-from fansup.plan.tomlfile import TomlFile
-from fansup.tui.looks import load_looks
+from fansup.plan.phase import check_keys
+from fansup.plan.templates.phase_templates import PhaseTemplates
+from fansup.plan.toml.reader import TomlFile
+from fansup.tui.config import load_ui_config
 from scripts import reference
 
 PAGES = [reference.ROOT / "README.md", *sorted(reference.ROOT.glob("docs/*.md"))]
@@ -101,7 +101,7 @@ def test_the_example_config_changes_nothing_until_a_line_is_enabled_and_then_is_
     enabled = re.sub(r"^# (?=\w+ = )", "", reference.CONFIG.read_text("utf-8"), flags=re.MULTILINE)
     config = TomlFile(saved(tmp_path / "fansup/config.toml", enabled)).convert(schema.Config)
     assert (config.retry, config.limits, config.run.agent) == (schema.Retry(), schema.Limits(), "claude")
-    assert load_looks({"XDG_CONFIG_HOME": str(tmp_path)}).keys.first("pause") == "space"
+    assert load_ui_config({"XDG_CONFIG_HOME": str(tmp_path)}).keys.first("pause") == "space"
 
 
 @pytest.mark.parametrize("text", list(blocks()))
@@ -110,10 +110,10 @@ def test_each_toml_block_is_a_valid_plan_config_or_theme_or_a_part_of_one(text, 
     if data.keys() & {"tui", "keymap"}:
         saved(folder / "config.toml", text)
         saved(folder / f"themes/{data.get('tui', {}).get('theme', 'own')}.toml", "")
-        assert load_looks({"XDG_CONFIG_HOME": str(tmp_path)})
+        assert load_ui_config({"XDG_CONFIG_HOME": str(tmp_path)})
     elif data.keys() & {"extends", "states"}:
         saved(folder / "themes/own.toml", text)
-        assert "own" in load_looks({"XDG_CONFIG_HOME": str(tmp_path)}).themes
+        assert "own" in load_ui_config({"XDG_CONFIG_HOME": str(tmp_path)}).themes
     elif "phase" in data:
         check_plan(saved(folder / "plan.toml", text))
     else:

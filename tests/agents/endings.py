@@ -6,7 +6,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from fansup.agents import ADAPTERS
-from fansup.agents.adapter import NOTHING, Ending
+from fansup.agents.base import NOTHING, Ending
 
 DATA = Path(__file__).parent / "data"
 ROWS = [json.loads(line) for path in sorted(DATA.glob("*.jsonl")) for line in path.read_bytes().splitlines()]

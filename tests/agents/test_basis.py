@@ -5,7 +5,7 @@ import re
 import pytest
 
 from fansup.agents import ADAPTERS
-from fansup.agents.rules import Rule
+from fansup.classify.rules import Rule
 from fansup.core.outcomes import Basis, Outcome
 from tests.agents.endings import ROWS, ending, feed, recorded, replay
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fansup.agents import ADAPTERS
-from fansup.agents.adapter import Call
+from fansup.agents.base import Call
 
 AGENTS = [name for name, adapter in ADAPTERS.items() if adapter.structured]
 
@@ -15,7 +15,7 @@ def test_the_model_the_conversation_and_the_users_arguments_are_passed(name):
     line = " ".join(ADAPTERS[name].arguments(Call("m1", None, ["--mine", "x"], "c1")))
     assert "--model m1" in line
     assert "--mine x" in line
-    assert " ".join(ADAPTERS[name].interactive("c1")) in line
+    assert " ".join(ADAPTERS[name].open_arguments("c1")) in line
 
 
 @pytest.mark.parametrize("name", AGENTS)

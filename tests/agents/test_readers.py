@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fansup.agents import ADAPTERS
-from fansup.agents.adapter import Spent
-from fansup.agents.events import Answered, Called, Metered, Refused, Retried, Returned, Said
+from fansup.agents.base import Answered, Called, Metered, Refused, Retried, Returned, Said, Spent
 from tests.agents.endings import NOW, ROWS, ending, feed, recorded, replay
 
 AGENTS = [name for name, adapter in ADAPTERS.items() if adapter.structured]

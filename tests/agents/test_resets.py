@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fansup.agents.resets import find_reset, read_reset
+from fansup.classify.reset_time import find_reset, read_reset
 from tests.agents.endings import NOW, instant
 
 ZONES = [

@@ -2,7 +2,7 @@ import re
 from dataclasses import replace
 
 from fansup.agents import ADAPTERS
-from fansup.agents.rules import Rule
+from fansup.classify.rules import Rule
 from fansup.core.outcomes import Basis, Outcome
 from tests.agents.endings import NOW, ending, recorded, replay
 

@@ -3,7 +3,7 @@ from datetime import UTC
 
 import pytest
 
-from fansup.agents.text import classify_error, classify_output
+from fansup.classify.classify import classify_error, classify_output
 from tests.agents.endings import NOW
 
 BANNER = "You've hit your session limit · resets 3pm (UTC)"

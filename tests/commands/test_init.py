@@ -2,9 +2,9 @@ import json
 import shlex
 import subprocess
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer
-from fansup.demo.story import AGENT
+from fansup.simulator.demo import AGENT
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer
 from tests.project import FANSUP
 
 

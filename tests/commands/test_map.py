@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer
-from fansup.demo.story import AGENT
+from fansup.simulator.demo import AGENT
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer
 from tests.project import FANSUP, UNTIL_GO
 from tests.tui.pseudo_terminal import PseudoTerminal
 

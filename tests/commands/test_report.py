@@ -1,8 +1,8 @@
 import json
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Overloaded, Raw
-from fansup.demo.scripts import in_turn
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Overloaded, Raw
+from fansup.simulator.scripts import in_turn
 
 TOO_LONG = Raw(400, [b'{"error": {"type": "invalid_request_error", "message": "prompt is too long"}}'])
 

@@ -2,21 +2,23 @@
 
 from random import Random
 
-from fansup.core.doubts import Control
+from fansup.core.model import Unit
 from fansup.core.outcomes import Basis, Outcome, Verdict
-from fansup.core.phases import Phase
-from fansup.core.records import Unit
+from fansup.core.phases import PhaseState
+from fansup.core.pools.doubts import Control
 from fansup.core.scheduler import Idle, Open, Scheduler
 from tests.core.simulation import EPOCH, at, policy
 
 
 class Bench:
-    def __init__(self, names="abcdef", phases=None, mute=False, control=False, **settings):
+    def __init__(self, names="abcdef", phases=None, unstructured=False, control=False, **settings):
         settings = {"stagger": 0, "adaptive": False, "concurrency": 2, "reset_margin": 0, **settings}
         self.scheduler = Scheduler(
-            policy(**settings), phases or [Phase("work", mute=mute, has_control=control)], Random(1)
+            policy(**settings),
+            phases or [PhaseState("work", unstructured=unstructured, has_control=control)],
+            Random(1),
         )
-        self.units = self.scheduler.board.units
+        self.units = self.scheduler.queue.units
         self.now = at(0)
         for name in names:
             self.add(name)
@@ -64,5 +66,5 @@ class Bench:
     def limits(self):
         return [
             (one.kind, one.active, one.resets_at and one.resets_at - EPOCH)
-            for one in self.scheduler.holds.limits
+            for one in self.scheduler.limits.history
         ]

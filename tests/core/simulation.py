@@ -8,16 +8,16 @@ from functools import cache
 from itertools import count
 from random import Random
 
-from fansup.core.clock import Now
-from fansup.core.doubts import Control
+from fansup.common.time import Now
+from fansup.core.model import Unit
 from fansup.core.outcomes import Basis, Outcome, Verdict
-from fansup.core.phases import Phase
-from fansup.core.records import Unit
+from fansup.core.phases import PhaseState
+from fansup.core.pools.doubts import Control
 from fansup.core.scheduler import Idle, Scheduler, Start
-from fansup.demo.account import Account
-from fansup.demo.agent import LONGEST_RETRY_AFTER, retry_delay
-from fansup.demo.workload import Turn, conversation
 from fansup.plan.settings import Layers
+from fansup.simulator.account import Account
+from fansup.simulator.agent import LONGEST_RETRY_AFTER, retry_delay
+from fansup.simulator.workload import Turn, conversation
 
 EPOCH = 1_800_000_000.0
 OUTCOMES = {"overloaded": Outcome.OVERLOADED, "throttled": Outcome.RATE_LIMITED, "quota": Outcome.QUOTA}
@@ -42,7 +42,7 @@ class Agents:
     """How long the one request of a unit takes. With None, each holds a conversation of many requests."""
     tries: int = 1
     """How often the agent itself sends one request before it gives up."""
-    mute: bool = False
+    unstructured: bool = False
     has_control: bool = False
 
     def turns(self, number, seed):
@@ -82,7 +82,7 @@ class Simulation:
     def __init__(self, units, account=None, agents=None, seed=0, failing=(), blackout=None, **settings):
         """`units` is how many, or the units of an earlier run."""
         self.account, self.agents = account or Account(), agents or Agents()
-        phase = Phase("work", mute=self.agents.mute, has_control=self.agents.has_control)
+        phase = PhaseState("work", unstructured=self.agents.unstructured, has_control=self.agents.has_control)
         self.scheduler = Scheduler(policy(**settings), [phase], Random(seed))
         self.blackout = blackout
         self.launches = []
@@ -96,7 +96,7 @@ class Simulation:
 
     @property
     def counts(self):
-        return {state.value: number for state, number in self.scheduler.board.counts().items() if number}
+        return {state.value: number for state, number in self.scheduler.queue.counts().items() if number}
 
     @property
     def refused(self):
@@ -113,7 +113,7 @@ class Simulation:
             decision = self.scheduler.decide(at(self.time))
             if isinstance(decision, Start):
                 unit = decision.unit
-                self.launches.append(Launch(self.time, unit.id, decision.probe, len(self.scheduler.flights)))
+                self.launches.append(Launch(self.time, unit.id, decision.probe, len(self.scheduler.slots)))
                 self._step(self._attempt(self.launches[-1], unit))
             elif isinstance(decision, Control):
                 self._step(self._control(decision))
@@ -149,7 +149,7 @@ class Simulation:
 
     def _unexplained(self, words):
         return Verdict(
-            Outcome.FAILED, words, basis=Basis.NOTHING if self.agents.mute else Basis.UNKNOWN_ERROR
+            Outcome.FAILED, words, basis=Basis.NOTHING if self.agents.unstructured else Basis.UNKNOWN_ERROR
         )
 
     def _converse(self, unit):
@@ -159,8 +159,8 @@ class Simulation:
             # The provider holds the request until its last word, but the first is printed sooner.
             silent = min(turn.generating, self._rng.uniform(*self.agents.first_answer))
             yield silent
-            if not self.agents.mute:
-                unit.began = True
+            if not self.agents.unstructured:
+                unit.resumable = True
                 self.scheduler.answered(unit.id, at(self.time))
             yield turn.generating - silent
             self.account.release()
@@ -182,6 +182,6 @@ class Simulation:
             yield self.agents.start_up[0] / 5
             if retry == self.agents.tries or outcome is Outcome.QUOTA or retry_after > LONGEST_RETRY_AFTER:
                 return Verdict(outcome, refusal.kind, resets_at and EPOCH + resets_at)
-            if not self.agents.mute:
+            if not self.agents.unstructured:
                 self.scheduler.retried(unit.id, outcome, at(self.time))
             yield retry_delay(retry, retry_after, self._rng.random())

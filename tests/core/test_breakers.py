@@ -14,7 +14,7 @@ def tripped(outcome="quota", resets_in=600, **settings):
 
 def test_a_unit_that_had_begun_is_interrupted_and_later_goes_first():
     bench = tripped()
-    bench.units["b"].began = True
+    bench.units["b"].resumable = True
     bench.end("b", "quota", resets_in=600)
     assert bench.states() == "skipped interrupted skipped skipped skipped skipped"
     assert bench.wait(600).starts() == "c"
@@ -83,7 +83,7 @@ def test_a_probe_that_fails_by_itself_is_followed_by_another_under_backoff():
 
 
 def test_a_commands_silence_admits_one_more_probe_and_only_success_closes():
-    bench = tripped(mute=True, concurrency=2)
+    bench = tripped(unstructured=True, concurrency=2)
     bench.end("b")
     assert bench.wait(600).starts() == "c"
     assert bench.wait(5).starts() == ""
@@ -114,10 +114,10 @@ def test_manual_stays_stopped_until_told():
 
 
 @pytest.mark.parametrize("attended", [False, True])
-def test_auth_waits_for_a_person_only_if_there_is_one(attended):
-    bench = tripped("auth", attended=attended)
+def test_auth_waits_for_a_person_only_if_there_is_one(interactive):
+    bench = tripped("auth", interactive=interactive)
     bench.end("b")
-    assert bench.wait(7200).over is not attended
+    assert bench.wait(7200).over is not interactive
     assert bench.limits[0][:2] == ("auth", True)
 
 
@@ -236,7 +236,7 @@ def test_probes_that_all_fail_in_the_same_words_are_a_streak():
 
 
 def test_a_quiet_probe_admits_another_that_first_needs_the_guard():
-    bench = Bench(mute=True, guarded=True)
+    bench = Bench(unstructured=True, guarded=True)
 
     def start():
         bench.scheduler.cleared(id := bench.starts()[0], bench.now)

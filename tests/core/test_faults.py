@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import pytest
 
-from fansup.core.causes import suggest_rule
+from fansup.core.error_text import suggest_rule
 from fansup.core.events import ControlEnded, ControlStarted, OutageBegan, OutageEnded
+from fansup.core.model import Doubt
 from fansup.core.outcomes import Basis
-from fansup.core.records import Doubt
 from fansup.core.states import State
 from tests.core.bench import Bench
 from tests.core.simulation import Agents, Blackout, Simulation, claude
 
 MODEL_CALL, NO_RESULT = Basis.UNKNOWN_ERROR, Basis.NOTHING
-COMMANDS = Agents(mute=True, has_control=True)
+COMMANDS = Agents(unstructured=True, has_control=True)
 KINDS = {"conversations": claude(), "one request": Agents(has_control=True), "commands": COMMANDS}
 
 
@@ -85,7 +85,7 @@ def test_a_command_without_a_probe_is_not_run_again_and_its_streak_names_the_key
     assert bench.units["a"].state == "failed"
     for number in 1, 2:
         fail(bench, bench.starts(), words=f"lost 0DAE:25E807:1F2A3{number}")
-    assert "`probe`" in bench.scheduler.holds.limits[0].advice
+    assert "`probe`" in bench.scheduler.limits.history[0].advice
 
 
 def in_an_outage(names="abcdef", **settings):
@@ -104,7 +104,7 @@ def test_a_failure_that_overlapped_an_outage_is_refunded_even_if_it_ends_after_i
     bench.end_control("done")
     fail(bench, "c")
     assert bench.starts() == "abc"
-    assert not any(unit.charged or unit.doubt for unit in bench.units.values())
+    assert not any(unit.attempts_counted or unit.doubt for unit in bench.units.values())
     assert [event.explained for event in bench.told(OutageBegan)] == [False]
 
 
@@ -162,7 +162,7 @@ def test_a_pool_that_has_never_worked_stops_as_a_streak_with_the_evidence():
     bench = Bench(control=True)
     assert len(drive(bench, "failed", bad="abcdef")) <= 5
     assert set(bench.states().split()) == {"skipped"}
-    (limit,) = bench.scheduler.holds.limits
+    (limit,) = bench.scheduler.limits.history
     assert (limit.kind, limit.message) == ("streak", "flux inverted")
     assert not bench.told(OutageBegan)
 

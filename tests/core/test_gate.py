@@ -1,6 +1,6 @@
 import pytest
 
-from fansup.core.phases import Phase
+from fansup.core.phases import PhaseState
 from fansup.core.states import IllegalMove, Move
 from tests.core.bench import Bench
 
@@ -70,7 +70,7 @@ def test_a_spent_budget_skips_what_waits_and_interrupts_what_had_begun():
     bench = Bench("abc", budget_usd=1.0)
     bench.starts()
     bench.scheduler.spend(1.0)
-    bench.units["a"].began = True
+    bench.units["a"].resumable = True
     bench.end("a", "overloaded")
     bench.end("b")
     assert bench.states() == "interrupted done skipped"
@@ -87,7 +87,7 @@ def test_a_guard_is_asked_again_after_a_hold():
     bench.scheduler.cleared("b", bench.now)
     bench.end("a", "quota", resets_in=5)
     assert bench.wait(5).starts() == "b"
-    assert bench.scheduler.flights["b"].preparing
+    assert bench.scheduler.slots["b"].preparing
 
 
 def test_a_probe_that_the_guard_refuses_waits_for_the_next_probe_time():
@@ -101,9 +101,9 @@ def test_a_probe_that_the_guard_refuses_waits_for_the_next_probe_time():
 
 
 def staged(**last):
-    first = Phase("first")
-    second = Phase("second", source=first)
-    bench = Bench("", [first, second, Phase("last", needs=[second], **last)], concurrency=1)
+    first = PhaseState("first")
+    second = PhaseState("second", source=first)
+    bench = Bench("", [first, second, PhaseState("last", needs=[second], **last)], concurrency=1)
     for id, phase in ("a", "first"), ("b", "first"), ("z", "last"):
         bench.add(id, phase)
     bench.end(bench.starts())
@@ -146,7 +146,7 @@ def test_a_cancelled_unit_never_blocks_and_a_limit_never_ends_a_phase():
 
 
 def test_phases_side_by_side_share_the_slots_within_their_own_caps():
-    bench = Bench("", [Phase("big"), Phase("small", concurrency=1)], concurrency=4)
+    bench = Bench("", [PhaseState("big"), PhaseState("small", concurrency=1)], concurrency=4)
     for id in "abcdxy":
         bench.add(id, "small" if id in "xy" else "big")
     assert sorted(bench.starts()) == list("abcx")
@@ -155,5 +155,5 @@ def test_phases_side_by_side_share_the_slots_within_their_own_caps():
 def test_an_illegal_move_raises_and_changes_nothing():
     bench = Bench("a")
     with pytest.raises(IllegalMove):
-        bench.scheduler.board.move(bench.units["a"], Move.SUCCEED)
-    assert bench.scheduler.board.counts()["queued"] == 1
+        bench.scheduler.queue.move(bench.units["a"], Move.SUCCEED)
+    assert bench.scheduler.queue.counts()["queued"] == 1

@@ -7,11 +7,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from fansup.core.clock import Now
-from fansup.core.doubts import Control
+from fansup.common.time import Now
+from fansup.core.model import Unit
 from fansup.core.outcomes import Basis, Outcome, Usage, Verdict, Window
-from fansup.core.phases import Phase
-from fansup.core.records import Unit
+from fansup.core.phases import PhaseState
+from fansup.core.pools.doubts import Control
 from fansup.core.scheduler import Idle, Prepare, Scheduler, Start
 from tests.core.simulation import EPOCH, policy
 
@@ -30,14 +30,18 @@ class Run(RuleBasedStateMachine):
         seed=pick,
     )
     def begin(self, cap, stagger, on_limit, flags, seed):
-        adaptive, guarded, mute = flags
+        adaptive, guarded, unstructured = flags
         self.policy = policy(
             concurrency=cap, stagger=stagger, on_limit=on_limit, adaptive=adaptive, guarded=guarded
         )
         self.policy.attempts, self.policy.failure_streak, self.policy.reserve = 3, 2, 0.1
-        self.policy.attended = True
-        first, rng = Phase("first", mute=mute, has_control=seed % 3 > 0), Random(seed)
-        phases = [first, Phase("beside", concurrency=2, has_control=True), Phase("after", needs=[first])]
+        self.policy.interactive = True
+        first, rng = PhaseState("first", unstructured=unstructured, has_control=seed % 3 > 0), Random(seed)
+        phases = [
+            first,
+            PhaseState("beside", concurrency=2, has_control=True),
+            PhaseState("after", needs=[first]),
+        ]
         self.scheduler = Scheduler(self.policy, phases, rng)
         self.now, self.last_start = Now(0, EPOCH), None
         self.running, self.preparing, self.done = [], [], set()
@@ -52,7 +56,7 @@ class Run(RuleBasedStateMachine):
 
     def decide(self):
         while True:
-            active = [limit for limit in self.scheduler.holds.limits if limit.active]
+            active = [limit for limit in self.scheduler.limits.history if limit.active]
             due = {
                 breaker.limit.id: breaker.probes.opens_at(self.now) <= self.now.mono
                 for pool in self.scheduler.pools.values()
@@ -67,7 +71,7 @@ class Run(RuleBasedStateMachine):
                 assert not self.paused
                 assert len(self.running + self.preparing + self.controls) < self.policy.concurrency
             if isinstance(decision, Control):
-                assert self.scheduler.board.phases[decision.sample.phase].has_control
+                assert self.scheduler.queue.phases[decision.sample.phase].has_control
                 assert all(other.sample.pool != decision.sample.pool for other in self.controls)
                 self.controls.append(decision)
             if isinstance(decision, Prepare | Start):
@@ -107,15 +111,15 @@ class Run(RuleBasedStateMachine):
     )
     def ends(self, n, outcome, wait, scope, began, text):
         unit = self.running.pop(n % len(self.running))
-        unit.began |= began
-        charged = unit.charged
+        unit.resumable |= began
+        attempts_counted = unit.attempts_counted
         self.scheduler.ended(
             unit.id, self.verdict(outcome, wait, scope, Basis.TEXT if text else Basis.REPORT), self.now
         )
         if outcome is Outcome.DONE:
             self.done.add(unit.id)
         if outcome in (Outcome.QUOTA, Outcome.AUTH):
-            assert (unit.state != "failed", unit.charged) == (True, charged)
+            assert (unit.state != "failed", unit.attempts_counted) == (True, attempts_counted)
         self.decide()
 
     @precondition(lambda self: self.running)
@@ -176,7 +180,7 @@ class Run(RuleBasedStateMachine):
             scheduler.probe(self.now)
         elif verb in ("cap", "stagger"):
             scheduler.tune(*((n % 6 + 1, None) if verb == "cap" else (None, n % 3)))
-        elif unit.id not in scheduler.flights and unit.state != "done":
+        elif unit.id not in scheduler.slots and unit.state != "done":
             if verb == "requeue":
                 scheduler.requeue(unit)
             elif verb == "finish":
@@ -188,8 +192,8 @@ class Run(RuleBasedStateMachine):
 
     @invariant()
     def every_state_is_true(self):
-        active = [limit for limit in self.scheduler.holds.limits if limit.active]
-        assert +Counter(self.scheduler.board.counts()) == Counter(unit.state for unit in self.units)
+        active = [limit for limit in self.scheduler.limits.history if limit.active]
+        assert +Counter(self.scheduler.queue.counts()) == Counter(unit.state for unit in self.units)
         assert len({(limit.pool, limit.scope) for limit in active}) == len(active)
         for unit in self.units:
             covering = [one.id for one in active if one.pool == unit.pool and one.covers(unit.family)]

@@ -10,11 +10,11 @@ import pytest
 
 from fansup.core.events import OutageBegan
 from fansup.core.pacing.pacer import Pacer
-from fansup.demo.account import Account
+from fansup.simulator.account import Account
 from tests.core.bench import Bench
 from tests.core.simulation import Agents, Simulation, at, claude
 
-UNEVEN = Agents(start_up=(0.5, 4), mute=True)
+UNEVEN = Agents(start_up=(0.5, 4), unstructured=True)
 A_MINUTE = {"bucket": (60, 1)}
 
 
@@ -81,7 +81,7 @@ def test_agents_that_retry_their_first_request_do_not_keep_a_limit_on_bursts_shu
 def test_a_long_conversation_that_is_cut_off_again_and_again_still_gets_done():
     run = hasty({"overload_rate": 0.3}, claude(1), units=20, attempts=8).run()
     assert run.counts == {"done": 20}
-    assert max(unit.attempts for unit in run.scheduler.board.units.values()) > 8
+    assert max(unit.attempts for unit in run.scheduler.queue.units.values()) > 8
 
 
 # Agents and commands that make one.
@@ -139,11 +139,11 @@ def test_no_noise_hides_a_limit_for_good():
 def test_an_outage_teaches_no_gap():
     run = hasty({"outage": (600, 1500)}, units=650).run(until=1900)
     assert run.told(OutageBegan)
-    assert len(run.scheduler.flights) > 55
+    assert len(run.scheduler.slots) > 55
 
 
 def test_plain_commands_are_not_held_back():
-    assert len(hasty({}, Agents(mute=True), stagger=0).run(until=0.001).launches) == 64
+    assert len(hasty({}, Agents(unstructured=True), stagger=0).run(until=0.001).launches) == 64
 
 
 def test_the_wait_for_a_reset_is_not_taken_for_the_gap_that_the_provider_wants():
@@ -201,7 +201,7 @@ def test_a_live_change_takes_effect_at_once(limits, agents, change):
 
 def test_nothing_is_slowed_with_adaptive_off():
     run = hasty({"ceiling": 8}, claude(), adaptive=False).run(until=600)
-    assert (len(run.scheduler.flights), run.scheduler.gate.pacing()) == (64, [])
+    assert (len(run.scheduler.slots), run.scheduler.gate.pacing()) == (64, [])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from fansup.core.events import OutageBegan, OutageEnded, ResetMoved, Resumed, Tr
 from fansup.core.outcomes import Outcome
 from fansup.core.overview import exit_code
 from fansup.core.policy import Backoff
-from fansup.demo.account import Account
+from fansup.simulator.account import Account
 from tests.core.simulation import EPOCH, Agents, Simulation, at
 
 HOUR = 3600
@@ -45,13 +45,13 @@ def first_refusal(run):
 
 def test_a_limit_stops_every_start_and_skips_the_rest_under_one_id():
     run = limited(on_limit="exit").run()
-    units = run.scheduler.board.units.values()
+    units = run.scheduler.queue.units.values()
     assert max(launch.at for launch in run.launches) <= first_refusal(run)
     assert run.counts == {"done": 490, "skipped": 160}
     assert {(unit.reason, unit.limit) for unit in units if unit.state == "skipped"} == {("limit", "L1")}
     assert len(run.told(Tripped)) == 1
     assert not run.told(ResetMoved)
-    assert not any(unit.charged for unit in units)
+    assert not any(unit.attempts_counted for unit in units)
     assert exit_code(units) == 75
 
 
@@ -83,8 +83,8 @@ def test_a_long_wait_is_probed_every_half_hour_and_told_once():
 def test_a_second_run_finishes_what_the_limit_left():
     first = limited(on_limit="exit").run()
     second = Simulation([], on_limit="exit")
-    second.scheduler.restore(first.scheduler.holds.limits, 0, at(0))
-    for unit in first.scheduler.board.units.values():
+    second.scheduler.restore(first.scheduler.limits.history, 0, at(0))
+    for unit in first.scheduler.queue.units.values():
         second.scheduler.add(unit, at(0))
     second.run()
     assert len(second.launches) == 160
@@ -93,16 +93,18 @@ def test_a_second_run_finishes_what_the_limit_left():
 
 
 @pytest.mark.parametrize(("attended", "done"), [(False, 490), (True, 650)])
-def test_only_an_unattended_run_gives_up_on_a_reset_beyond_max_wait(attended, done):
-    run = limited(max_wait=HOUR, attended=attended).run()
+def test_only_an_unattended_run_gives_up_on_a_reset_beyond_max_wait(interactive, done):
+    run = limited(max_wait=HOUR, interactive=interactive).run()
     assert run.counts["done"] == done
-    assert attended or run.time < first_refusal(run) + 300
+    assert interactive or run.time < first_refusal(run) + 300
 
 
 @pytest.mark.parametrize("mute", [False, True])
 @pytest.mark.parametrize("attempts", [3, 25])
-def test_an_hour_of_nothing_but_529s_ends_with_every_unit_done(mute, attempts):
-    run = Simulation(200, Account(outage=(0, HOUR)), Agents(mute=mute), attempts=attempts).run()
+def test_an_hour_of_nothing_but_529s_ends_with_every_unit_done(unstructured, attempts):
+    run = Simulation(
+        200, Account(outage=(0, HOUR)), Agents(unstructured=unstructured), attempts=attempts
+    ).run()
     assert run.counts == {"done": 200}
     assert len(run.told(OutageBegan)) == len(run.told(OutageEnded)) == 1
     assert sum(launch.outcome is Outcome.OVERLOADED for launch in run.launches) < 40

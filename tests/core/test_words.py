@@ -1,7 +1,7 @@
 import pytest
 
-from fansup.core.clock import parse_duration, span
-from fansup.core.text import inert, one_line
+from fansup.common.text import escape_controls, one_line
+from fansup.common.time import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(
@@ -10,7 +10,7 @@ from fansup.core.text import inert, one_line
 )
 def test_durations_are_read_and_written_back(written, seconds):
     assert parse_duration(written) == seconds
-    assert parse_duration(span(seconds)) == seconds
+    assert parse_duration(format_duration(seconds)) == seconds
 
 
 @pytest.mark.parametrize(
@@ -22,5 +22,5 @@ def test_what_is_no_duration_is_refused(written):
 
 
 def test_control_characters_are_spelt_out():
-    assert inert("a\x1b[2J\tb\r\nc\x9b") == "a\\x1b[2J\tb\nc\\x9b"
+    assert escape_controls("a\x1b[2J\tb\r\nc\x9b") == "a\\x1b[2J\tb\nc\\x9b"
     assert one_line("one\ntwo and three", 10) == "one\\ntwo …"

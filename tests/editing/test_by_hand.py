@@ -1,6 +1,6 @@
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer
-from fansup.demo.story import AGENT
+from fansup.simulator.demo import AGENT
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer
 from tests.editing.repository import units
 from tests.project import UNTIL_GO
 

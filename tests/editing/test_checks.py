@@ -1,5 +1,5 @@
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer
 from tests.editing.repository import units
 from tests.project import UNTIL_GO, eventually, toml
 

@@ -1,7 +1,7 @@
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Overloaded, Shell
-from fansup.demo.scripts import in_turn
-from fansup.demo.story import AGENT
+from fansup.simulator.demo import AGENT
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Overloaded, Shell
+from fansup.simulator.scripts import in_turn
 from tests.editing.repository import units
 from tests.project import of_type
 

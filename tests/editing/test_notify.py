@@ -1,8 +1,8 @@
 import json
 import socket
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Raw
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Raw
 from tests.project import UNTIL_GO, eventually, toml
 
 SECRET = "hush-7f3a91"

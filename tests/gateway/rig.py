@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 
 from fansup.core.policy import Backoff
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Raw
-from fansup.demo.scripts import in_turn
 from fansup.gateway.server import Gateway
 from fansup.gateway.standalone import serving
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Raw
+from fansup.simulator.scripts import in_turn
 
 KEY = "sk-made-up-key-4f9c"
 QUESTION = {"model": "claude-opus-5", "stream": True, "messages": [{"role": "user", "content": "Hello."}]}
@@ -51,7 +51,7 @@ class Notes:
     def __init__(self, upstream):
         self.upstreams = {"a": upstream, "b": upstream}
         self.stagger = 0.0
-        self.holds = {}
+        self.limits = {}
         self.waiting = Counter()
         self.waits = 0
         self.answers, self.retries, self.refusals, self.usages = [], [], [], []
@@ -62,10 +62,10 @@ class Notes:
     def gap(self, tag):
         return self.stagger, 0.0
 
-    def held_until(self, tag):
-        return self.holds.get(tag, -math.inf)
+    def throttled_until(self, tag):
+        return self.limits.get(tag, -math.inf)
 
-    def holding(self, tag, held):
+    def waiting(self, tag, held):
         self.waiting[tag] += 1 if held else -1
         self.waits += held
 

@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from fansup.core.outcomes import Outcome, Verdict
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Overloaded, UsageLimit
-from fansup.demo.scripts import in_turn
-from fansup.gateway.standalone import TAG, Standalone
+from fansup.gateway.standalone import TAG, StandaloneListener
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Overloaded, UsageLimit
+from fansup.simulator.scripts import in_turn
 from tests.gateway.rig import KEY, error
 from tests.project import FANSUP, eventually
 
@@ -172,26 +172,26 @@ def test_a_closed_terminal_hangs_up_on_the_command(project, provider):
 
 
 def test_only_a_throttle_with_a_stated_wait_holds_other_requests():
-    overseer = Standalone("", 0, 0)
-    overseer.retried(TAG, Verdict(Outcome.OVERLOADED, resets_at=time.time() + 100))
-    overseer.retried(TAG, Verdict(Outcome.RATE_LIMITED))
-    overseer.refused(TAG, Verdict(Outcome.QUOTA, resets_at=time.time() + 100), None)
-    assert overseer.held_until(TAG) < time.monotonic()
+    listener = StandaloneListener("", 0, 0)
+    listener.retried(TAG, Verdict(Outcome.OVERLOADED, resets_at=time.time() + 100))
+    listener.retried(TAG, Verdict(Outcome.RATE_LIMITED))
+    listener.refused(TAG, Verdict(Outcome.QUOTA, resets_at=time.time() + 100), None)
+    assert listener.throttled_until(TAG) < time.monotonic()
 
-    overseer.retried(TAG, Verdict(Outcome.RATE_LIMITED, resets_at=time.time() + 100))
+    listener.retried(TAG, Verdict(Outcome.RATE_LIMITED, resets_at=time.time() + 100))
 
-    assert overseer.held_until(TAG) == pytest.approx(time.monotonic() + 100, abs=10)
+    assert listener.throttled_until(TAG) == pytest.approx(time.monotonic() + 100, abs=10)
 
 
 def test_a_limit_is_over_only_if_an_answer_followed_its_last_refusal():
-    overseer = Standalone("", 0, 0)
-    overseer.refused(TAG, Verdict(Outcome.AUTH), None)
-    overseer.answered(TAG)
-    assert [limit.active for limit in overseer.limits] == [False]
+    listener = StandaloneListener("", 0, 0)
+    listener.refused(TAG, Verdict(Outcome.AUTH), None)
+    listener.answered(TAG)
+    assert [limit.active for limit in listener.limits] == [False]
 
-    overseer.refused(TAG, Verdict(Outcome.AUTH), None)
+    listener.refused(TAG, Verdict(Outcome.AUTH), None)
 
-    assert [limit.active for limit in overseer.limits] == [True]
+    assert [limit.active for limit in listener.limits] == [True]
 
 
 def test_help_loads_neither_the_server_nor_the_client():

@@ -13,13 +13,13 @@ import httpx
 import psutil
 import pytest
 
-from fansup.core.errors import UserError
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Overloaded, Raw
-from fansup.demo.scripts import in_turn
-from fansup.gateway.client import LARGEST_BODY
+from fansup.common.errors import UserError
+from fansup.gateway.exchange import LARGEST_BODY
 from fansup.gateway.server import Gateway, check_upstream, default_upstream
 from fansup.gateway.standalone import serving
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Overloaded, Raw
+from fansup.simulator.scripts import in_turn
 from tests.gateway.rig import KEY, QUESTION, QUICK, Notes
 from tests.project import eventually
 
@@ -136,7 +136,7 @@ def test_a_port_that_is_taken_is_an_error_at_once(rig):
 
 def test_it_cuts_off_what_waits_when_it_stops_and_can_come_back_at_the_same_address(rig):
     rig.start(Answer())
-    rig.notes.holds["b"] = math.inf
+    rig.notes.limits["b"] = math.inf
     held = rig.ask_later(tag="b")
     eventually(lambda: rig.notes.waiting["b"])
     rig.ask()

@@ -13,12 +13,12 @@ from socketserver import TCPServer
 import httpx
 import pytest
 
-from fansup.core.errors import UserError
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer
-from fansup.demo.scripts import in_turn
-from fansup.gateway.network import around_the_proxy, route
+from fansup.common.errors import UserError
+from fansup.gateway.proxy_settings import around_the_proxy, route
 from fansup.gateway.server import check_upstream
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer
+from fansup.simulator.scripts import in_turn
 
 PROXY = "http://127.0.0.1:1"
 

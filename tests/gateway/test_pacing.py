@@ -6,7 +6,7 @@ import time
 import pytest
 
 from fansup.core.policy import Backoff
-from fansup.demo.replies import Answer, Overloaded
+from fansup.simulator.replies import Answer, Overloaded
 from tests.gateway.rig import QUESTION, subagent
 from tests.project import eventually
 
@@ -69,14 +69,14 @@ def test_a_request_in_backoff_delays_no_other(rig):
 @pytest.mark.parametrize("messages", [QUESTION["messages"], SECOND_TURN])
 def test_a_held_tag_sends_nothing_and_blocks_no_other(rig, messages):
     rig.start(Answer())
-    rig.notes.holds["a"] = math.inf
+    rig.notes.limits["a"] = math.inf
     held = rig.ask_later(messages=messages)
     eventually(lambda: rig.notes.waiting["a"] == 1)
 
     assert rig.ask(tag="b").status_code == 200
     assert len(rig.provider.requests) == 1
 
-    rig.notes.holds.clear()
+    rig.notes.limits.clear()
     assert held.result().status_code == 200
 
 
@@ -89,7 +89,7 @@ def test_a_hold_catches_a_request_that_is_in_line_for_the_stagger(rig):
     behind = rig.ask_later(tag="b")
     eventually(lambda: rig.notes.waiting["b"] == 1)
 
-    rig.notes.holds["a"] = math.inf
+    rig.notes.limits["a"] = math.inf
     rig.notes.stagger = 0
 
     assert behind.result().status_code == 200
@@ -98,7 +98,7 @@ def test_a_hold_catches_a_request_that_is_in_line_for_the_stagger(rig):
 
 def test_a_hold_that_outlasts_the_client_asks_it_to_come_again(rig):
     rig.start(Answer())
-    rig.notes.holds["a"] = math.inf
+    rig.notes.limits["a"] = math.inf
 
     response = rig.ask({"x-stainless-timeout": "0.1"})
 
@@ -108,7 +108,7 @@ def test_a_hold_that_outlasts_the_client_asks_it_to_come_again(rig):
 
 def test_a_retry_that_is_held_for_too_long_ends_in_the_providers_error(rig):
     def script(request):
-        rig.notes.holds["a"] = math.inf
+        rig.notes.limits["a"] = math.inf
         return Overloaded()
 
     rig.start(script=script)
@@ -121,7 +121,7 @@ def test_a_retry_that_is_held_for_too_long_ends_in_the_providers_error(rig):
 
 def test_a_client_that_hangs_up_while_it_waits_is_never_sent(rig):
     rig.start(Answer())
-    rig.notes.holds["a"] = math.inf
+    rig.notes.limits["a"] = math.inf
 
     with rig.dial():
         eventually(lambda: rig.notes.waiting["a"] == 1)

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from fansup.demo.replies import Answer, Raw
+from fansup.simulator.replies import Answer, Raw
 from tests.gateway.rig import BLOCK, KEY, QUESTION, START, STOP, error, event, stream, subagent
 from tests.project import eventually
 
@@ -103,7 +103,7 @@ def test_a_side_request_is_not_held_retried_or_reported(rig, status):
     reply = error(status, "invalid x-api-key", ("anthropic-ratelimit-unified-5h-utilization", "1"))
     seen = []
     rig.start(Answer(), side=lambda request: seen.append(request) or reply)
-    rig.notes.holds["a"] = time.monotonic() + 3600
+    rig.notes.limits["a"] = time.monotonic() + 3600
 
     response = rig.client.post(rig.url("/v1/messages/count_tokens"), json=QUESTION)
 

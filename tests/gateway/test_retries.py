@@ -12,7 +12,8 @@ import pytest
 
 from fansup.core.outcomes import ACCOUNT, Outcome, Window
 from fansup.core.policy import Backoff
-from fansup.demo.replies import (
+from fansup.gateway.relay import NETWORK_RETRIES
+from fansup.simulator.replies import (
     Answer,
     Overloaded,
     OverloadedInStream,
@@ -23,7 +24,6 @@ from fansup.demo.replies import (
     Usage,
     UsageLimit,
 )
-from fansup.gateway.relay import NETWORK_RETRIES
 from tests.gateway.rig import BLOCK, JSON, KEY, OVERLOAD, START, STOP, error, event, stream
 from tests.project import eventually
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from fansup.core.records import Unit
+from fansup.core.model import Unit
 from fansup.journal import schema
+from fansup.journal.database import Journal, Unwritable
 from fansup.journal.folder import RunFolder
-from fansup.journal.store import Journal, Unwritable
 
 STORED = Path(__file__).with_name("stored")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fansup.agents import ADAPTERS
-from fansup.core.errors import UserError
+from fansup.common.errors import UserError
 from fansup.plan.load import load
 
 AGENT = 'agent = "claude"\nprogram = ["true"]\n'

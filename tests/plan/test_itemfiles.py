@@ -6,10 +6,10 @@ import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
-from fansup.core.errors import UserError
-from fansup.plan.decoding import decode
-from fansup.plan.itemfiles import lines, read_items
-from fansup.plan.tables import field_name, read_table
+from fansup.common.encoding import decode_text
+from fansup.common.errors import UserError
+from fansup.plan.items.files import lines, read_items
+from fansup.plan.items.tables import field_name, read_table
 
 CLEAN = 'code,name\n007,Zoë\n12,"a, b"\n'
 RECORDS = [{"code": "007", "name": "Zoë"}, {"code": "12", "name": "a, b"}]
@@ -60,7 +60,7 @@ def test_encodings_and_line_ends_change_nothing(encoding, end, numbered):
 )
 def test_what_is_not_text_is_named(data, message):
     with pytest.raises(UserError, match=message):
-        decode(data, "a")
+        decode_text(data, "a")
 
 
 def test_a_missing_file_is_the_users_to_mend(tmp_path):

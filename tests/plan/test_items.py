@@ -3,7 +3,8 @@ import subprocess
 
 import pytest
 
-from fansup.plan import items, units
+from fansup.plan import expand
+from fansup.plan.items import sources
 from tests.plan.desk import AGENT, CAT, phase
 
 HASH = "#[0-9a-f]{12}"
@@ -129,7 +130,7 @@ def test_a_glob_skips_what_any_repository_ignores(desk):
 
 
 def test_a_command_that_never_ends_is_given_up(desk, monkeypatch):
-    monkeypatch.setattr(items, "COMMAND_TIMEOUT", 0.05)
+    monkeypatch.setattr(sources, "COMMAND_TIMEOUT", 0.05)
     assert "did not end within" in desk.error(phase(CAT + 'for_each.command = "echo a; sleep 1000; echo b"'))
 
 
@@ -138,8 +139,8 @@ def test_an_endless_list_is_refused_at_a_million_units(desk):
 
 
 def test_the_limit_on_units_counts_all_phases_before_any_unit_is_made(desk, monkeypatch):
-    monkeypatch.setattr(items, "MOST_UNITS", 4)
-    monkeypatch.setattr(units, "MOST_UNITS", 4)
+    monkeypatch.setattr(sources, "MOST_UNITS", 4)
+    monkeypatch.setattr(expand, "MOST_UNITS", 4)
     assert len(desk.units("[1, 2, 3, 4]")) == 4
     assert "over the limit" in desk.error(phase(CAT + "for_each = [1, 2, 3, 4, 5]"))
     duplicates = phase(CAT + "for_each = [1, 1, 1]", "first")

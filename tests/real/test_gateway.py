@@ -6,9 +6,9 @@ import subprocess
 import time
 from collections import Counter
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Overloaded, OverloadedInStream, ToolCall, Tools, UsageLimit
-from fansup.demo.scripts import in_turn
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Overloaded, OverloadedInStream, ToolCall, Tools, UsageLimit
+from fansup.simulator.scripts import in_turn
 from tests.project import FANSUP
 from tests.real import clis
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, ToolCall, Tools, UsageLimit
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, ToolCall, Tools, UsageLimit
 from tests.editing.repository import Repository, units
 from tests.real import clis
 

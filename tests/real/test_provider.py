@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Shell, Usage, UsageLimit
-from fansup.demo.scripts import in_turn
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Shell, Usage, UsageLimit
+from fansup.simulator.scripts import in_turn
 from tests.real import clis
 
 PROMPT = "Print the marker."

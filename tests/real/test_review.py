@@ -1,6 +1,6 @@
 """The review example, as it is written, with the real Claude CLI."""
 
-from fansup.demo.provider import Provider
+from fansup.simulator.provider import Provider
 from tests import examples
 from tests.real import clis
 

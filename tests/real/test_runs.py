@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Overloaded, Shell, UsageLimit
-from fansup.demo.scripts import in_turn
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Overloaded, Shell, UsageLimit
+from fansup.simulator.scripts import in_turn
 from tests.project import of_type, toml
 from tests.real import clis
 from tests.real.test_gateway import SUBAGENTS, fan_out

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Shell, UsageLimit
-from fansup.process.sweeper import MARK
+from fansup.process.reaper import MARK
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Shell, UsageLimit
 from tests.project import UNTIL_GO, eventually, of_type, toml
 from tests.real import clis
 from tests.real.cluster import CPUS, NODES, running

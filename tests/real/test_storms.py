@@ -9,10 +9,10 @@ from random import Random
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Overloaded, Shell, Throttled
-from fansup.demo.scripts import in_turn
-from fansup.demo.story import AGENT
+from fansup.simulator.demo import AGENT
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Overloaded, Shell, Throttled
+from fansup.simulator.scripts import in_turn
 from tests.project import of_type
 from tests.real import clis
 from tests.real.test_provider import ARGUMENTS

@@ -6,9 +6,9 @@ import signal
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Raw, Shell
 from fansup.engine.controls import PROMPT
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Raw, Shell
 from tests.project import UNTIL_GO, eventually, of_type, toml
 
 NUMBERS = [str(n) for n in range(30)]

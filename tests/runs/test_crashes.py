@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, ToolCall, Tools
-from fansup.engine.opening import exclusive
-from fansup.journal.store import Journal
+from fansup.engine.startup import exclusive
+from fansup.journal.database import Journal
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, ToolCall, Tools
 from tests.chaos import chaos
 from tests.project import UNTIL_GO, eventually, of_type
 

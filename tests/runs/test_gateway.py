@@ -8,8 +8,9 @@ from collections import Counter
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import (
+from fansup.journal.database import Journal
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import (
     Answer,
     Overloaded,
     Throttled,
@@ -19,8 +20,7 @@ from fansup.demo.replies import (
     Usage,
     UsageLimit,
 )
-from fansup.demo.scripts import in_turn
-from fansup.journal.store import Journal
+from fansup.simulator.scripts import in_turn
 from tests.project import eventually, of_type, toml
 
 ON = "gateway = true"
@@ -69,7 +69,7 @@ def test_refused_requests_cost_no_attempt_and_show_in_the_report(project):
     assert project.results() == {"work:a": "a", "work:b": "b", "work:c": "c"}
     with Journal.read(project.folder) as journal:
         assert len(journal.attempts()) == 3
-        refusals = Counter(moment.unit for moment in journal.moments() if moment.kind == "overloaded")
+        refusals = Counter(moment.unit for moment in journal.timeline() if moment.kind == "overloaded")
     assert refusals == {"work:a": 2, "work:b": 2, "work:c": 2}
 
 

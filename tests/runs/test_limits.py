@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, Overloaded, ToolCall, Tools, Unauthorised, Usage, UsageLimit
-from fansup.demo.scripts import in_turn
-from fansup.demo.story import AGENT
+from fansup.simulator.demo import AGENT
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, Overloaded, ToolCall, Tools, Unauthorised, Usage, UsageLimit
+from fansup.simulator.scripts import in_turn
 from tests.project import of_type, toml
 
 READ = Tools([ToolCall("Read", {"file_path": "a"})])

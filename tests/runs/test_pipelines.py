@@ -3,9 +3,9 @@ import os
 import time
 from collections import Counter
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, UsageLimit
-from fansup.demo.story import AGENT
+from fansup.simulator.demo import AGENT
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, UsageLimit
 from tests.project import eventually, toml
 
 NOTE = 'echo "$FANSUP_UNIT" >> ran'

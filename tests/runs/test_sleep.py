@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from fansup.demo.provider import Provider
-from fansup.demo.replies import Answer, UsageLimit
-from fansup.demo.scripts import in_turn
+from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer, UsageLimit
+from fansup.simulator.scripts import in_turn
 from tests.project import UNTIL_GO, eventually
 
 # Asleep, the wall clock goes on and the monotonic one does not.

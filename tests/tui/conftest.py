@@ -10,8 +10,8 @@ def anyio_backend():
 
 @pytest.fixture(autouse=True)
 def quick_frames(monkeypatch):
-    monkeypatch.setattr("fansup.tui.cockpit.FRAME", 0.05)
-    monkeypatch.setattr("fansup.tui.feed.KNOCK", 0.05)
+    monkeypatch.setattr("fansup.tui.app.FRAME", 0.05)
+    monkeypatch.setattr("fansup.tui.connection.RECONNECT_EVERY", 0.05)
 
 
 @pytest.fixture

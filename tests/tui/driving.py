@@ -9,17 +9,16 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
-from fansup.control.client import Client
-from fansup.control.messages import Request, Update
 from fansup.core.events import Setting
+from fansup.core.model import Unit
 from fansup.core.overview import Overview
-from fansup.core.records import Unit
 from fansup.core.states import State
-from fansup.engine.stored import snapshot
+from fansup.engine.snapshot import snapshot
+from fansup.ipc.client import Client
+from fansup.ipc.messages import Request, Update
+from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
-from fansup.journal.store import Journal
-from fansup.tui.app import load_looks
-from fansup.tui.cockpit import Cockpit
+from fansup.tui.app import Cockpit, load_ui_config
 
 SMALL, LARGE = (80, 24), (200, 60)
 
@@ -40,7 +39,7 @@ class Seat:
 
     @property
     def selected(self):
-        return self.app.deck.grid.selected
+        return self.app.main_screen.grid.selected
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
@@ -63,7 +62,7 @@ class Seat:
         before = found.string[: found.start()].split("\n")
         await self.pilot.click(offset=(len(before[-1]), len(before) - 1), times=times)
 
-    async def parting(self):
+    async def exit_reason(self):
         deadline = time.monotonic() + 40
         while self.app.return_value is None:
             assert time.monotonic() < deadline, f"it did not close:\n{self.text}"
@@ -73,11 +72,11 @@ class Seat:
 
 @asynccontextmanager
 async def seated(folder, client, stored, size=SMALL, owner=False, environ=None):
-    looks = load_looks({"XDG_CONFIG_HOME": str(folder.path / "config"), **(environ or {})})
-    app = Cockpit(folder, client, owner, stored, looks)
+    config = load_ui_config({"XDG_CONFIG_HOME": str(folder.path / "config"), **(environ or {})})
+    app = Cockpit(folder, client, owner, stored, config)
     async with app.run_test(size=size, notifications=True) as pilot:
         seat = Seat(pilot)
-        await seat.until(lambda: app.scene.loaded)
+        await seat.until(lambda: app.ui.loaded)
         yield seat
 
 

@@ -4,14 +4,14 @@ import time
 
 import pytest
 
-from fansup.control.messages import Reply
 from fansup.core.commands import Pause, Stop, Tune, Unpause
 from fansup.core.events import Noticed, OutageBegan, Setting
+from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import Finding
-from fansup.core.overview import Gauge, Holding, Pacing, Trouble
-from fansup.core.records import Limit, LimitKind
+from fansup.core.overview import ActiveLimit, Gauge, Pacing, Trouble
 from fansup.core.states import State
-from fansup.tui.app import Parting
+from fansup.ipc.messages import Reply
+from fansup.tui.app import ExitReason
 from tests.tui.driving import LARGE, SMALL, units
 
 pytestmark = pytest.mark.anyio
@@ -44,9 +44,9 @@ async def test_each_limit_has_one_entry(stage):
     async with stage.seated() as seat:
         key = Limit("L1", "codex", LimitKind.AUTH, "Invalid API key", 0)
         opus = Limit("L2", "claude", LimitKind.QUOTA, "Opus limit", 0, "opus", time.time() + 90)
-        stage.publish(holdings=[Holding(key, 7), Holding(opus, 5, 2, probing=True)])
+        stage.publish(active_limits=[ActiveLimit(key, 7), ActiveLimit(opus, 5, 2, probing=True)])
         await seat.sees(r"(?s)2 limits.*L1 Account needs you · codex.*Invalid API key.*L2 .*opus only")
-        stage.publish(holdings=[])
+        stage.publish(active_limits=[])
         await seat.loses("limit")
 
 
@@ -144,11 +144,11 @@ async def test_a_rebound_key_works_and_is_shown_in_the_footer_and_the_help(stage
 
 
 async def test_the_owner_closes_by_itself_when_the_run_is_over(stage, monkeypatch):
-    monkeypatch.setattr("fansup.tui.cockpit.LINGER", 0.1)
+    monkeypatch.setattr("fansup.tui.app.LINGER", 0.1)
     stage.publish(units(1))
     async with stage.seated(owner=True) as seat:
         stage.publish(exit_code=0)
-        assert await seat.parting() is Parting.ENDED
+        assert await seat.exit_reason() is ExitReason.ENDED
 
 
 async def test_a_key_or_a_click_stops_the_countdown(stage):
@@ -167,11 +167,11 @@ async def test_a_key_or_a_click_stops_the_countdown(stage):
 
 
 async def test_a_run_that_was_asked_to_exit_does_not_linger(stage, monkeypatch):
-    monkeypatch.setattr("fansup.tui.cockpit.LINGER", 1000)
+    monkeypatch.setattr("fansup.tui.app.LINGER", 1000)
     stage.publish(units(1))
     async with stage.seated(owner=True) as seat:
         stage.publish(exit_code=75, leaves_when_over=True)
-        assert await seat.parting() is Parting.ENDED
+        assert await seat.exit_reason() is ExitReason.ENDED
 
 
 async def test_with_nothing_running_the_owner_quits_by_stopping_the_run(stage):
@@ -180,12 +180,12 @@ async def test_with_nothing_running_the_owner_quits_by_stopping_the_run(stage):
         await seat.press("q")
         assert (stage.commands, seat.app.return_value) == ([Stop()], None)
         stage.publish(exit_code=75)
-        assert await seat.parting() is Parting.ENDED
+        assert await seat.exit_reason() is ExitReason.ENDED
 
 
 async def test_with_nothing_running_a_watcher_just_leaves(stage):
     stage.publish(units(1))
     async with stage.seated() as seat:
         await seat.press("q")
-        assert await seat.parting() is Parting.DETACHED
+        assert await seat.exit_reason() is ExitReason.DETACHED
         assert stage.commands == []

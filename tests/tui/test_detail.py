@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from fansup.core.records import Unit
+from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.journal.rows import Attempt
-from fansup.tui.lines import length
-from fansup.tui.transcript import Transcript
+from fansup.tui.render.spans import length
+from fansup.tui.widgets.detail.transcript import Transcript
 from tests.tui.driving import LARGE
 
 pytestmark = pytest.mark.anyio

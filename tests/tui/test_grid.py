@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from textual import events
 
 from fansup.core.commands import Cancel
-from fansup.core.overview import Holding, Pacing
-from fansup.core.records import Limit, LimitKind, Unit
+from fansup.core.model import Limit, LimitKind, Unit
+from fansup.core.overview import ActiveLimit, Pacing
 from fansup.core.states import State
 from tests.tui.driving import LARGE, SMALL, units
 
@@ -17,7 +17,7 @@ async def test_the_keys_move_the_selection(stage):
     stage.publish(units(100))
     async with stage.seated() as seat:
         await seat.sees("work:u9")
-        page = seat.app.deck.grid.page
+        page = seat.app.main_screen.grid.page
         moves = [
             ("j", 1), ("down", 2), ("k", 1), ("up", 0), ("up", 0), ("pagedown", page), ("ctrl+f", 2 * page),
             ("pageup", page), ("ctrl+b", 0), ("G", 99), ("j", 99), ("g", 0), ("end", 99), ("home", 0),
@@ -86,7 +86,9 @@ async def test_following_leaps_to_another_phase_only_for_many_more_running_units
 @pytest.mark.parametrize("size", [SMALL, (100, 30)])
 async def test_a_row_keeps_the_file_of_a_finding_rather_than_its_hash(stage, size):
     id = "verify:src/billing/workers/queries.py#a84d20d069c5"
-    stage.publish([Unit(id, "verify", source="review:src/billing/workers/queries.py", began=True)], tokens=1)
+    stage.publish(
+        [Unit(id, "verify", source="review:src/billing/workers/queries.py", resumable=True)], tokens=1
+    )
     async with stage.seated(size=size) as seat:
         await seat.sees(r"(?s)UNIT \(verify\).*/queries.py#a84d +will be continued")
 
@@ -96,7 +98,9 @@ async def test_tiles_stay_small_while_most_of_them_fit(stage):
         "L1", "claude", LimitKind.QUOTA, "You've hit your limit " * 2, 0, resets_at=time.time() + 99
     )
     held = units(650, state=State.SKIPPED) + units(300, "later", state=State.SKIPPED)
-    stage.publish(held, holdings=[Holding(limit, 950)], pacing=[Pacing("claude", 4, 1, "it refuses bursts")])
+    stage.publish(
+        held, active_limits=[ActiveLimit(limit, 950)], pacing=[Pacing("claude", 4, 1, "it refuses bursts")]
+    )
     async with stage.seated() as seat:
         await seat.press("v")
         await seat.until(lambda: seat.text.count("○" * 76) == 10)
@@ -141,7 +145,7 @@ async def test_units_are_searched_and_filtered(stage):
 async def test_650_tiles_fit_on_the_smallest_screen_beside_a_limit(stage):
     limit = Limit("L1", "claude", LimitKind.QUOTA, "You've hit your limit", 0, resets_at=time.time() + 7300)
     held = units(600, state=State.SKIPPED, limit="L1") + units(50, "later", state=State.SKIPPED, limit="L1")
-    stage.publish(held, holdings=[Holding(limit, 650, 0, time.time() + 1500)])
+    stage.publish(held, active_limits=[ActiveLimit(limit, 650, 0, time.time() + 1500)])
     async with stage.seated() as seat:
         await seat.sees(r"(?s)b resumes now.*L1 Usage limit · claude +resets .*in 2h[12]m.*next probe at ")
         assert seat.text.count("You've hit your limit") == 1

@@ -3,15 +3,15 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fansup.core.causes import cause_of
-from fansup.core.records import Unit
+from fansup.core.error_text import cause_of
+from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.journal.order import in_plan_order
-from fansup.journal.rows import Moment
-from fansup.tui.history import History
-from fansup.tui.lines import Span, fill, length, meter, wrap
-from fansup.tui.roster import Narrowing, Roster
-from fansup.tui.steering import longer, shorter
+from fansup.journal.rows import TimelinePoint
+from fansup.tui.commands import longer, shorter
+from fansup.tui.render.spans import Span, fill, length, meter, wrap
+from fansup.tui.timeline_series import TimelineSeries
+from fansup.tui.unit_list import UnitFilter, UnitList
 
 PHASES = ["a", "b"]
 changes = st.builds(
@@ -30,16 +30,16 @@ changes = st.builds(
     st.lists(st.lists(changes, max_size=5, unique_by=lambda unit: unit.id)), st.sampled_from(["", "failed"])
 )
 def test_updates_leave_the_list_as_a_fresh_one_would_be(updates, state):
-    roster, latest = Roster(), {}
-    roster.narrow(Narrowing(state))
+    unit_list, latest = UnitList(), {}
+    unit_list.set_filter(UnitFilter(state))
     for update in updates:
-        roster.apply(update, PHASES)
+        unit_list.apply(update, PHASES)
         latest.update((unit.id, unit) for unit in update)
         present = in_plan_order(latest.values(), PHASES)
-        assert [roster.at(n) for n in range(len(roster.shown))] == [
+        assert [unit_list.at(n) for n in range(len(unit_list.shown))] == [
             u for u in present if state in ("", u.state)
         ]
-        assert sum(map(len, roster.failures.values())) == sum(u.state is State.FAILED for u in present)
+        assert sum(map(len, unit_list.failures.values())) == sum(u.state is State.FAILED for u in present)
 
 
 def test_a_cause_ignores_names_and_numbers_but_not_codes():
@@ -53,10 +53,10 @@ def test_a_cause_ignores_names_and_numbers_but_not_codes():
 
 
 def test_a_burst_stands_out_and_a_late_moment_counts_once():
-    history = History()
-    burst = [Moment(130 + n / 10, "overloaded", "u") for n in range(9)]
-    history.replace_after(0, [Moment(100, "start", "u"), *burst])
-    history.replace_after(125, [*burst, Moment(126, "done", "u")])
+    history = TimelineSeries()
+    burst = [TimelinePoint(130 + n / 10, "overloaded", "u") for n in range(9)]
+    history.replace_after(0, [TimelinePoint(100, "start", "u"), *burst])
+    history.replace_after(125, [*burst, TimelinePoint(126, "done", "u")])
     chart = history.chart(100, 150, columns=6)
     assert chart.step == 10
     assert chart.counts["529s"] == [0, 0, 0, 9, 0, 0]
@@ -64,9 +64,9 @@ def test_a_burst_stands_out_and_a_late_moment_counts_once():
 
 
 def test_an_attempt_that_was_cut_off_is_no_error():
-    history = History()
+    history = TimelineSeries()
     history.replace_after(
-        0, [Moment(1, kind, "u") for kind in ("failed", "quota", "interrupted", "cancelled")]
+        0, [TimelinePoint(1, kind, "u") for kind in ("failed", "quota", "interrupted", "cancelled")]
     )
     assert sum(history.chart(0, 2, columns=6).counts["errors"]) == 2
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fansup.tui.app import Parting
+from fansup.tui.app import ExitReason
 from tests.project import UNTIL_GO
 from tests.tui.driving import watching
 
@@ -54,7 +54,7 @@ async def test_a_tripped_breaker_is_resumed(project, key):
         assert "L1 Usage limit" not in seat.text
         assert seat.app.return_value is None
         await seat.press("q")
-        assert await seat.parting() is Parting.ENDED
+        assert await seat.exit_reason() is ExitReason.ENDED
     assert run.wait() == 0
 
 
@@ -105,7 +105,7 @@ async def test_quitting_can_let_the_agents_finish(project):
         await seat.press("escape", "ctrl+c", "f")
         await seat.sees("STOPPING")
         project.touch("go")
-        assert await seat.parting() is Parting.ENDED
+        assert await seat.exit_reason() is ExitReason.ENDED
     assert run.wait() == 75
     assert project.states() == {"work:a": "done", "work:b": "queued"}
 
@@ -116,7 +116,7 @@ async def test_quitting_can_stop_the_agents(project):
     async with watching(project) as seat:
         await seat.sees("1 running")
         await seat.press("q", "j", "enter")
-        assert await seat.parting() is Parting.ENDED
+        assert await seat.exit_reason() is ExitReason.ENDED
     assert run.wait() == 75
     assert project.states() == {"work:a": "interrupted"}
 
@@ -128,7 +128,7 @@ async def test_detaching_leaves_the_run_going(project):
         async with watching(project) as seat:
             await seat.sees("1 running")
             await seat.press(*keys)
-            assert await seat.parting() is Parting.DETACHED
+            assert await seat.exit_reason() is ExitReason.DETACHED
     project.touch("go")
     assert run.wait() == 0
 
@@ -145,7 +145,7 @@ async def test_a_finished_run_is_browsed_and_not_steered(project):
         await seat.press("escape", "enter")
         await seat.sees(r"(?s)the answer for a.*stderr.*aside")
         await seat.press("q")
-        assert await seat.parting() is Parting.ENDED
+        assert await seat.exit_reason() is ExitReason.ENDED
 
 
 async def test_a_cockpit_left_open_joins_the_next_supervisor(project):
@@ -174,4 +174,4 @@ async def test_the_death_of_the_supervisor_is_shown(project):
         project.touch("go")
         await seat.sees("interrupted +work:a .*ended unwatched")
         await seat.press("q")
-        assert await seat.parting() is Parting.ENDED
+        assert await seat.exit_reason() is ExitReason.ENDED

@@ -13,7 +13,7 @@ RUN = [FANSUP, "run", "plan.toml"]
 FAULTY = """
 import sys
 from fansup.cli import main
-from fansup.tui.timeline import Timeline
+from fansup.tui.widgets.timeline import Timeline
 Timeline.draw = lambda *_: 1 / 0
 sys.exit(main())
 """

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from fansup.agents.adapter import Adapter
+from fansup.agents.base import Adapter
 from fansup.agents.claude import Claude
 from fansup.agents.codex import Codex
-from fansup.agents.command import Command
+from fansup.agents.command import PlainCommand
 from fansup.agents.gemini import Gemini
 from fansup.agents.opencode import Opencode
 
 ADAPTERS: Mapping[str, Adapter] = {
-    adapter.name: adapter for adapter in (Claude(), Codex(), Gemini(), Opencode(), Command())
+    adapter.name: adapter for adapter in (Claude(), Codex(), Gemini(), Opencode(), PlainCommand())
 }

@@ -5,13 +5,24 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fansup.agents.adapter import NOTHING, Adapter, Call, Ending, Reader, Spent, option
-from fansup.agents.events import Event, Metered, Noted, Refused
-from fansup.agents.fields import Record, count, items, number, record, records, string
-from fansup.agents.lines import one_line, passage
-from fansup.agents.resets import from_epoch
-from fansup.agents.stream import StreamReader, share
-from fansup.agents.text import classify_error, is_only_error
+from fansup.agents.base import (
+    NOTHING,
+    Adapter,
+    AgentEvent,
+    Call,
+    Ending,
+    Metered,
+    Noted,
+    Reader,
+    Refused,
+    Spent,
+    option,
+)
+from fansup.agents.jsonl import StreamReader, share
+from fansup.classify.classify import classify_error, is_only_error
+from fansup.classify.reset_time import from_epoch
+from fansup.common.json_fields import Record, count, items, number, record, records, string
+from fansup.common.text import condense, excerpt
 from fansup.core.outcomes import ACCOUNT, Basis, Outcome, Usage, Verdict, Window
 
 _PERMISSIONS = {
@@ -60,7 +71,7 @@ class Claude(Adapter):
             *call.args,
         ]
 
-    def interactive(self, conversation: str) -> list[str]:
+    def open_arguments(self, conversation: str) -> list[str]:
         return ["--resume", conversation]
 
     def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
@@ -92,7 +103,7 @@ class ClaudeReader(StreamReader):
         self._increments = Spent()
         self._settled_tokens = 0
 
-    def read_event(self, event: Record, now: float) -> list[Event] | None:
+    def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         self.conversation = self.conversation or string(event.get("session_id")) or None
         match event.get("type"):
             case "system":
@@ -134,7 +145,7 @@ class ClaudeReader(StreamReader):
     def read_silence(self, ending: Ending) -> Verdict | None:
         return self._refusal
 
-    def _system(self, event: Record, now: float) -> list[Event]:
+    def _system(self, event: Record, now: float) -> list[AgentEvent]:
         task = string(event.get("task_id"))
         match event.get("subtype"):
             case "init":
@@ -146,10 +157,10 @@ class ClaudeReader(StreamReader):
                 return self._retry(event, "error", now)
             case "model_fallback":
                 self.model = string(event.get("fallback_model")) or self.model
-                return [Noted(one_line(string(event.get("content")) or f"switched to {self.model}"))]
+                return [Noted(condense(string(event.get("content")) or f"switched to {self.model}"))]
             case "permission_denied":
                 self.denied(string(event.get("tool_name")))
-                return [Noted(one_line(f"denied: {string(event.get('tool_name'))}"))]
+                return [Noted(condense(f"denied: {string(event.get('tool_name'))}"))]
             case "background_tasks_changed":
                 self._tasks = {string(each.get("task_id")) for each in records(event.get("tasks"))}
                 self.finished = self.finished and not self._tasks
@@ -164,12 +175,12 @@ class ClaudeReader(StreamReader):
                 self.finished = False
                 if task in self._subagents and event.get("status") == "failed":
                     self._subagents_failed(self._failed_subagents + 1)
-                    return [Noted(passage(string(event.get("summary")) or "a subagent failed"))]
+                    return [Noted(excerpt(string(event.get("summary")) or "a subagent failed"))]
             case "compact_boundary":
                 return [Noted("compacted the conversation")]
         return []
 
-    def _assistant(self, event: Record, now: float) -> list[Event]:
+    def _assistant(self, event: Record, now: float) -> list[AgentEvent]:
         message = record(event.get("message"))
         content = message.get("content")
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else records(content)
@@ -179,7 +190,7 @@ class ClaudeReader(StreamReader):
             text = "\n".join(string(block.get("text")) for block in blocks)
             if not (is_error and own):
                 self._synthetic = text
-                return [Noted(passage(text))]
+                return [Noted(excerpt(text))]
             self._note_error(event)
             self._category = string(event.get("error"))
             info = record(record(event.get("api_error_params")).get("rate_limit_info"))
@@ -210,8 +221,8 @@ class ClaudeReader(StreamReader):
         if len(self._counted) > _RECENT_MESSAGES:
             del self._counted[next(iter(self._counted))]
 
-    def _user(self, event: Record) -> list[Event]:
-        events: list[Event] = []
+    def _user(self, event: Record) -> list[AgentEvent]:
+        events: list[AgentEvent] = []
         for block in records(record(event.get("message")).get("content")):
             if block.get("type") == "tool_result":
                 self.finished = False
@@ -220,7 +231,7 @@ class ClaudeReader(StreamReader):
                     self.denied(denial[1])
         return events
 
-    def _retry(self, retry: Record, category_field: str, now: float) -> list[Event]:
+    def _retry(self, retry: Record, category_field: str, now: float) -> list[AgentEvent]:
         category, status = string(retry.get(category_field)), count(retry, "error_status")
         outcome = _CATEGORIES.get(category) or classify_error("", now, status=status or None).outcome
         cause = " ".join(filter(None, (str(status or ""), category.replace("_", " ")))) or "an error"
@@ -232,14 +243,14 @@ class ClaudeReader(StreamReader):
             events.append(Refused(self._refusal))
         return events
 
-    def _limits(self, info: Record, now: float) -> list[Event]:
+    def _limits(self, info: Record, now: float) -> list[AgentEvent]:
         windows = {name: record(each) for name, each in record(info.get("unifiedWindows")).items()}
         if name := string(info.get("rateLimitType")):
             windows[name] = {**info, **windows.get(name, {})}
         usage = Usage(
             tuple(
                 Window(
-                    one_line(name),
+                    condense(name),
                     number(each.get("utilization")),
                     from_epoch(number(each.get("resetsAt")), now),
                     _family(name) or ACCOUNT,
@@ -248,20 +259,20 @@ class ClaudeReader(StreamReader):
             ),
             overage=_on_overage(info),
         )
-        events: list[Event] = [Metered(usage)] if usage.windows or usage.overage else []
+        events: list[AgentEvent] = [Metered(usage)] if usage.windows or usage.overage else []
         if refusal := _refusal(info, now):
             self._refusal = refusal
             self.doing(refusal.evidence)
             events.append(Refused(refusal))
         return events
 
-    def _result(self, event: Record) -> list[Event]:
+    def _result(self, event: Record) -> list[AgentEvent]:
         self._settle(event)
         for denial in records(event.get("permission_denials")):
             self.denied(string(denial.get("tool_name")))
         self._subagents_failed(count(record(event.get("subagent_stats")), "failed"))
         subtype = string(event.get("subtype"))
-        events: list[Event] = []
+        events: list[AgentEvent] = []
         answer = string(event.get("result"))
         # Some versions call it a success when the CLI, and not the model, ends the turn with an error.
         by_cli = answer == self._synthetic or (not self.worked and answer.startswith("API Error"))
@@ -336,6 +347,6 @@ def _refusal(info: Record, now: float) -> Verdict | None:
     window = string(info.get("rateLimitType"))
     if info.get("status") != "rejected" or not window or _on_overage(info):
         return None
-    evidence = one_line(f"Claude's {window.replace('_', ' ')} limit is used up")
+    evidence = condense(f"Claude's {window.replace('_', ' ')} limit is used up")
     resets_at = from_epoch(number(info.get("resetsAt")), now)
     return Verdict(Outcome.QUOTA, evidence, resets_at, _family(window) or ACCOUNT)

@@ -4,12 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fansup.agents.adapter import NOTHING, Adapter, Call, Ending, Reader, Spent, gives, option
-from fansup.agents.events import Event, Noted
-from fansup.agents.fields import Record, count, record, records, string
-from fansup.agents.lines import PASSAGE, passage
-from fansup.agents.stream import StreamReader, share
-from fansup.agents.text import classify_error
+from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Noted, Reader, Spent, gives, option
+from fansup.agents.jsonl import StreamReader, share
+from fansup.classify.classify import classify_error
+from fansup.common.json_fields import Record, count, record, records, string
+from fansup.common.text import EXCERPT_LENGTH, excerpt
 from fansup.core.outcomes import Outcome, Verdict
 
 _PERMISSIONS = {
@@ -43,7 +42,7 @@ class Codex(Adapter):
             "-",
         ]
 
-    def interactive(self, conversation: str) -> list[str]:
+    def open_arguments(self, conversation: str) -> list[str]:
         return ["resume", conversation]
 
     def family(self, model: str | None) -> str:
@@ -64,7 +63,7 @@ class CodexReader(StreamReader):
         super().__init__(earlier)
         self._running: set[str] = set()
 
-    def read_event(self, event: Record, now: float) -> list[Event] | None:
+    def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         match event.get("type"):
             case "thread.started":
                 self.conversation = string(event.get("thread_id")) or self.conversation
@@ -88,9 +87,9 @@ class CodexReader(StreamReader):
                 return None
         return []
 
-    def feed_stderr(self, line: bytes, now: float) -> Sequence[Event]:
+    def feed_stderr(self, line: bytes, now: float) -> Sequence[AgentEvent]:
         # The events show a refused edit only as one that failed, like a patch that does not apply.
-        found = _NO_APPROVAL.search(line[:PASSAGE].decode(errors="replace"))
+        found = _NO_APPROVAL.search(line[:EXCERPT_LENGTH].decode(errors="replace"))
         if not found:
             return ()
         tool = "shell" if "command" in found[0] else "edit"
@@ -106,18 +105,18 @@ class CodexReader(StreamReader):
             else verdict
         )
 
-    def _error(self, message: str, now: float) -> list[Event]:
+    def _error(self, message: str, now: float) -> list[AgentEvent]:
         if message.startswith("Reconnecting") or "; retrying" in message:
             return self.retried(message, classify_error(message, now).outcome)
         if not self.succeeded:
             # It stands as the cause only if the turn never gets any further.
-            self.error = passage(message)
-        return [Noted(passage(message))]
+            self.error = excerpt(message)
+        return [Noted(excerpt(message))]
 
-    def _item(self, item: Record, done: bool) -> list[Event]:
+    def _item(self, item: Record, done: bool) -> list[AgentEvent]:
         kind = string(item.get("type"))
         if kind == "error":
-            return [Noted(passage(string(item.get("message"))))]
+            return [Noted(excerpt(string(item.get("message"))))]
         if kind not in ("agent_message", "reasoning", "todo_list", *_TOOLS):
             return []
         name = string(item.get("id"))
@@ -139,7 +138,7 @@ class CodexReader(StreamReader):
                 events += self._tool_ended(kind, item)
         return events
 
-    def _tool_ended(self, kind: str, item: Record) -> list[Event]:
+    def _tool_ended(self, kind: str, item: Record) -> list[AgentEvent]:
         status = item.get("status")
         output = string(item.get("aggregated_output")) or string(record(item.get("error")).get("message"))
         if status == "declined" or (status == "failed" and _SANDBOX_REFUSAL.search(output[-2000:])):

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fansup.agents.adapter import NOTHING, Adapter, Call, Ending, Reader, Spent
-from fansup.agents.rules import Rule, apply_rules
-from fansup.agents.text import classify_output
+from fansup.agents.base import NOTHING, Adapter, Call, Ending, Reader, Spent
+from fansup.classify.classify import classify_output
+from fansup.classify.rules import Rule, apply_rules
 from fansup.core.outcomes import Basis, Outcome, Verdict
 
 
-class Command(Adapter):
+class PlainCommand(Adapter):
     name = "command"
     structured = False
 
@@ -17,10 +17,10 @@ class Command(Adapter):
         return list(call.args)
 
     def reader(self, earlier: Spent = NOTHING) -> Reader:
-        return CommandReader(earlier)
+        return PlainReader(earlier)
 
 
-class CommandReader(Reader):
+class PlainReader(Reader):
     def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
         texts = (ending.stderr, ending.stdout)
         if ruled := apply_rules(rules, texts, ending.exit_code, ending.now, ending.zone):

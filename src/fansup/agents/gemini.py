@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fansup.agents.adapter import NOTHING, Adapter, Call, Ending, Reader, Spent, gives, option
-from fansup.agents.events import Event, Noted
-from fansup.agents.fields import Record, count, record, string
-from fansup.agents.lines import PASSAGE, one_line, passage
-from fansup.agents.stream import StreamReader
-from fansup.agents.text import classify_error, classify_output
+from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Noted, Reader, Spent, gives, option
+from fansup.agents.jsonl import StreamReader
+from fansup.classify.classify import classify_error, classify_output
+from fansup.common.json_fields import Record, count, record, string
+from fansup.common.text import EXCERPT_LENGTH, condense, excerpt
 from fansup.core.outcomes import ACCOUNT, Basis, Outcome, Verdict
 
 # Plan mode is no way to read: unattended, the model can leave it with every tool allowed. The policy
@@ -49,7 +48,7 @@ class Gemini(Adapter):
             *call.args,
         ]
 
-    def interactive(self, conversation: str) -> list[str]:
+    def open_arguments(self, conversation: str) -> list[str]:
         return ["--resume", conversation]
 
     def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
@@ -72,7 +71,7 @@ class GeminiReader(StreamReader):
         self._last_error = ""
         self._tools: dict[str, str] = {}
 
-    def read_event(self, event: Record, now: float) -> list[Event] | None:
+    def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         match event.get("type"):
             case "init":
                 self.conversation = string(event.get("session_id")) or self.conversation
@@ -97,19 +96,19 @@ class GeminiReader(StreamReader):
                 output = string(event.get("output")) or string(error.get("message"))
                 return self.returned(output, event.get("status") == "error")
             case "error":
-                self._last_error = passage(string(event.get("message")))
+                self._last_error = excerpt(string(event.get("message")))
                 return [Noted(self._last_error)]
             case "result":
                 return self._result(event)
         return None
 
-    def feed_stderr(self, line: bytes, now: float) -> Sequence[Event]:
-        text = line[:PASSAGE].decode(errors="replace")
+    def feed_stderr(self, line: bytes, now: float) -> Sequence[AgentEvent]:
+        text = line[:EXCERPT_LENGTH].decode(errors="replace")
         if not _RETRY.match(text):
             return ()
         outcome = classify_error(text, now).outcome
         # This line holds only the start of the error, which for a throttle reads like an empty balance.
-        return self.retried(one_line(text), Outcome.RATE_LIMITED if "quota" in text else outcome)
+        return self.retried(condense(text), Outcome.RATE_LIMITED if "quota" in text else outcome)
 
     def own_stderr(self, ending: Ending) -> str:
         return _TOOL_ERROR.sub("", ending.stderr)
@@ -124,14 +123,14 @@ class GeminiReader(StreamReader):
         scope = ACCOUNT
         if verdict.outcome is Outcome.QUOTA and (model := _ONE_MODEL.search(error)):
             scope = _family(model[1] or self.model or "") or ACCOUNT
-        return replace(verdict, evidence=one_line(error), scope=scope)
+        return replace(verdict, evidence=condense(error), scope=scope)
 
     def read_silence(self, ending: Ending) -> Verdict | None:
         if ending.exit_code != _NO_LOGIN:
             return None
         return Verdict(Outcome.AUTH, classify_output("", ending.stderr, ending.now, ending.zone).evidence)
 
-    def _end_of_text(self) -> list[Event]:
+    def _end_of_text(self) -> list[AgentEvent]:
         """Text arrives in pieces, and is whole when something else comes."""
         text = "".join(self._pieces)
         self._pieces.clear()
@@ -139,7 +138,7 @@ class GeminiReader(StreamReader):
             self.result = text
         return self.said(text)
 
-    def _result(self, event: Record) -> list[Event]:
+    def _result(self, event: Record) -> list[AgentEvent]:
         stats = record(event.get("stats"))
         self.tokens = count(stats, "total_tokens") or count(stats, "input_tokens", "output_tokens")
         events = self._end_of_text()

@@ -5,13 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from fansup.agents.adapter import NOTHING, Adapter, Call, Ending, Reader, Spent, gives, option
-from fansup.agents.events import Event, Noted
-from fansup.agents.fields import Record, count, decode, number, record, string
-from fansup.agents.lines import PASSAGE, one_line, passage
-from fansup.agents.rules import Rule
-from fansup.agents.stream import StreamReader
-from fansup.agents.text import classify_error
+from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Noted, Reader, Spent, gives, option
+from fansup.agents.jsonl import StreamReader
+from fansup.classify.classify import classify_error
+from fansup.classify.rules import Rule
+from fansup.common.json_fields import Record, count, number, parse_json, record, string
+from fansup.common.text import EXCERPT_LENGTH, condense, excerpt
 from fansup.core.outcomes import Basis, Outcome, Verdict
 
 _PERMISSIONS = {
@@ -47,14 +46,14 @@ class Opencode(Adapter):
             *call.args,
         ]
 
-    def interactive(self, conversation: str) -> list[str]:
+    def open_arguments(self, conversation: str) -> list[str]:
         return ["--session", conversation]
 
     def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
         # It prefers PWD to its real directory, and the inherited PWD is the supervisor's.
         environment = {name: value for name, value in inherited.items() if name != "PWD"}
         if granted := _PERMISSIONS.get(call.permissions or ""):
-            theirs = record(decode(inherited.get("OPENCODE_PERMISSION", "")))
+            theirs = record(parse_json(inherited.get("OPENCODE_PERMISSION", "")))
             # The last rule that matches wins, so ours go after any wildcard of the user's.
             kept = {tool: rule for tool, rule in theirs.items() if tool not in granted}
             environment["OPENCODE_PERMISSION"] = json.dumps(kept | granted)
@@ -73,7 +72,7 @@ class OpencodeReader(StreamReader):
         self._texts: list[str] = []
         self._rejection = ""
 
-    def read_event(self, event: Record, now: float) -> list[Event] | None:
+    def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         self.conversation = self.conversation or string(event.get("sessionID")) or None
         part = record(event.get("part"))
         match event.get("type"):
@@ -111,7 +110,7 @@ class OpencodeReader(StreamReader):
     def read_error(self, error: str, ending: Ending) -> Verdict:
         data = record(self._failure.get("data"))
         verdict = classify_error(
-            f"{error}\n{string(data.get('responseBody'))[:PASSAGE]}",
+            f"{error}\n{string(data.get('responseBody'))[:EXCERPT_LENGTH]}",
             ending.now,
             ending.zone,
             status=count(data, "statusCode") or None,
@@ -124,7 +123,7 @@ class OpencodeReader(StreamReader):
             outcome = Outcome.TRANSIENT
         explained = outcome is not Outcome.FAILED or self._failure.get("name") in _OWN_ERRORS
         basis = Basis.REPORT if explained else verdict.basis
-        return replace(verdict, outcome=outcome, evidence=one_line(error), basis=basis)
+        return replace(verdict, outcome=outcome, evidence=condense(error), basis=basis)
 
     def read_silence(self, ending: Ending) -> Verdict | None:
         if ending.exit_code == 0 and self._rejection:
@@ -134,16 +133,16 @@ class OpencodeReader(StreamReader):
             return Verdict(Outcome.TRANSIENT, "database is locked", basis=Basis.TEXT)
         return None
 
-    def _text(self, part: Record) -> list[Event]:
+    def _text(self, part: Record) -> list[AgentEvent]:
         text = string(part.get("text"))
         if part.get("synthetic"):
             # Its own prompt to carry on, after a summary that ended like an answer.
             self.finished = self.succeeded = False
-            return [Noted(passage(text))]
+            return [Noted(excerpt(text))]
         self._texts.append(text)
         return self.answered() + self.said(text)
 
-    def _tool(self, part: Record) -> list[Event]:
+    def _tool(self, part: Record) -> list[AgentEvent]:
         tool, state = string(part.get("tool")), record(part.get("state"))
         error = string(state.get("error"))
         output = error or string(state.get("output"))
@@ -153,7 +152,7 @@ class OpencodeReader(StreamReader):
             self.denied(tool)
         elif _DENIAL.search(error[:300]):
             self.denied(tool)
-            self._rejection = one_line(f"it stopped when {tool} was denied")
+            self._rejection = condense(f"it stopped when {tool} was denied")
         elif error and tool == "task":
             self.warn("subagents", "one of its subagents failed")
         events = self.answered() + self.called(tool, None if missing else state.get("input"))

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from fansup.cli import (
+from fansup.cli.commands import (
     check,
     classify,
     clean,
@@ -23,10 +23,10 @@ from fansup.cli import (
     stop,
     watch,
 )
-from fansup.cli import map as map_
-from fansup.cli import open as open_
-from fansup.core.errors import UserError
-from fansup.core.text import inert
+from fansup.cli.commands import map as map_
+from fansup.cli.commands import open as open_
+from fansup.common.errors import UserError
+from fansup.common.text import escape_controls
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -72,7 +72,7 @@ def main() -> None:
         code = fansup.main(prog_name="fansup", standalone_mode=False)
         sys.stdout.flush()
     except UserError as error:
-        click.echo(f"fansup: {inert(str(error))}", err=True)
+        click.echo(f"fansup: {escape_controls(str(error))}", err=True)
         code = 2
     except click.ClickException as error:
         error.show()

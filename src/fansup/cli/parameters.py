@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from fansup.core.clock import parse_duration
-from fansup.core.errors import UserError
+from fansup.common.errors import UserError
+from fansup.common.time import parse_duration
 
 if TYPE_CHECKING:
     from fansup.journal.folder import RunFolder

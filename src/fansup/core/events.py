@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from fansup.core.model import Limit
 from fansup.core.outcomes import Finding
-from fansup.core.records import Limit
 from fansup.core.states import State
 
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fansup.core.events import Setting
+from fansup.core.model import Limit, Unit
 from fansup.core.outcomes import Finding
-from fansup.core.records import Limit, Unit
 from fansup.core.states import SETTLED, Reason, State
 
 WORK_LEFT, FAILURES, ALL_DONE = 75, 1, 0
 
 
-class Holding(Struct):
+class ActiveLimit(Struct):
     """An active limit, and what it is holding."""
 
     limit: Limit
@@ -65,7 +65,7 @@ class Overview(Struct, kw_only=True):
     pacing: list[Pacing] = []
     phases: dict[str, dict[State, int]] = {}
     """The counts of each phase, in the plan's order."""
-    holdings: list[Holding] = []
+    active_limits: list[ActiveLimit] = field(default_factory=list, name="holdings")
     troubles: list[Trouble] = []
     gauges: list[Gauge] = []
     started_at: float = 0

@@ -10,31 +10,31 @@ from enum import Enum, auto
 from fansup.core.states import State
 
 
-class Status(Enum):
+class PhaseStatus(Enum):
     WAITING = auto()
     OPEN = auto()
     BLOCKED = auto()
 
 
 @dataclass(eq=False)
-class Phase:
+class PhaseState:
     name: str
-    needs: list["Phase"] = field(default_factory=list)
-    source: "Phase | None" = None
+    needs: list["PhaseState"] = field(default_factory=list)
+    source: "PhaseState | None" = None
     allow_partial: bool = False
     concurrency: int | None = None
-    mute: bool = False
+    unstructured: bool = False
     """Its children tell nothing until they exit, as a plain command does."""
     has_control: bool = False
     """A control can tell whether its provider works: it runs an agent, or has a `probe`."""
     sets_up: bool = False
 
-    status: Status = Status.WAITING
+    status: PhaseStatus = PhaseStatus.WAITING
     counts: dict[State, int] = field(default_factory=lambda: dict.fromkeys(State, 0))
     unfinished: int = 0
     slots: int = 0
     ended: bool = False
-    spoiled: bool = False
+    has_failures: bool = False
 
     def __post_init__(self) -> None:
         self.depth: int = self.source.depth + 1 if self.source else 0
@@ -43,20 +43,20 @@ class Phase:
     def size(self) -> int:
         return sum(self.counts.values())
 
-    def due_status(self) -> Status:
+    def due_status(self) -> PhaseStatus:
         if not all(need.ended for need in self.needs):
-            return Status.WAITING
-        if any(need.spoiled for need in self.needs) and not self.allow_partial:
-            return Status.BLOCKED
-        return Status.OPEN
+            return PhaseStatus.WAITING
+        if any(need.has_failures for need in self.needs) and not self.allow_partial:
+            return PhaseStatus.BLOCKED
+        return PhaseStatus.OPEN
 
     def review(self) -> None:
-        """Bring `ended` and `spoiled` up to date. The phases that it depends on must be so already."""
+        """Bring `ended` and `has_failures` up to date. The phases that it depends on must be so already."""
         source = self.source
         fed = source is None or source.ended
-        self.ended = self.status is not Status.WAITING and fed and not self.unfinished
-        partial = source is not None and source.spoiled and not self.allow_partial
+        self.ended = self.status is not PhaseStatus.WAITING and fed and not self.unfinished
+        partial = source is not None and source.has_failures and not self.allow_partial
         # The user may have finished a blocked phase by hand.
         undone = self.counts[State.SKIPPED] > 0 or not self.counts[State.DONE]
-        blocked = self.status is Status.BLOCKED and undone
-        self.spoiled = blocked or self.counts[State.FAILED] > 0 or partial
+        blocked = self.status is PhaseStatus.BLOCKED and undone
+        self.has_failures = blocked or self.counts[State.FAILED] > 0 or partial

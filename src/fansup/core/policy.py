@@ -36,7 +36,7 @@ class Policy:
     budget_usd: float | None = None
     guarded: bool = False
     """A guard is asked before every attempt."""
-    attended: bool = False
+    interactive: bool = False
     """The run began with the TUI, so it waits for a person as long as it takes."""
     first: int | None = None
     deadline: float = math.inf

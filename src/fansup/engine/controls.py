@@ -11,20 +11,20 @@ from dataclasses import replace
 from anyio.abc import TaskGroup
 
 from fansup.agents import ADAPTERS
-from fansup.agents.adapter import Call, Ending
-from fansup.core.doubts import CONTROL, Control
-from fansup.core.errors import UserError
+from fansup.agents.base import Call, Ending
+from fansup.common.errors import UserError
+from fansup.core.model import Unit
 from fansup.core.outcomes import Outcome, Verdict
-from fansup.core.records import Unit
-from fansup.engine import invocation
-from fansup.engine.chores import Chores
-from fansup.engine.roster import Roster
+from fansup.core.pools.doubts import CONTROL, Control
+from fansup.engine.attempt import invocation
+from fansup.engine.reconcile import Roster
 from fansup.engine.run import Run, now
-from fansup.engine.steps import Aborted, StepFailed, Steps
+from fansup.engine.stages.stages import Chores
+from fansup.engine.stages.step import Aborted, StepFailed, Steps
 from fansup.journal.folder import slug
 from fansup.journal.rows import ControlTotals, Intent
-from fansup.plan.jobs import Job
-from fansup.plan.phases import PhasePlan
+from fansup.plan.job import Job
+from fansup.plan.phase import PhasePlan
 from fansup.process import output
 
 PROMPT = "Reply with the single word OK. Use no tools."

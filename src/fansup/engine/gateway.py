@@ -5,12 +5,12 @@ import math
 import os
 from collections.abc import Mapping
 
-from fansup.agents.events import Answered, Event, Metered, Refused, Retried
-from fansup.core.errors import UserError
+from fansup.agents.base import AgentEvent, Answered, Metered, Refused, Retried
+from fansup.common.errors import UserError
 from fansup.core.outcomes import ACCOUNT, Outcome, Usage, Verdict
-from fansup.core.pools import Pool
-from fansup.engine.following import Following
-from fansup.engine.invocation import BEHIND_THE_GATEWAY
+from fansup.core.pools.pool import Pool
+from fansup.engine.attempt.invocation import BEHIND_THE_GATEWAY
+from fansup.engine.attempt.monitor import Following
 from fansup.engine.run import Run, now
 from fansup.gateway.server import Gateway, check_upstream, default_upstream
 from fansup.journal.folder import slug
@@ -71,12 +71,12 @@ class RunGateway:
     def _pool(self, following: Following) -> Pool:
         return self._run.scheduler.pools[following.unit.pool]
 
-    def _tell(self, tag: str, event: Event) -> None:
+    def _tell(self, tag: str, event: AgentEvent) -> None:
         if following := self._find(tag):
             following.react(event, now())
             self._run.wake()
 
-    # What `gateway.overseer.Overseer` asks for.
+    # What `gateway.listener.Overseer` asks for.
 
     def upstream(self, tag: str) -> str | None:
         return self._routes[tag][1] if self._find(tag) else None
@@ -86,12 +86,12 @@ class RunGateway:
         learnt = self._pool(following).pace.gap if following and policy.adaptive else 0
         return (learnt, 0) if learnt > policy.stagger else (policy.stagger, policy.jitter)
 
-    def held_until(self, tag: str) -> float:
+    def throttled_until(self, tag: str) -> float:
         """Only a throttle holds a request. Under a limit, the agent has to hear the refusal."""
         following = self._find(tag)
         return self._pool(following).throttled_until if following else -math.inf
 
-    def holding(self, tag: str, held: bool) -> None:
+    def waiting(self, tag: str, held: bool) -> None:
         if following := self._find(tag):
             following.hold(held, now())
 

@@ -8,21 +8,21 @@ from collections.abc import Callable
 from copy import deepcopy
 from random import Random
 
-from fansup.agents.rules import Rule
-from fansup.core.clock import Now
+from fansup.classify.rules import Rule
+from fansup.common.time import Now
 from fansup.core.events import Event, Noticed, UnitSettled
-from fansup.core.records import Limit, Unit
+from fansup.core.model import Limit, Unit
 from fansup.core.scheduler import Scheduler
 from fansup.core.states import SETTLED, Reason
-from fansup.engine.options import Options
+from fansup.engine.config import RunOptions
+from fansup.journal.database import Journal, Unwritable
 from fansup.journal.folder import RunFolder, slug
-from fansup.journal.rows import Moment
-from fansup.journal.store import Journal, Unwritable
+from fansup.journal.rows import TimelinePoint
 from fansup.plan import schema
 from fansup.plan.load import Plan
 from fansup.process import machine
 from fansup.process.child import Child
-from fansup.process.sweeper import Sweeper
+from fansup.process.reaper import ProcessReaper
 
 SHORTAGE_PAUSE = 2.0
 
@@ -36,7 +36,7 @@ def mark_prefix(folder: RunFolder, run_id: str) -> str:
     return f"{run_id}.{os.stat(folder.path).st_ino}/"
 
 
-def compile_rules(rules: list[schema.Rule]) -> list[Rule]:
+def compile_rules(rules: list[schema.RuleSpec]) -> list[Rule]:
     return [Rule(re.compile(rule.match, re.MULTILINE), rule.outcome, rule.exit_code) for rule in rules]
 
 
@@ -45,14 +45,14 @@ def _is_final(unit: Unit) -> bool:
 
 
 class Run:
-    def __init__(self, plan: Plan, options: Options, journal: Journal) -> None:
+    def __init__(self, plan: Plan, options: RunOptions, journal: Journal) -> None:
         self.plan, self.options, self.journal, self.folder = plan, options, journal, journal.folder
         self.id = journal.get("id", str) or secrets.token_hex(3)
         self.rules = compile_rules(plan.rules)
-        self.policy = plan.layers.policy(attended=options.attended, first=options.first)
+        self.policy = plan.layers.policy(interactive=options.interactive, first=options.first)
         self.scheduler = Scheduler(self.policy, plan.graph(), Random())
-        self.units = self.scheduler.board.units
-        self.sweeper = Sweeper()
+        self.units = self.scheduler.queue.units
+        self.reaper = ProcessReaper()
         self.wake: Callable[[], None] = lambda: None
         self.began = time.time()
         self.stopping = False
@@ -70,7 +70,7 @@ class Run:
         return f"{self._prefix}{slug(unit)}/{step}"
 
     def child(self, unit: str, step: int | str) -> Child:
-        return Child(self.folder.step(unit, step), self.mark(unit, step), self.sweeper)
+        return Child(self.folder.step(unit, step), self.mark(unit, step), self.reaper)
 
     def take_on(self, unit: Unit, at: Now) -> None:
         if unit.state in SETTLED and unit.ended_at:
@@ -78,7 +78,7 @@ class Run:
         self.scheduler.add(unit, at)
 
     def touch(self, unit: Unit) -> None:
-        self.scheduler.board.moved[unit.id] = unit
+        self.scheduler.queue.moved[unit.id] = unit
 
     def emit(self, event: Event) -> None:
         self.scheduler.events.append(event)
@@ -90,7 +90,7 @@ class Run:
             self.emit(Noticed(message, warning=True))
 
     def note(self, kind: str, unit: Unit, wall: float) -> None:
-        self.journal.put_moment(Moment(wall, kind, unit.id))
+        self.journal.put_point(TimelinePoint(wall, kind, unit.id))
 
     def obstruct(self, shortage: str) -> None:
         self.scheduler.gate.obstructed = shortage, time.monotonic() + SHORTAGE_PAUSE
@@ -104,7 +104,7 @@ class Run:
 
     def commit(self) -> bool:
         """False if the journal cannot be written. Then nothing may start, and the changes wait."""
-        moved, limits = self.scheduler.board.moved, self.scheduler.holds.limits
+        moved, limits = self.scheduler.queue.moved, self.scheduler.limits.history
         for id, unit in moved.items():
             if not _is_final(unit):
                 self._final.discard(id)

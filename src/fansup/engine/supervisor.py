@@ -7,23 +7,23 @@ from collections.abc import Callable
 import anyio
 from anyio.abc import TaskGroup
 
-from fansup.control.server import Server
-from fansup.core.clock import Now, span
+from fansup.common.time import Now, format_duration
 from fansup.core.commands import Command
-from fansup.core.doubts import Control
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
 from fansup.core.overview import exit_code
+from fansup.core.pools.doubts import Control
 from fansup.core.scheduler import Idle, Open, Prepare, Start
-from fansup.engine.advice import advice
-from fansup.engine.notify import LAST_WORDS, Notifier
-from fansup.engine.outlook import Outlook
-from fansup.engine.publishing import Publisher
-from fansup.engine.roster import Roster
+from fansup.engine.attempt.launcher import Work
+from fansup.engine.commands import Steering
+from fansup.engine.reconcile import Roster
+from fansup.engine.reporting.notify import LAST_WORDS, Notifier
+from fansup.engine.reporting.outlook import Outlook
+from fansup.engine.reporting.publisher import Publisher
 from fansup.engine.run import Run, now
-from fansup.engine.steering import Steering
-from fansup.engine.work import Work
+from fansup.engine.warnings import advice
+from fansup.ipc.server import Server
 from fansup.process import machine
-from fansup.process.sweeper import GRACE
+from fansup.process.reaper import GRACE
 
 POLL = 0.1
 """While children run. Their exits wake the loop at once; their output does not."""
@@ -99,7 +99,7 @@ class Supervisor:
         adopted = len(self._roster.adopted)
         self._work.begin(now())
         scheduler.probe(now())
-        counts, settings = scheduler.board.counts(), run.plan.layers.tunable()
+        counts, settings = scheduler.queue.counts(), run.plan.layers.tunable()
         notices = advice(run.plan)
         if tally["changed"] and not run.options.rerun_changed:
             notices.append(Noticed("Changed units that have ended stay as they are. See --rerun-changed."))
@@ -130,7 +130,7 @@ class Supervisor:
     def _turn(self, at: Now) -> float:
         """Returns when the next turn is due."""
         run, work = self._run, self._work
-        run.sweeper.sweep(at.mono)
+        run.reaper.sweep(at.mono)
         work.poll(at)
         if shortage := run.disk_shortage():
             run.obstruct(shortage)
@@ -151,14 +151,14 @@ class Supervisor:
                 self._judge_the_end(at)
                 if not any(following.behind for following in work.following.values()):
                     pause = POLL if work.following or run.unpublished else TICK
-                    return max(min(until, run.sweeper.due, at.mono + pause), at.mono + 1e-6)
+                    return max(min(until, run.reaper.due, at.mono + pause), at.mono + 1e-6)
         return -math.inf
 
     def _judge_the_end(self, at: Now) -> None:
         run, outlook = self._run, self._outlook
         if not self._scheduler.is_over(at):
             outlook.ended = None
-        elif outlook.ended is None or run.scheduler.board.moved:
+        elif outlook.ended is None or run.scheduler.queue.moved:
             self._scheduler.wind_up()
             code = 128 + self._signal if self._signal else exit_code(run.units.values())
             first, outlook.ended = outlook.ended is None, (at, code)
@@ -171,7 +171,7 @@ class Supervisor:
     def _should_leave(self, server: Server, at: Now) -> bool:
         if self._outlook.ended is None:
             return False
-        if not self._run.options.attended or self._signal:
+        if not self._run.options.interactive or self._signal:
             return True
         if not server.had_owner:
             return at.mono > self._outlook.started.mono + _OWNER_PATIENCE
@@ -184,14 +184,14 @@ class Supervisor:
         self._scheduler.gate.closed = self._scheduler.gate.closed or self._outlook.why(now())
         self._scheduler.wind_up()
         while self._notifier.pending and now().mono < since + LAST_WORDS:
-            run.sweeper.sweep(now().mono)
+            run.reaper.sweep(now().mono)
             await anyio.sleep(0.02)
         if self._notifier.pending:
             self._notifier.give_up()
-        run.sweeper.hurry(now().mono)
-        while run.sweeper.is_hunting():
-            run.sweeper.sweep(now().mono)
-            await anyio.sleep(0.02 if run.sweeper.is_hunting() else 0)
+        run.reaper.hurry(now().mono)
+        while run.reaper.is_pending():
+            run.reaper.sweep(now().mono)
+            await anyio.sleep(0.02 if run.reaper.is_pending() else 0)
         self._publisher.publish(now(), urgent=True)
 
     async def _take_signals(self, *, task_status: anyio.abc.TaskStatus[None]) -> None:
@@ -216,8 +216,8 @@ class Supervisor:
         self._run.policy.deadline = started.mono + allowed
         while (left := allowed - max(now().mono - started.mono, now().wall - started.wall)) > 0:
             await anyio.sleep(min(left, TICK))
-        self._run.sweeper.grace = margin * GRACE / (GRACE + 1)
-        self._steering.stop(f"--max-time {span(seconds)} is up")
+        self._run.reaper.grace = margin * GRACE / (GRACE + 1)
+        self._steering.stop(f"--max-time {format_duration(seconds)} is up")
         self._run.wake()
 
     async def _stay_awake(self) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from random import Random
 
 from fansup.core.stagger import Stagger
-from fansup.gateway.overseer import Overseer
+from fansup.gateway.listener import GatewayListener
 
 _ASK_EVERY = 0.25
 _REMEMBERED = 50_000
@@ -25,16 +25,16 @@ class Ticket:
     """The last moment at which it is worth sending, on the monotonic clock."""
 
 
-class _Line:
+class _Queue:
     def __init__(self) -> None:
         self.stagger = Stagger()
         self.head = asyncio.Lock()
 
 
 class Admission:
-    def __init__(self, overseer: Overseer, rng: Random) -> None:
-        self._overseer, self._rng = overseer, rng
-        self._lines: defaultdict[str, _Line] = defaultdict(_Line)
+    def __init__(self, listener: GatewayListener, rng: Random) -> None:
+        self._listener, self._rng = listener, rng
+        self._queues: defaultdict[str, _Queue] = defaultdict(_Queue)
         self._conversations: OrderedDict[int, None] = OrderedDict()
         self._waiting = 0
 
@@ -49,14 +49,14 @@ class Admission:
 
     async def admit(self, ticket: Ticket, *, first: bool = False, after: float = 0.0) -> bool:
         """Wait for `after` seconds and then for the request's turn. False if the deadline comes first."""
-        line = self._lines[ticket.upstream]
+        line = self._queues[ticket.upstream]
         queues = first and (line.head.locked() or self._until_turn(ticket) > 0)
         if after or queues or self._until_free(ticket) > 0:
-            with self._holding(ticket.tag):
+            with self._counted_as_waiting(ticket.tag):
                 await asyncio.sleep(after)
                 try:
                     async with asyncio.timeout(ticket.deadline - time.monotonic()):
-                        await (self._queue(ticket) if first else self._outwait_hold(ticket))
+                        await (self._queue(ticket) if first else self._outwait_throttle(ticket))
                 except TimeoutError:
                     return False
         if first:
@@ -64,41 +64,41 @@ class Admission:
         return True
 
     def started(self, ticket: Ticket) -> None:
-        self._lines[ticket.upstream].stagger.restart(time.monotonic(), self._rng)
+        self._queues[ticket.upstream].stagger.restart(time.monotonic(), self._rng)
 
     async def _queue(self, ticket: Ticket) -> None:
         while True:
             # Outside the line, so that a held tag blocks no other.
-            await self._sleep_while_held(ticket)
-            async with self._lines[ticket.upstream].head:
+            await self._sleep_while_throttled(ticket)
+            async with self._queues[ticket.upstream].head:
                 while self._until_free(ticket) <= 0:
                     if (wait := self._until_turn(ticket)) <= 0:
                         return
                     await asyncio.sleep(min(wait, _ASK_EVERY))
 
-    async def _outwait_hold(self, ticket: Ticket) -> None:
+    async def _outwait_throttle(self, ticket: Ticket) -> None:
         while self._until_free(ticket) > 0:
-            await self._sleep_while_held(ticket)
-            gap, _ = self._overseer.gap(ticket.tag)
+            await self._sleep_while_throttled(ticket)
+            gap, _ = self._listener.gap(ticket.tag)
             await asyncio.sleep(self._rng.uniform(0, min(gap * (self._waiting - 1), _LONGEST_SPREAD)))
 
-    async def _sleep_while_held(self, ticket: Ticket) -> None:
+    async def _sleep_while_throttled(self, ticket: Ticket) -> None:
         while (wait := self._until_free(ticket)) > 0:
             await asyncio.sleep(min(wait, _ASK_EVERY))
 
     def _until_free(self, ticket: Ticket) -> float:
-        return self._overseer.held_until(ticket.tag) - time.monotonic()
+        return self._listener.throttled_until(ticket.tag) - time.monotonic()
 
     def _until_turn(self, ticket: Ticket) -> float:
-        opens_at = self._lines[ticket.upstream].stagger.opens_at(*self._overseer.gap(ticket.tag))
+        opens_at = self._queues[ticket.upstream].stagger.opens_at(*self._listener.gap(ticket.tag))
         return opens_at - time.monotonic()
 
     @contextlib.contextmanager
-    def _holding(self, tag: str) -> Iterator[None]:
-        self._overseer.holding(tag, True)
+    def _counted_as_waiting(self, tag: str) -> Iterator[None]:
+        self._listener.waiting(tag, True)
         self._waiting += 1
         try:
             yield
         finally:
             self._waiting -= 1
-            self._overseer.holding(tag, False)
+            self._listener.waiting(tag, False)

@@ -8,10 +8,10 @@ from dataclasses import replace
 import msgspec
 
 from fansup.agents import ADAPTERS
-from fansup.agents.fields import decode, number, record, string
-from fansup.agents.lines import one_line
-from fansup.agents.resets import from_epoch, read_reset
-from fansup.agents.text import classify_error
+from fansup.classify.classify import classify_error
+from fansup.classify.reset_time import from_epoch, read_reset
+from fansup.common.json_fields import number, parse_json, record, string
+from fansup.common.text import condense
 from fansup.core.outcomes import ACCOUNT, RETRIED, TRIPPING, Outcome, Usage, Verdict, Window
 
 BASE_URL_VARIABLE = "ANTHROPIC_BASE_URL"
@@ -63,7 +63,7 @@ def opens_conversation(body: bytes) -> bool:
 
 
 def model(body: bytes) -> str | None:
-    return one_line(_outline(body).model or "") or None
+    return condense(_outline(body).model or "") or None
 
 
 def patience(headers: Mapping[str, str]) -> float:
@@ -85,13 +85,13 @@ def usage(headers: Mapping[str, str], now: float) -> Usage | None:
 
 def judge(status: int | None, headers: Mapping[str, str], text: str, now: float) -> Verdict:
     """Read an error: the body of a response, or with no status, the data of an event in a stream."""
-    error = record(record(decode(text)).get("error"))
+    error = record(record(parse_json(text)).get("error"))
     kind, message = string(error.get("type")), string(error.get("message"))
     window = headers.get(f"{_UNIFIED}representative-claim")
     spent = headers.get(f"{_UNIFIED}status") == "rejected" and not _on_overage(headers)
     if status == 429 and window and spent:
         resets_at = from_epoch(_number(headers.get(f"{_UNIFIED}reset")), now)
-        evidence = one_line(f"Claude's {window.replace('_', ' ')} limit is used up")
+        evidence = condense(f"Claude's {window.replace('_', ' ')} limit is used up")
         return Verdict(Outcome.QUOTA, evidence, resets_at or _retry_at(headers, now), _scope(window))
     status = status or _STATUSES.get(kind, 400)
     code = string(record(error.get("details")).get("error_code"))

@@ -18,11 +18,10 @@ from fansup.core.outcomes import RETRIED, TRIPPING, Outcome, Verdict
 from fansup.core.policy import Backoff
 from fansup.gateway import anthropic
 from fansup.gateway.admission import Admission, Ticket
-from fansup.gateway.client import Client, Declined
+from fansup.gateway.exchange import Declined, Exchange
 from fansup.gateway.headers import Headers, end_to_end, without_credentials
-from fansup.gateway.overseer import Overseer
-from fansup.gateway.peeking import offering_readable_codings
-from fansup.gateway.reply import Reply
+from fansup.gateway.listener import GatewayListener
+from fansup.gateway.response import UpstreamResponse, offering_readable_codings
 from fansup.gateway.upstream import Upstream
 
 LAST_TRY = 0.9
@@ -39,35 +38,37 @@ _TIMEOUTS = {"connect": 30.0}
 
 
 class Relay:
-    def __init__(self, overseer: Overseer, backoff: Backoff) -> None:
-        self._overseer = overseer
+    def __init__(self, listener: GatewayListener, backoff: Backoff) -> None:
+        self._listener = listener
         self._backoff = Backoff(max(backoff.base, _LEAST_BACKOFF), max(backoff.longest, _LEAST_BACKOFF))
         self._rng = Random()
-        self._admission = Admission(overseer, self._rng)
+        self._admission = Admission(listener, self._rng)
 
-    async def side_request(self, client: Client, upstream: Upstream, url: httpx.URL) -> None:
-        request = _request(client, upstream, url, end_to_end(client.raw_headers))
+    async def side_request(self, exchange: Exchange, upstream: Upstream, url: httpx.URL) -> None:
+        request = _request(exchange, upstream, url, end_to_end(exchange.raw_headers))
         try:
             async with upstream.send(request) as response:
-                await Reply(response).pass_on(client)
+                await UpstreamResponse(response).pass_on(exchange)
         except httpx.TransportError as error:
             raise _unreachable(error) from None
 
-    async def model_request(self, client: Client, upstream: Upstream, url: httpx.URL, tag: str) -> None:
-        request = _request(client, upstream, url, offering_readable_codings(end_to_end(client.raw_headers)))
-        patience = anthropic.patience(client.headers)
-        ticket = Ticket(tag, upstream.host.decode(), client.arrived + LAST_TRY * patience)
-        await self._enter(client, ticket, request)
-        last: Reply | None = None
+    async def model_request(self, exchange: Exchange, upstream: Upstream, url: httpx.URL, tag: str) -> None:
+        request = _request(
+            exchange, upstream, url, offering_readable_codings(end_to_end(exchange.raw_headers))
+        )
+        patience = anthropic.patience(exchange.headers)
+        ticket = Ticket(tag, upstream.host.decode(), exchange.arrived + LAST_TRY * patience)
+        await self._enter(exchange, ticket, request)
+        last: UpstreamResponse | None = None
         faults = 0
         for tries in itertools.count():
             try:
-                async with upstream.send(request) as response, Reply(response) as reply:
-                    await reply.look(client.arrived + LAST_LOOK * patience)
-                    verdict = self._report(client, tag, reply)
+                async with upstream.send(request) as response, UpstreamResponse(response) as reply:
+                    await reply.look(exchange.arrived + LAST_LOOK * patience)
+                    verdict = self._report(exchange, tag, reply)
                     wait = self._wait(verdict, tries, ticket) if verdict else None
                     if verdict is None or wait is None:
-                        await reply.pass_on(client, on_late_content=partial(self._overseer.answered, tag))
+                        await reply.pass_on(exchange, on_late_content=partial(self._listener.answered, tag))
                         return
                 last, faults = reply if reply.whole else last, 0
                 failure = Declined(
@@ -75,26 +76,26 @@ class Relay:
                 )
             except httpx.TransportError as error:
                 failure, faults = _unreachable(error), faults + 1
-                if client.answering or not failure.worth_retrying:
+                if exchange.answering or not failure.worth_retrying:
                     raise failure from None
                 verdict = Verdict(Outcome.TRANSIENT, str(failure))
                 wait = self._wait(verdict, tries, ticket) if faults <= NETWORK_RETRIES else None
             if wait is None:
                 break
             request.extensions.pop("trace", None)
-            self._overseer.retried(tag, verdict)
+            self._listener.retried(tag, verdict)
             if not await self._admission.admit(ticket, after=wait):
                 break
         if last is None:
             raise failure
-        await last.pass_on(client)
+        await last.pass_on(exchange)
 
-    async def _enter(self, client: Client, ticket: Ticket, request: httpx.Request) -> None:
-        admission, names = self._admission, anthropic.conversation(client.headers)
+    async def _enter(self, exchange: Exchange, ticket: Ticket, request: httpx.Request) -> None:
+        admission, names = self._admission, anthropic.conversation(exchange.headers)
         if names:
             first = not admission.knows((ticket.tag, names))
         else:
-            first = anthropic.opens_conversation(client.body.content)
+            first = anthropic.opens_conversation(exchange.body.content)
         if not await admission.admit(ticket, first=first):
             message = "service unavailable: requests are held for longer than this client waits."
             raise Declined(503, message, worth_retrying=True)
@@ -109,18 +110,18 @@ class Relay:
         if first:
             request.extensions["trace"] = restart_gap
 
-    def _report(self, client: Client, tag: str, reply: Reply) -> Verdict | None:
+    def _report(self, exchange: Exchange, tag: str, reply: UpstreamResponse) -> Verdict | None:
         """Tell the overseer what the reply shows. Returns the verdict on an error that may be retried."""
         now, verdict = time.time(), None
         if reply.error:
-            text = without_credentials(reply.error.text, client.headers)
+            text = without_credentials(reply.error.text, exchange.headers)
             verdict = anthropic.judge(reply.error.status, reply.headers, text, now)
             if verdict.outcome in TRIPPING:
-                self._overseer.refused(tag, verdict, anthropic.model(client.body.content))
+                self._listener.refused(tag, verdict, anthropic.model(exchange.body.content))
         if usage := anthropic.usage(reply.headers, now):
-            self._overseer.metered(tag, usage)
+            self._listener.metered(tag, usage)
         if reply.has_content:
-            self._overseer.answered(tag)
+            self._listener.answered(tag)
         if verdict and verdict.outcome in RETRIED and not anthropic.forbids_retry(reply.headers):
             return verdict
         return None
@@ -136,12 +137,12 @@ class Relay:
         return min(max(spread, self._backoff.delay(tries, self._rng)), left)
 
 
-def _request(client: Client, upstream: Upstream, url: httpx.URL, headers: Headers) -> httpx.Request:
+def _request(exchange: Exchange, upstream: Upstream, url: httpx.URL, headers: Headers) -> httpx.Request:
     headers = [(b"host", upstream.host), *headers]
-    if "transfer-encoding" in client.headers:
-        headers.append((b"content-length", b"%d" % len(client.body.content)))
+    if "transfer-encoding" in exchange.headers:
+        headers.append((b"content-length", b"%d" % len(exchange.body.content)))
     extensions = {"timeout": _TIMEOUTS}
-    return httpx.Request(client.method, url, headers=headers, stream=client.body, extensions=extensions)
+    return httpx.Request(exchange.method, url, headers=headers, stream=exchange.body, extensions=extensions)
 
 
 def _unreachable(error: httpx.TransportError) -> Declined:

@@ -18,12 +18,12 @@ import anyio
 import httpx
 import uvicorn
 
-from fansup.core.errors import UserError
+from fansup.common.errors import UserError
 from fansup.core.policy import Backoff
 from fansup.gateway import anthropic
-from fansup.gateway.client import Client, Declined, Receive, Send
-from fansup.gateway.network import LOOPBACK, around_the_proxy
-from fansup.gateway.overseer import Overseer
+from fansup.gateway.exchange import Declined, Exchange, Receive, Send
+from fansup.gateway.listener import GatewayListener
+from fansup.gateway.proxy_settings import LOOPBACK, around_the_proxy
 from fansup.gateway.relay import Relay
 from fansup.gateway.upstream import Upstream, check_upstream, default_upstream
 
@@ -43,18 +43,18 @@ class Gateway:
 
     def __init__(
         self,
-        overseer: Overseer,
+        listener: GatewayListener,
         backoff: Backoff,
         *,
         port: int = 0,
         token: str | None = None,
         environ: Mapping[str, str] = os.environ,
     ) -> None:
-        self._overseer, self._environ = overseer, environ
-        self._relay = Relay(overseer, backoff)
+        self._listener, self._environ = listener, environ
+        self._relay = Relay(listener, backoff)
         self._upstreams: dict[str, Upstream] = {}
-        self._listener = _listen(port)
-        self.port: int = self._listener.getsockname()[1]
+        self._socket = _listen(port)
+        self.port: int = self._socket.getsockname()[1]
         self.token = token or secrets.token_hex(16)
 
     def url(self, tag: str) -> str:
@@ -66,7 +66,7 @@ class Gateway:
 
     def close(self) -> None:
         """Free the port of a gateway that will not serve. `serve` does so by itself."""
-        self._listener.close()
+        self._socket.close()
 
     async def serve(self) -> None:
         """Until cancelled. Requests that are under way are then cut off."""
@@ -91,7 +91,7 @@ class Gateway:
         server.lifespan, server.servers = config.lifespan_class(config), []
         try:
             with anyio.CancelScope(shield=True):
-                await server.startup([self._listener])
+                await server.startup([self._socket])
             while True:
                 await anyio.sleep(_TIDY_EVERY)
                 for upstream in list(self._upstreams.values()):
@@ -114,34 +114,34 @@ class Gateway:
             await upstream.close_idle(longer_than=0)
 
     async def _handle(self, scope: Any, receive: Receive, send: Send) -> None:
-        client = Client(scope, receive, send)
+        exchange = Exchange(scope, receive, send)
         try:
-            await self._forward(client)
+            await self._forward(exchange)
         except Declined as reason:
-            await client.decline(reason)
+            await exchange.decline(reason)
         except UserError as error:
-            await client.decline(Declined(502, str(error)))
+            await exchange.decline(Declined(502, str(error)))
         except Exception as error:
             # Nothing is logged, so the client is the one place where a fault can show. Its text could
             # quote a header.
-            await client.decline(Declined(500, f"internal error ({type(error).__name__})."))
+            await exchange.decline(Declined(500, f"internal error ({type(error).__name__})."))
 
-    async def _forward(self, client: Client) -> None:
-        tag, path, upstream = self._resolve(client.path)
+    async def _forward(self, exchange: Exchange) -> None:
+        tag, path, upstream = self._resolve(exchange.path)
         try:
-            url = upstream.url(path + b"?" + client.query if client.query else path)
+            url = upstream.url(path + b"?" + exchange.query if exchange.query else path)
         except httpx.InvalidURL:
             raise Declined(400, "the path is not valid.") from None
-        if not await client.read_body():
+        if not await exchange.read_body():
             return
-        with anyio.CancelScope() as exchange:
-            hang_up = asyncio.create_task(client.hang_up())
-            hang_up.add_done_callback(lambda _: exchange.cancel())
+        with anyio.CancelScope() as cancel_scope:
+            hang_up = asyncio.create_task(exchange.hang_up())
+            hang_up.add_done_callback(lambda _: cancel_scope.cancel())
             try:
-                if anthropic.asks_a_model(client.method, path):
-                    await self._relay.model_request(client, upstream, url, tag)
+                if anthropic.asks_a_model(exchange.method, path):
+                    await self._relay.model_request(exchange, upstream, url, tag)
                 else:
-                    await self._relay.side_request(client, upstream, url)
+                    await self._relay.side_request(exchange, upstream, url)
             finally:
                 hang_up.cancel()
 
@@ -149,7 +149,7 @@ class Gateway:
         token, _, rest = path.removeprefix(b"/").partition(b"/")
         quoted, slash, rest = rest.partition(b"/")
         tag = unquote(quoted, errors="surrogateescape")
-        address = self._overseer.upstream(tag) if secrets.compare_digest(token, self.token.encode()) else None
+        address = self._listener.upstream(tag) if secrets.compare_digest(token, self.token.encode()) else None
         # With `..` a request could leave the upstream's base path.
         if address is None or ".." in unquote(rest).split("/"):
             raise Declined(404, "there is nothing at this address.")

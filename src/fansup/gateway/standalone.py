@@ -8,14 +8,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import Outcome, Usage, Verdict
-from fansup.core.records import Limit, LimitKind
 from fansup.gateway.server import Gateway
 
 TAG = "command"
 
 
-class Standalone:
+class StandaloneListener:
     """A limit holds nothing here: the command has to hear of it, and each later request is a probe."""
 
     def __init__(self, upstream: str, stagger: float, jitter: float) -> None:
@@ -35,10 +35,10 @@ class Standalone:
     def gap(self, tag: str) -> tuple[float, float]:
         return self._gap
 
-    def held_until(self, tag: str) -> float:
+    def throttled_until(self, tag: str) -> float:
         return self._throttled_until
 
-    def holding(self, tag: str, held: bool) -> None:
+    def waiting(self, tag: str, held: bool) -> None:
         """There is no idle timeout to keep from running."""
 
     def answered(self, tag: str) -> None:

@@ -10,8 +10,8 @@ from functools import lru_cache
 import anyio
 import httpx
 
-from fansup.core.errors import UserError
-from fansup.gateway import anthropic, network
+from fansup.common.errors import UserError
+from fansup.gateway import anthropic, proxy_settings
 
 _IDLE = 60.0
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE)
@@ -23,7 +23,7 @@ def default_upstream(environ: Mapping[str, str]) -> str:
 
 def check_upstream(url: str, environ: Mapping[str, str] = os.environ) -> None:
     """Raise UserError if `url`, or the proxy and CA settings that apply to it, cannot be used."""
-    network.route(_parse(url), environ)
+    proxy_settings.route(_parse(url), environ)
 
 
 def _parse(url: str) -> httpx.URL:
@@ -55,7 +55,7 @@ class Upstream:
     def __init__(self, url: str, environ: Mapping[str, str]) -> None:
         self._base = _parse(url)
         self.host = self._base.netloc
-        self._trust, self._proxy = network.route(self._base, environ)
+        self._trust, self._proxy = proxy_settings.route(self._base, environ)
         # Making the first loads much of httpx, which must not happen while a stagger is being timed.
         self._idle = deque([(time.monotonic(), self._transport())])
 

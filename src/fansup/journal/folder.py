@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from fansup.core.errors import UserError
+from fansup.common.errors import UserError
 
 STATE = ".fansup"
 _IGNORE = "# Written by fansup.\n*\n"

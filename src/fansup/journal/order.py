@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fansup.core.records import Unit
+from fansup.core.model import Unit
 
 
 def in_plan_order(units: Iterable[Unit], phases: Iterable[str]) -> list[Unit]:

@@ -53,7 +53,7 @@ class ControlTotals(Struct):
     cost_usd: float | None = None
 
 
-class Moment(NamedTuple):
+class TimelinePoint(NamedTuple):
     """A point on the run's timeline."""
 
     time: float

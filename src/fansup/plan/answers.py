@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from fansup.plan.dialect import as_text
-from fansup.plan.itemfiles import lines
+from fansup.plan.items.files import lines
+from fansup.plan.templates.jinja import as_text
 
 _FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
 _OPENING = re.compile(r"[\[{]")

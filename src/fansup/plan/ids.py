@@ -5,13 +5,13 @@ from typing import Any
 
 import msgspec
 
-from fansup.plan.dialect import as_text
-from fansup.plan.tables import field_name
+from fansup.plan.items.tables import field_name
+from fansup.plan.templates.jinja import as_text
 
 _canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
-class Nameless(Exception):
+class MissingId(Exception):
     """An item lacks the field that is to name it. The caller adds where."""
 
 
@@ -39,8 +39,8 @@ def name_of_part(source_id: str, item: Any, field: str | None = None) -> str:
 
 def _field(item: Any, name: str) -> Any:
     if not isinstance(item, dict):
-        raise Nameless(f'it is not a record, so it has no "{name}". Remove for_each.id.')
+        raise MissingId(f'it is not a record, so it has no "{name}". Remove for_each.id.')
     value = item.get(name, item.get(field_name(name)))
     if value is None or value == "":
-        raise Nameless(f'it has no "{name}" to name it. Its fields are: {", ".join(item)}.')
+        raise MissingId(f'it has no "{name}" to name it. Its fields are: {", ".join(item)}.')
     return value

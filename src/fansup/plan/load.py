@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from fansup.core.phases import Phase
-from fansup.core.records import Unit
+from fansup.core.model import Unit
+from fansup.core.phases import PhaseState
 from fansup.plan import schema
-from fansup.plan.links import link
-from fansup.plan.phases import Agent, PhasePlan
+from fansup.plan.expand import plan_units
+from fansup.plan.graph import link
+from fansup.plan.phase import AgentTraits, PhasePlan
+from fansup.plan.preflight import preflight
 from fansup.plan.programs import as_argv, locate, not_found
 from fansup.plan.settings import Layers, resolve
-from fansup.plan.tomlfile import TomlFile
-from fansup.plan.trial import try_jobs
-from fansup.plan.units import plan_units
+from fansup.plan.toml.reader import TomlFile
 from fansup.plan.variables import resolve_vars
 
 
@@ -26,7 +26,7 @@ class Plan:
     root: Path
     layers: Layers
     vars: dict[str, Any]
-    rules: list[schema.Rule]
+    rules: list[schema.RuleSpec]
     phases: dict[str, PhasePlan]
     """In the order of the file."""
     order: list[str]
@@ -42,18 +42,18 @@ class Plan:
     def warnings(self) -> list[str]:
         return [*self.layers.warnings, *(text for phase in self.phases.values() for text in phase.warnings)]
 
-    def graph(self) -> list[Phase]:
+    def graph(self) -> list[PhaseState]:
         """The phases as the scheduler sees them."""
-        nodes: dict[str, Phase] = {}
+        nodes: dict[str, PhaseState] = {}
         for name in self.order:
             phase = self.phases[name]
-            nodes[name] = Phase(
+            nodes[name] = PhaseState(
                 name,
                 needs=[nodes[need] for need in phase.needs],
                 source=nodes[phase.source] if phase.source else None,
                 allow_partial=phase.spec.allow_partial,
                 concurrency=phase.spec.concurrency,
-                mute=not phase.spec.agent,
+                unstructured=not phase.spec.agent,
                 has_control=bool(phase.spec.agent or phase.spec.probe),
                 sets_up=phase.spec.worktree or phase.spec.setup is not None,
             )
@@ -62,7 +62,7 @@ class Plan:
 
 def load(
     path: Path,
-    agents: Mapping[str, Agent],
+    agents: Mapping[str, AgentTraits],
     *,
     state: Path,
     saved: Path,
@@ -85,11 +85,11 @@ def load(
         spec.name: PhasePlan(spec, links[spec.name], layers, root, values, agents) for spec in document.phase
     }
     units = plan_units(phases.values(), state)
-    try_jobs(phases, units, thorough)
+    preflight(phases, units, thorough)
     return Plan(root, layers, values, document.rule, phases, list(links), units)
 
 
-def read_rules(path: Path) -> list[schema.Rule]:
+def read_rules(path: Path) -> list[schema.RuleSpec]:
     """Of a plan that need not be able to run here, or have any phase yet."""
     file = TomlFile(path)
     file.data.setdefault("phase", [])
@@ -98,7 +98,7 @@ def read_rules(path: Path) -> list[schema.Rule]:
     return rules
 
 
-def _check_rules(file: TomlFile, rules: list[schema.Rule]) -> None:
+def _check_rules(file: TomlFile, rules: list[schema.RuleSpec]) -> None:
     for number, rule in enumerate(rules):
         try:
             re.compile(rule.match)

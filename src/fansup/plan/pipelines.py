@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 
-from fansup.core.records import Unit
+from fansup.common.text import one_line
+from fansup.core.model import Unit
 from fansup.core.states import State
-from fansup.core.text import one_line
 from fansup.plan.answers import NoJson, find_json, split
-from fansup.plan.ids import Nameless, digest, name_after, name_of_part
-from fansup.plan.items import TOO_MANY
-from fansup.plan.jobs import JobFault
-from fansup.plan.phases import PhasePlan
-from fansup.plan.templates import Context
+from fansup.plan.ids import MissingId, digest, name_after, name_of_part
+from fansup.plan.items.sources import TOO_MANY
+from fansup.plan.job import JobError
+from fansup.plan.phase import PhasePlan
+from fansup.plan.templates.template import Context
 
 
 def derive(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], None]) -> Iterator[Unit]:
@@ -20,7 +20,7 @@ def derive(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], N
     """
     try:
         items = _items(phase, source, room)
-    except JobFault as fault:
+    except JobError as fault:
         yield _failed(phase, name_after(source["id"]), None, 0, source, fault)
         return
     seen: set[str] = set()
@@ -60,17 +60,17 @@ def _unit(phase: PhasePlan, item: object, position: int, source: Context, taken:
         if each.id and phase.id_of(by_field := name_of_part(source_id, item, each.id)) not in taken:
             name = by_field
         unit = phase.unit(name, position, context)
-    except Nameless as error:
+    except MissingId as error:
         message = f"an item of {one_line(source_id, 80)}: {error}"
         return _failed(phase, name, item, position, source, phase.fault("for_each.id", message))
-    except JobFault as fault:
+    except JobError as fault:
         return _failed(phase, name, item, position, source, fault)
     unit.source = source_id
     return unit
 
 
 def _failed(
-    phase: PhasePlan, name: str | None, item: object, position: int, source: Context, fault: JobFault
+    phase: PhasePlan, name: str | None, item: object, position: int, source: Context, fault: JobError
 ) -> Unit:
     id = phase.id_of(name)
     return Unit(id, phase.name, item, position, source["id"], state=State.FAILED, error=str(fault))

@@ -25,7 +25,7 @@ def doc(text: str, **bounds: Any) -> Meta:
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Words = Annotated[list[str], Meta(min_length=1)]
-Line = Words | Annotated[str, Meta(min_length=1)]
+CommandLine = Words | Annotated[str, Meta(min_length=1)]
 """A program and its arguments, or a line for `sh`."""
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
 AgentName = Literal["claude", "codex", "gemini", "opencode"]
@@ -57,7 +57,7 @@ class Shared(Table):
     launcher: Annotated[list[str] | None, doc("Put before every attempt's command, such as `srun`.")] = None
 
 
-class Run(Shared):
+class RunSettings(Shared):
     concurrency: Annotated[Count, doc("The cap: how many units run at once.")] = 8
     stagger: Annotated[Duration, doc("The least gap between any two starts.")] = Duration(0.2)
     jitter: Annotated[
@@ -100,7 +100,9 @@ class Limits(Table):
 
 
 class Hooks(Table):
-    before_launch: Annotated[Line | None, doc("Asked before every attempt. Non-zero skips the unit.")] = None
+    before_launch: Annotated[
+        CommandLine | None, doc("Asked before every attempt. Non-zero skips the unit.")
+    ] = None
     timeout: Annotated[Duration, doc("How long the guard, or a notification, may take.")] = Duration(20)
 
 
@@ -108,14 +110,16 @@ class Notify(Table):
     url: Annotated[
         str | None, doc("Gets a POST at a trip, a resume, an unexplained outage and the end. Never shown.")
     ] = None
-    command: Annotated[Line | None, doc("Run at the same moments, with the message as its input.")] = None
+    command: Annotated[CommandLine | None, doc("Run at the same moments, with the message as its input.")] = (
+        None
+    )
 
 
 class ForEach(Table):
     items: Annotated[list[Any] | None, doc("The items themselves.")] = field(default=None, name="list")
     glob: Annotated[str | None, doc("Files that match; folders, if it ends in `/`.")] = None
     file: Annotated[str | None, doc("A file of lines, CSV, JSON or JSON Lines.")] = None
-    command: Annotated[Line | None, doc("A command whose lines are the items.")] = None
+    command: Annotated[CommandLine | None, doc("A command whose lines are the items.")] = None
     phase: Annotated[str | None, doc("A phase whose results are the items, as they arrive.")] = None
     split: Annotated[Literal["lines", "json"] | None, doc("With `phase`: split each result.")] = None
     id: Annotated[str | None, doc("The field that names a record. Unset means `id`, if it has one.")] = None
@@ -123,7 +127,7 @@ class ForEach(Table):
     allow_empty: Annotated[bool, doc("Having no items is not an error.")] = False
 
 
-class Phase(Shared, kw_only=True):
+class PhaseSpec(Shared, kw_only=True):
     name: Annotated[Name, doc("Unique in the plan. It begins the id of each unit.")]
     command: Annotated[Words | None, doc("Instead of `agent`: any program, with no shell. Templates.")] = None
     shell: Annotated[str | None, doc('Instead of `agent`: a line for `sh`, which reads "$FANSUP_ITEM".')] = (
@@ -142,18 +146,20 @@ class Phase(Shared, kw_only=True):
     )
     concurrency: Annotated[Count | None, doc("A cap for this phase, within the run's.")] = None
     worktree: Annotated[bool, doc("Give each unit a git worktree and a branch.")] = False
-    setup: Annotated[Line | None, doc("Run once, before a unit's first attempt. A list holds templates.")] = (
+    setup: Annotated[
+        CommandLine | None, doc("Run once, before a unit's first attempt. A list holds templates.")
+    ] = None
+    check: Annotated[CommandLine | None, doc("Reads the result, and must pass. A list holds templates.")] = (
         None
     )
-    check: Annotated[Line | None, doc("Reads the result, and must pass. A list holds templates.")] = None
     check_retries: Annotated[int, doc("How often a failing check goes back to the agent.", ge=0)] = 0
     probe: Annotated[
-        Line | None,
+        CommandLine | None,
         doc("For `command` or `shell`: exits 0 if the service behind it works. A list holds templates."),
     ] = None
 
 
-class Rule(Table, kw_only=True):
+class RuleSpec(Table, kw_only=True):
     match: Annotated[str, doc("A regular expression. A group named `reset` is read as the reset time.")]
     outcome: Annotated[Outcome, doc("What an ending that matches means.")]
     exit_code: Annotated[int | None, doc("Only for this exit code. Unset means any but 0.")] = None
@@ -162,7 +168,7 @@ class Rule(Table, kw_only=True):
 class Settings(Table):
     """The tables that a plan and the config have in common."""
 
-    run: Run = field(default_factory=Run)
+    run: RunSettings = field(default_factory=RunSettings)
     retry: Retry = field(default_factory=Retry)
     limits: Limits = field(default_factory=Limits)
     hooks: Hooks = field(default_factory=Hooks)
@@ -173,8 +179,8 @@ class Document(Settings, kw_only=True):
     """A fansup plan."""
 
     vars: Annotated[dict[str, Any], doc("Values for templates, as `vars.NAME`. `--var` outranks them.")] = {}
-    phase: list[Phase]
-    rule: list[Rule] = []
+    phase: list[PhaseSpec]
+    rule: list[RuleSpec] = []
 
 
 class Tui(Table):

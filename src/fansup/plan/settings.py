@@ -9,12 +9,12 @@ from typing import Any
 
 from msgspec import structs
 
-from fansup.core.clock import parse_duration
-from fansup.core.errors import UserError
+from fansup.common.errors import UserError
+from fansup.common.time import parse_duration
 from fansup.core.events import Setting
 from fansup.core.policy import Backoff, Policy
 from fansup.plan.schema import AGENTS_OWN, Config, Settings
-from fansup.plan.tomlfile import Key, TomlFile
+from fansup.plan.toml.reader import Key, TomlFile
 
 TUNABLE = ("concurrency", "stagger")
 SUBAGENT_CAP = "CLAUDE_CODE_MAX_CONCURRENT_SUBAGENTS"
@@ -100,7 +100,7 @@ class Layers:
             if value is not None and (key := f"{table}.{name}")
         ]
 
-    def policy(self, *, attended: bool = False, first: int | None = None) -> Policy:
+    def policy(self, *, interactive: bool = False, first: int | None = None) -> Policy:
         run, retry = self.values.run, self.values.retry
         return Policy(
             concurrency=run.concurrency,
@@ -111,7 +111,7 @@ class Layers:
             backoff=Backoff(retry.base, retry.max),
             budget_usd=run.budget_usd,
             guarded=self.values.hooks.before_launch is not None,
-            attended=attended,
+            interactive=interactive,
             first=first,
             **structs.asdict(self.values.limits),
         )

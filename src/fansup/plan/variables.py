@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from fansup.core.text import one_line
-from fansup.plan.tomlfile import TomlFile
+from fansup.common.text import one_line
+from fansup.plan.toml.reader import TomlFile
 
 _KINDS = {
     bool: "true or false",

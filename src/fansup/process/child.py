@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fansup.process import locks
-from fansup.process.sweeper import MARK, WRAPPER_NAME, Sweeper
+from fansup.process.reaper import MARK, WRAPPER_NAME, ProcessReaper
 
 # Output goes through `cat` because `echo >/dev/stderr` truncates a file that the child holds directly.
 # The wrapper catches signals where it could ignore them, as the child would inherit the ignoring.
@@ -51,15 +51,15 @@ class Exit:
 
 
 class Child:
-    def __init__(self, folder: Path, mark: str, sweeper: Sweeper) -> None:
+    def __init__(self, folder: Path, mark: str, reaper: ProcessReaper) -> None:
         """Adopts the child of that folder, whether it is alive, has ended or never began."""
         self.folder = folder
         self.stdout, self.stderr = folder / "stdout", folder / "stderr"
         self._record = folder / "exit"
-        self._mark, self._sweeper = mark, sweeper
+        self._mark, self._reaper = mark, reaper
         self._process: subprocess.Popen[bytes] | None = None
         self._exited_at: float | None = None
-        self._condemned = False
+        self._terminating = False
 
     def spawn(
         self, argv: Sequence[str], cwd: str, env: Mapping[str, str], prompt: bytes | Path | None
@@ -69,7 +69,7 @@ class Child:
         if isinstance(prompt, bytes):
             stdin = self.folder / "prompt"
             stdin.write_bytes(prompt)
-        lock = locks.hold(self._record)
+        lock = locks.acquire(self._record)
         if lock is None:
             raise BlockingIOError(f"{self.folder} belongs to a process that is still running")
         try:
@@ -97,9 +97,9 @@ class Child:
 
     def end(self, now: float) -> None:
         """Have it and all its descendants ended. `poll` tells when they are gone."""
-        if not self._condemned:
-            self._condemned = True
-            self._sweeper.condemn(self._mark, now)
+        if not self._terminating:
+            self._terminating = True
+            self._reaper.terminate(self._mark, now)
 
     def poll(self, now: float) -> Exit | None:
         """Its exit, once its output is complete and nothing of it can do any more work."""
@@ -114,9 +114,9 @@ class Child:
             return None
         if not words:
             self.end(now)
-        if not self._condemned:
-            self._sweeper.tidy(self._mark, self._process.pid if self._process else None, now)
-        elif self._sweeper.is_hunting(self._mark):
+        if not self._terminating:
+            self._reaper.clear_leftovers(self._mark, self._process.pid if self._process else None, now)
+        elif self._reaper.is_pending(self._mark):
             return None
         if words:
             return Exit(int(words[0]), len(words) > 1, at)

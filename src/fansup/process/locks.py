@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 
-def hold(path: Path) -> int | None:
+def acquire(path: Path) -> int | None:
     """Lock the file, and return the descriptor that keeps it locked. None if somebody else has it."""
     fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
     try:

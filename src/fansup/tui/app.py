@@ -1,28 +1,310 @@
-"""The way into the cockpit."""
+"""The Textual app: it takes the news, paces the frames, routes the keys, and decides when to close."""
 
+import asyncio
+import signal
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from functools import partial
+from typing import ClassVar
 
-from fansup.control.client import Client
-from fansup.control.messages import Update
+from msgspec.structs import replace
+from rich.text import Text
+from textual import events
+from textual.app import App
+from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
+from textual.filter import LineFilter, NoColor
+from textual.message import Message
+from textual.screen import Screen
+
+from fansup.common.text import escape_controls
+from fansup.core.commands import Drain, Stop
+from fansup.core.events import Event, Noticed, OutageBegan, RunStarted, Tripped
+from fansup.ipc.client import Client
+from fansup.ipc.messages import Reply, Update
 from fansup.journal.folder import RunFolder
-from fansup.tui.cockpit import Cockpit, Parting
-from fansup.tui.looks import Looks, load_looks
+from fansup.tui.commands import CommandSender
+from fansup.tui.config import UiConfig
+from fansup.tui.connection import Connection, Disconnected, TimelineUpdate
+from fansup.tui.journal_reader import JournalReader
+from fansup.tui.keymap import ACTIONS, BINDINGS, GROUPS, INTERRUPT
+from fansup.tui.notices import Notice, notice_of
+from fansup.tui.render.theme import Styles, Theme, for_textual
+from fansup.tui.screens.main import MainScreen
+from fansup.tui.screens.palette import Entry, palette
+from fansup.tui.screens.quit import QuitDialog
+from fansup.tui.state import UiState
+from fansup.tui.terminal import Driver, Terminal
+from fansup.tui.widgets.panel import Handlers, Panel
 
-__all__ = ["Looks", "Parting", "load_looks", "run_cockpit"]
+FRAME = 0.25
+LINGER = 10.0
+_SHORT_TOAST, _LONG_TOAST = 3.0, 8.0
+_TOAST_CHARACTERS = 300
+
+
+class ExitReason(Enum):
+    ENDED = auto()
+    """The run is over, or was never live."""
+    DETACHED = auto()
+    """The run goes on."""
+    CRASHED = auto()
+    """The cockpit failed. The run goes on."""
+
+
+class Cockpit(App[ExitReason], inherit_bindings=False):
+    CSS_PATH = "app.tcss"
+    TITLE = "fansup"
+    ENABLE_COMMAND_PALETTE = False  # Its own key could not be rebound. `palette` opens it.
+    BINDINGS: ClassVar[list[BindingType]] = [*BINDINGS, Binding(INTERRUPT, "quit", priority=True)]
+
+    class Woken(Message):
+        pass
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        client: Client | None,
+        owner: bool,
+        stored: Callable[[], Update],
+        config: UiConfig,
+    ) -> None:
+        self._config = config
+        self._line_filters = [NoColor()] if config.colourless else []
+        super().__init__(driver_class=Driver)
+        self.terminal = Terminal()
+        styles = Styles(config.theme, config.colourless)
+        self.ui = UiState(JournalReader(folder), config.keys, styles, live=client is not None)
+        self._owner = owner
+        self._connection = Connection(folder, client, owner, stored)
+        self._sender = CommandSender(self.ui, self._connection, self._toast)
+        self.main_screen = MainScreen(self.ui, self._sender)
+        self._stale = True
+        self._early: list[str] = []
+        """Actions from before the first snapshot, which they need."""
+        self._winding_up = False
+        self.animation_level = "none"
+        self.set_class(config.colourless, "colourless", update=False)
+        self._set_theme(config.theme)
+
+    def get_default_screen(self) -> Screen[None]:
+        return self.main_screen
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        """Textual's answer to NO_COLOR is shades of grey, which are colours too."""
+        return self._line_filters
+
+    def _fatal_error(self) -> None:
+        """Textual's report prints every local, and so prompts and results, to be pasted into bug reports."""
+        self.panic(Text(f"The cockpit failed.\n{traceback.format_exc()}"))
+
+    def _set_theme(self, theme: Theme) -> None:
+        self.ui.styles = Styles(theme, self._config.colourless)
+        self.register_theme(for_textual(theme))
+        self.theme = theme.name
+        self.main_screen.repaint()
+
+    def on_mount(self) -> None:
+        self.set_keymap(self._config.keys.changes)
+        if not self.is_headless:
+            loop = asyncio.get_running_loop()
+            for number in (signal.SIGHUP, signal.SIGTERM):
+                loop.add_signal_handler(number, self.call_later, self._leave)
+            loop.add_signal_handler(signal.SIGINT, self.call_later, self.action_quit)
+        self._connection.start(lambda: self.post_message(self.Woken()))
+        self.set_interval(FRAME, self.on_cockpit_woken)
+
+    def on_unmount(self) -> None:
+        self.release()
+
+    def release(self) -> None:
+        self._connection.close()
+        self.ui.journal.close()
+
+    def on_cockpit_woken(self) -> None:
+        if not self.is_running:
+            return  # Its timers outlast its screens.
+        ui, incoming = self.ui, self._connection.incoming
+        if self.terminal.hung_up:
+            self._leave()
+        now = time.time()
+        if not (incoming or self._stale or int(now) != int(ui.now)):
+            return
+        ui.now, self._stale = now, False
+        for _ in range(len(incoming)):
+            match item := incoming.popleft():
+                case Update() if not ui.live:
+                    self._gain_supervisor(item)
+                case Update():
+                    self._take(item, whole=not ui.loaded)
+                case Reply():
+                    self._sender.answered(item.number)
+                    self._toast(Notice(item.message, "information" if item.ok else "error"))
+                case TimelineUpdate():
+                    ui.timeline.replace_after(*item)
+                case Disconnected():
+                    self._lose_supervisor(item)
+                case _:
+                    raise item
+        self.main_screen.redraw()
+        if isinstance(self.screen, QuitDialog):
+            self.screen.count(len(ui.unit_list.running))
+        while ui.loaded and self._early:
+            self.action_perform(self._early.pop(0))
+        if ui.closes_at is not None and time.monotonic() >= ui.closes_at:
+            self._leave()
+
+    def _take(self, update: Update, whole: bool) -> None:
+        ui, overview = self.ui, update.overview
+        was_over = ui.overview.exit_code is not None
+        ui.overview, ui.loaded = overview, True
+        (ui.unit_list.reset if whole else ui.unit_list.apply)(update.units, overview.phases)
+        for event in update.events:
+            self._note(event, fresh=not whole)
+        if whole and self._owner and ui.live:
+            self._toast_start_notices()
+        if overview.exit_code is None:
+            ui.closes_at = None
+        elif self._winding_up or isinstance(self.screen, QuitDialog):
+            self._leave()
+        elif self._owner and ui.live and not was_over:
+            ui.closes_at = time.monotonic() + LINGER
+            if overview.leaves_when_over:
+                self._leave()
+
+    def _gain_supervisor(self, update: Update) -> None:
+        """The run was started again elsewhere, and with `--fresh` it has a new journal."""
+        self.ui.live, self._owner = True, False
+        self.ui.journal.close()
+        self._take(update, whole=True)
+
+    def _lose_supervisor(self, incoming: Disconnected) -> None:
+        ui = self.ui
+        ui.live = False
+        self._sender.forget()
+        if isinstance(incoming.stored, Update):
+            closes_at = ui.closes_at
+            self._take(incoming.stored, whole=True)
+            ui.closes_at = closes_at
+        else:
+            ui.overview, ui.loaded = replace(ui.overview, pid=None), True
+            self._note(Noticed(str(incoming.stored), warning=True), fresh=True)
+        if self._winding_up or isinstance(self.screen, QuitDialog):
+            self._leave()
+
+    def _note(self, event: Event, fresh: bool) -> None:
+        if notice := notice_of(event, self.ui.now, fresh):
+            self.ui.notices.append(notice)
+            self.ui.unread += isinstance(event, Noticed | RunStarted)
+            # A trip and an outage have their panel.
+            if fresh and not isinstance(event, Tripped | OutageBegan):
+                self._toast(notice)
+
+    def _toast_start_notices(self) -> None:
+        """Whoever has just started the run must not need a key to learn that it bills an API key."""
+        notices = sorted(self.ui.notices, key=lambda notice: notice.severity == "information")
+        if notices:
+            self._toast(
+                Notice("\n".join(notice.text for notice in notices), notices[0].severity), _LONG_TOAST
+            )
+
+    def _toast(self, notice: Notice, seconds: float | None = None) -> None:
+        """One at a time: a stack of them would bury the grid."""
+        if text := escape_controls(notice.text):
+            # Through the queue, where the last one may still be waiting.
+            self.call_later(self.clear_notifications)
+            text = text if len(text) <= _TOAST_CHARACTERS else f"{text[:_TOAST_CHARACTERS]}…"
+            seconds = seconds or (_SHORT_TOAST if notice.severity == "information" else _LONG_TOAST)
+            self.notify(text, severity=notice.severity, timeout=seconds, markup=False)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown) and self.ui.closes_at is not None:
+            self.ui.closes_at, self._stale = None, True
+        interrupt = isinstance(event, events.Key) and event.key == INTERRUPT
+        if self.ui.searching and isinstance(event, events.Key | events.Paste) and not interrupt:
+            self.main_screen.typed(event)
+            self._refresh_now()
+        else:
+            await super().on_event(event)
+
+    def on_panel_clicked(self, message: Panel.Clicked) -> None:
+        self.ui.searching = False
+        verb, _, what = message.action.partition(" ")
+        if what:
+            self.main_screen.point(verb, what)
+        self.action_perform(message.action)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "perform" or self.screen is self.main_screen
+
+    def _handlers(self) -> Handlers:
+        own = {"palette": self._open_palette, "detach": self._leave, "quit": self._quit}
+        return {**self.main_screen.handlers(), **own}
+
+    def action_perform(self, id: str) -> None:
+        if not self.ui.loaded and id not in ("detach", "search"):
+            self._early.append(id)
+            return
+        if handler := self._handlers().get(id):
+            handler()
+        self._refresh_now()
+
+    def _refresh_now(self) -> None:
+        self._stale = True
+        self.main_screen.redraw(skip_preview=True)
+
+    def _open_palette(self) -> None:
+        offered = self._handlers().keys() - {"palette", *(action.id for action in GROUPS["Move"])}
+        commands = [
+            Entry(action.help, self.ui.keys.first(id), partial(self.action_perform, id))
+            for id, action in ACTIONS.items()
+            if id in offered
+        ]
+        themes = [
+            Entry(f"Theme: {escape_controls(name)}", "", partial(self._set_theme, theme))
+            for name, theme in self._config.themes.items()
+        ]
+        self.push_screen(palette(commands + themes))
+
+    async def action_quit(self) -> None:
+        self.ui.searching = False
+        if isinstance(self.screen, CommandPalette):
+            await self.pop_screen()
+        if self.screen is self.main_screen:
+            self.action_perform("quit")
+
+    def _quit(self) -> None:
+        if self.ui.in_progress and self.ui.unit_list.running:
+            self.push_screen(QuitDialog(len(self.ui.unit_list.running)), self._chosen)
+        elif self.ui.in_progress and self._owner:
+            self._chosen("stop")
+        else:
+            self._leave()
+
+    def _chosen(self, choice: str | None) -> None:
+        if choice == "detach" or (choice and not self.ui.in_progress):
+            self._leave()
+        elif choice:
+            self._winding_up = True
+            self._sender.send(Drain() if choice == "finish" else Stop())
+
+    def _leave(self) -> None:
+        self.exit(ExitReason.DETACHED if self.ui.in_progress else ExitReason.ENDED)
 
 
 def run_cockpit(
-    folder: RunFolder, client: Client | None, *, owner: bool, stored: Callable[[], Update], looks: Looks
-) -> Parting:
+    folder: RunFolder, client: Client | None, *, owner: bool, stored: Callable[[], Update], config: UiConfig
+) -> ExitReason:
     """Show a run until the user leaves. It closes `client`; without one, it shows what is `stored`."""
-    cockpit = Cockpit(folder, client, owner, stored, looks)
+    cockpit = Cockpit(folder, client, owner, stored, config)
     with cockpit.terminal.borrowed():
         try:
-            parting = cockpit.run()
+            exit_reason = cockpit.run()
         except Exception:
             traceback.print_exc()
-            parting = None
+            exit_reason = None
         finally:
             cockpit.release()
-    return parting or Parting.CRASHED
+    return exit_reason or ExitReason.CRASHED

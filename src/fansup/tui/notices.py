@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from fansup.core.clock import span
+from fansup.common.text import plural
+from fansup.common.time import format_duration
 from fansup.core.events import (
     ControlEnded,
     Event,
@@ -14,8 +15,7 @@ from fansup.core.events import (
     RunStarted,
     Tripped,
 )
-from fansup.core.text import plural
-from fansup.tui.words import local_time
+from fansup.tui.render.format import local_time
 
 Severity = Literal["information", "warning", "error"]
 
@@ -60,5 +60,5 @@ def notice_of(event: Event, now: float, fresh: bool) -> Notice | None:
         case OutageBegan(pool, evidence):
             return Notice(f"{pool} is not answering: {evidence}", "warning", time)
         case OutageEnded(pool, seconds):
-            return Notice(f"{pool} answers again, after {span(seconds)}.", time=time)
+            return Notice(f"{pool} answers again, after {format_duration(seconds)}.", time=time)
     return None

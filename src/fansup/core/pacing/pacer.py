@@ -9,13 +9,13 @@ from itertools import takewhile
 
 from msgspec import Struct, field
 
-from fansup.core.clock import span
+from fansup.common.time import format_duration
 from fansup.core.pacing import tuning
 from fansup.core.pacing.load import LoadLimiter, Round
 from fansup.core.pacing.starts import Searching, Spaced, StartLimiter
 
 
-class Agent(Struct):
+class _Requester(Struct):
     start: int | None
     """The number of its start, until its first request is answered."""
     waiting_since: float
@@ -26,7 +26,7 @@ class Agent(Struct):
 class Pacer(Struct):
     starts: StartLimiter = field(default_factory=StartLimiter)
     load: LoadLimiter = field(default_factory=LoadLimiter)
-    agents: dict[str, Agent] = {}
+    agents: dict[str, _Requester] = {}
     pending: dict[str, float] = {}
     """When each agent started that has been neither accepted nor refused."""
     delays: list[float] = []
@@ -53,7 +53,7 @@ class Pacer(Struct):
         if self.searching:
             return "it refused several starts, so they go one at a time"
         reasons = [f"it serves no more with over {self.cap} at once"] if self.cap else []
-        reasons += [f"it refused bursts, so starts are {span(self.gap)} apart"] if self.gap else []
+        reasons += [f"it refused bursts, so starts are {format_duration(self.gap)} apart"] if self.gap else []
         return "; ".join(reasons) or "its first starts have not been answered yet"
 
     @property
@@ -65,8 +65,8 @@ class Pacer(Struct):
         slowest = min(tuning.TIMED * max(self.delays) / len(self.delays), tuning.LONGEST_START_UP)
         return max(tuning.BLIND_GAP, 2 * max(self.delays), slowest)
 
-    def next_start(self, mute: bool, stagger: float) -> float:
-        """When the next start may be, unless there is news before. `mute` is for a plain command."""
+    def next_start(self, unstructured: bool, stagger: float) -> float:
+        """When the next start may be, unless there is news before. `unstructured` is for a plain command."""
         mode, running = self.starts.mode, len(self.agents)
         verdict_due = next(iter(self.pending.values()), math.inf) + self.patience
         if self.last_start is None:
@@ -84,7 +84,9 @@ class Pacer(Struct):
         if len(self.pending) < tuning.BLIND_STARTS + self.accepted:
             return self.last_start + self.gap
         # A plain command may never talk to a provider, so until one refuses it, it is barely slowed.
-        blind_gap = min(tuning.BLIND_GAP / 3, 6 * stagger) if mute and not self.delays else tuning.BLIND_GAP
+        blind_gap = (
+            min(tuning.BLIND_GAP / 3, 6 * stagger) if unstructured and not self.delays else tuning.BLIND_GAP
+        )
         return self.last_start + max(self.gap, blind_gap)
 
     def advance(self, now: float) -> float:
@@ -99,7 +101,7 @@ class Pacer(Struct):
 
     def started(self, id: str, now: float) -> None:
         now = self.advance(now)
-        self.agents[id] = Agent(self.starts.started(now, len(self.agents)), now)
+        self.agents[id] = _Requester(self.starts.started(now, len(self.agents)), now)
         self.pending[id] = self.last_start = now
 
     def served(self, id: str, now: float) -> None:
@@ -114,7 +116,7 @@ class Pacer(Struct):
                 self.starts.spaced.ceiling = None  # Agents at work are not always in a request.
         if agent.throttled:
             self.load.round.wasted_seconds += tuning.THROTTLE_WEIGHT * (now - agent.waiting_since)
-        self.agents[id] = Agent(None, now)
+        self.agents[id] = _Requester(None, now)
         if self.starts.noise.midway:
             self.load.round.served += 1
             self.load.review()
@@ -153,9 +155,9 @@ class Pacer(Struct):
             mode.gap = mode.rest = 0
             self.starts.mode = mode if mode.ceiling else None
 
-    def _agent(self, id: str) -> Agent:
+    def _agent(self, id: str) -> _Requester:
         """An agent that an earlier supervisor started is known from its first request here."""
-        return self.agents.setdefault(id, Agent(None, self.now))
+        return self.agents.setdefault(id, _Requester(None, self.now))
 
     def _accept(self, id: str) -> None:
         self.accepted += self.pending.pop(id, None) is not None

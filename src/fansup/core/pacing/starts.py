@@ -16,12 +16,12 @@ from fansup.core.pacing import tuning
 from fansup.core.pacing.noise import Noise
 
 
-class Start(Struct):
+class StartRecord(Struct):
     at: float
     beside: int
     """How many others the provider was serving."""
     trial: bool
-    roomy: bool
+    well_spaced: bool
     """The gap is not to blame if it is refused, so it is a sample of the noise."""
     refusals: int = 0
     accepted: bool = False
@@ -95,7 +95,7 @@ class Searching(Struct, tag=True):
 class StartLimiter(Struct):
     mode: Searching | Spaced | None = None
     noise: Noise = field(default_factory=Noise)
-    history: dict[int, Start] = {}
+    history: dict[int, StartRecord] = {}
     count: int = 0
     epoch: int = 1
     """The first start since the mode last changed. Verdicts on earlier ones cause no further change."""
@@ -112,12 +112,14 @@ class StartLimiter(Struct):
 
     def started(self, now: float, beside: int) -> int:
         """Returns the number by which its verdicts are reported."""
-        mode, trial, roomy = self.mode, False, self.mode is None
+        mode, trial, well_spaced = self.mode, False, self.mode is None
         if isinstance(mode, Spaced):
             trial = bool(mode.ceiling and beside >= mode.ceiling.cap)
-            roomy = not trial and now - self.history[self.count].at >= tuning.ROOMY * mode.served_every
+            well_spaced = (
+                not trial and now - self.history[self.count].at >= tuning.WELL_SPACED * mode.served_every
+            )
         self.count += 1
-        self.history[self.count] = Start(now, beside, trial, roomy)
+        self.history[self.count] = StartRecord(now, beside, trial, well_spaced)
         self.history.pop(self.count - tuning.HISTORY, None)
         return self.count
 
@@ -134,7 +136,7 @@ class StartLimiter(Struct):
     def refused(self, number: int, now: float, throttled: bool) -> None:
         if (start := self.history.get(number)) is None:
             return
-        start.refusals, start.roomy = start.refusals + 1, start.roomy and not throttled
+        start.refusals, start.well_spaced = start.refusals + 1, start.well_spaced and not throttled
         self._sample(number)
         for later in self._since(number + 1) if start.refusals == 1 else ():
             later.beside -= 1
@@ -157,7 +159,7 @@ class StartLimiter(Struct):
             resume_at = self.history[self.count].at + quiet
             self.enter(Searching(mode, self.epoch, beside, failed, quiet, resume_at))
 
-    def _failed_gap(self, mode: Spaced, refused: Start) -> float:
+    def _failed_gap(self, mode: Spaced, refused: StartRecord) -> float:
         """The gap shrinks from start to start, and what failed is its mean over the last burst."""
         before = [start.at for start in self._since(self.epoch) if start.at < refused.at][-mode.burst :]
         if not before:
@@ -173,7 +175,7 @@ class StartLimiter(Struct):
         if isinstance(self.mode, Searching) and not self._run_beyond_chance(self.mode.since):
             self.enter(self.mode.before)
 
-    def _since(self, first: int) -> list[Start]:
+    def _since(self, first: int) -> list[StartRecord]:
         return [
             self.history[n] for n in range(max(first, self.count - len(self.history) + 1), self.count + 1)
         ]
@@ -183,8 +185,8 @@ class StartLimiter(Struct):
         for later in number, number + 1:
             earlier, start = self.history.get(later - 1), self.history.get(later)
             clean = earlier and earlier.accepted and not earlier.refusals
-            if clean and start and start.roomy and (start.accepted or start.refusals):
-                start.roomy = False
+            if clean and start and start.well_spaced and (start.accepted or start.refusals):
+                start.well_spaced = False
                 self.noise.add(start.refusals > 0)
         self._reconsider()
 
@@ -193,7 +195,7 @@ class StartLimiter(Struct):
         if self.spaced and self.noise.share > self.spaced.noise + tuning.MORE_NOISE:
             self.enter(None)
 
-    def _run_beyond_chance(self, first: int) -> list[Start]:
+    def _run_beyond_chance(self, first: int) -> list[StartRecord]:
         """The latest refused starts, if they are too many for chance.
 
         Refusals come back sooner than answers, so starts count in their own order, up to the last refused.
@@ -206,7 +208,7 @@ class StartLimiter(Struct):
             most, length = max((most, length), (self.noise.surprise(refused, accepted), count))
         return [start for start in starts[:length] if start.refusals]
 
-    def _conclude(self, search: Searching, start: Start) -> Spaced | None:
+    def _conclude(self, search: Searching, start: StartRecord) -> Spaced | None:
         at_ceiling = start.beside < search.beside and not self.noise.midway
         if search.outage and not at_ceiling:
             return search.before
@@ -219,7 +221,9 @@ class StartLimiter(Struct):
             lately = sum(other.at > served[-1].at - tuning.LONGEST_GAP for other in served)
             enough = min(every or math.inf, 2 * tuning.LONGEST_GAP / max(lately, tuning.FEWEST_REFUSALS))
             mode = Spaced(0, 0, max(1, sum(not other.refusals for other in served)), enough, self.noise.share)
-        mode.ceiling = Ceiling(search.beside, min(tuning.ROOMY * every, mode.widest)) if at_ceiling else None
+        mode.ceiling = (
+            Ceiling(search.beside, min(tuning.WELL_SPACED * every, mode.widest)) if at_ceiling else None
+        )
         if not search.outage:
             # If the first try was accepted, the old gap was nearly right, and needs only a margin.
             mode.widen(search.failed_gap, 0 if mode.rest and not search.misses else every)

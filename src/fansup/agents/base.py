@@ -1,0 +1,169 @@
+"""What an agent's output can tell while it runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+
+from fansup.classify.rules import Rule
+from fansup.core.outcomes import Outcome, Usage, Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """The model itself produced something, so the provider is serving this account."""
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Called:
+    tool: str
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Returned:
+    text: str
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Noted:
+    """A line for a reader of the log, from the CLI and not from the model: an error, a denial."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Retried:
+    """The CLI was refused, and is trying again by itself."""
+
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """A structured rejection that names a quota window. Nothing less may trip a breaker before the exit."""
+
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Metered:
+    usage: Usage
+
+
+AgentEvent = Answered | Said | Called | Returned | Noted | Retried | Refused | Metered
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One start of an agent. The prompt always comes on standard input."""
+
+    model: str | None = None
+    permissions: str | None = None
+    """`read`, `edit` or `all`."""
+    args: Sequence[str] = ()
+    conversation: str | None = None
+    """The conversation to resume."""
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    tokens: int = 0
+    cost_usd: float | None = None
+
+
+NOTHING = Spent()
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """What a process left. Each stream is a tail, which may start in the middle of a line."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    now: float
+    """When it ended, in epoch seconds."""
+    zone: tzinfo | None = None
+    """The zone of a time that names none. None is the machine's."""
+
+
+class Reader(ABC):
+    """Follows one attempt. No method raises, whatever the process wrote."""
+
+    def __init__(self, earlier: Spent = NOTHING) -> None:
+        self.earlier = earlier
+        """What earlier attempts of this conversation were credited with."""
+        self.activity = ""
+        self.tokens = 0
+        """Input, cached input and output. Like the cost and the tool calls, this attempt's share only."""
+        self.cost_usd: float | None = None
+        self.tool_calls = 0
+        self.conversation: str | None = None
+        self.model: str | None = None
+        self.worked = False
+        """The model really answered or called a tool."""
+        self.finished = False
+        """A final result was read, good or bad, and nothing says that more is coming."""
+        self.result: str | None = None
+        self.warnings: list[str] = []
+
+    def feed(self, line: bytes, now: float) -> Sequence[AgentEvent]:
+        """Take one line of standard output."""
+        return ()
+
+    def feed_stderr(self, line: bytes, now: float) -> Sequence[AgentEvent]:
+        return ()
+
+    @abstractmethod
+    def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
+        """How the attempt ended. Every line must have been fed first."""
+
+    def conversation_gone(self, ending: Ending) -> bool:
+        """Whether a resume failed because the CLI no longer has the conversation."""
+        return False
+
+
+class Adapter(ABC):
+    name: str
+    """Also the program's name on PATH."""
+    structured: bool = True
+    """Its output is a stream of events. Otherwise no line is fed, and all of stdout is the result."""
+    base_url_variable: str | None = None
+    key_variables: tuple[str, ...] = ()
+    """API keys that the CLI would bill in place of a subscription login."""
+    unset_permissions: str = ""
+    """What the agent may not do without `permissions`, as a clause that follows its name."""
+
+    @abstractmethod
+    def arguments(self, call: Call) -> list[str]:
+        """Everything after the program."""
+
+    def open_arguments(self, conversation: str) -> list[str]:
+        """The arguments that open a conversation for a person."""
+        return []
+
+    def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
+        return dict(inherited)
+
+    def family(self, model: str | None) -> str:
+        """The scope of a limit on this model alone. Empty if unknown."""
+        return ""
+
+    @abstractmethod
+    def reader(self, earlier: Spent = NOTHING) -> Reader: ...
+
+
+def option(flag: str, value: str | None) -> list[str]:
+    return [flag, value] if value else []
+
+
+def gives(args: Sequence[str], *flags: str) -> bool:
+    """Whether the user's own arguments hold one of these flags. Some CLIs refuse a flag given twice."""
+    return any(arg.partition("=")[0] in flags for arg in args)

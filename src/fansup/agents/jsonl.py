@@ -1,0 +1,205 @@
+"""What the agents that print one JSON event a line have in common.
+
+An ending is read from the agent's own final error, else from its result, else from whatever it printed
+that is no known event. Tool output and answers are never read for an outcome.
+"""
+
+import re
+from abc import abstractmethod
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from fansup.agents.base import (
+    NOTHING,
+    AgentEvent,
+    Answered,
+    Called,
+    Ending,
+    Noted,
+    Reader,
+    Retried,
+    Returned,
+    Said,
+    Spent,
+)
+from fansup.classify.classify import classify_error, classify_output, is_only_error
+from fansup.classify.rules import Rule, apply_rules
+from fansup.common.json_fields import Record, parse_json, record, records, string
+from fansup.common.text import EXCERPT_LENGTH, condense, excerpt
+from fansup.core.outcomes import RETRIED, Basis, Outcome, Verdict
+
+_ACTIVITY = 100
+_UNREAD_LINES = 40
+_TELLING_INPUTS = (
+    "command", "cmd", "pattern", "file_path", "filePath", "path", "dir_path", "url", "query", "description",
+)  # fmt: skip
+_SIGNALLED = (124, 129, 130, 137, 143)
+
+
+class StreamReader(Reader):
+    gone: ClassVar[re.Pattern[str]]
+    """What the CLI prints when it is asked to resume a conversation that it does not have."""
+
+    def __init__(self, earlier: Spent = NOTHING) -> None:
+        super().__init__(earlier)
+        self.activity = "starting"
+        self.succeeded = False
+        self.error: str | None = None
+        """The agent's own final error. None while there is none."""
+        self._understood = False
+        self._unread: deque[str] = deque(maxlen=_UNREAD_LINES)
+        self._denied: Counter[str] = Counter()
+        self._warnings: dict[str, str] = {}
+
+    @abstractmethod
+    def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
+        """None for an event of an unknown type."""
+
+    def read_error(self, error: str, ending: Ending) -> Verdict:
+        return classify_error(error, ending.now, ending.zone)
+
+    def read_silence(self, ending: Ending) -> Verdict | None:
+        """An ending with neither a result nor an error, where the CLI has its own way to tell why."""
+        return None
+
+    def own_stderr(self, ending: Ending) -> str:
+        """Standard error without any tool's output."""
+        return ending.stderr
+
+    def feed(self, line: bytes, now: float) -> Sequence[AgentEvent]:
+        indented = line.decode(errors="replace").rstrip()
+        text = indented.lstrip()
+        value = parse_json(text)
+        if not isinstance(value, dict | list):
+            # A broken event may hold a tool's output, which must not be taken for the agent's words.
+            if not text or text.startswith('{"'):
+                return ()
+            self._unread.append(indented[:EXCERPT_LENGTH])
+            return [Noted(excerpt(text))]
+        events: list[AgentEvent] = []
+        for event in [value] if isinstance(value, dict) else records(value):
+            told = self.read_event(event, now)
+            if told is not None:
+                self._understood = True
+                events += told
+            elif len(text) <= EXCERPT_LENGTH:
+                self._unread.append(text)
+        return events
+
+    def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
+        built_in = self._built_in(ending)
+        if built_in.outcome is Outcome.FAILED and self.conversation_gone(ending):
+            built_in = replace(built_in, basis=Basis.REPORT)
+        texts = [self.error or "", self.own_stderr(ending), self._loose_output(ending)]
+        if ending.exit_code == 0:
+            texts.append(self.result or "")
+        ruled = apply_rules(rules, texts, ending.exit_code, ending.now, ending.zone)
+        if ruled is None:
+            return built_in
+        if ruled.outcome is built_in.outcome:
+            return replace(ruled, resets_at=ruled.resets_at or built_in.resets_at, scope=built_in.scope)
+        return ruled
+
+    def conversation_gone(self, ending: Ending) -> bool:
+        said = f"{self.error or ''}\n{ending.stderr}"
+        return not (self.worked or self.succeeded) and bool(self.gone.search(said))
+
+    def _built_in(self, ending: Ending) -> Verdict:
+        if self.error is not None:
+            return self.read_error(self.error, ending)
+        if self.succeeded and ending.exit_code == 0:
+            return Verdict(Outcome.DONE)
+        if not self.succeeded and (verdict := self.read_silence(ending)):
+            return verdict
+        loose = self._loose_output(ending)
+        only_error = is_only_error(loose)
+        if ending.exit_code == 0 and not self._understood and loose.strip() and not only_error:
+            self.result = ending.stdout.removesuffix("\n")
+            self.warn("format", "its output was not in the expected format, and is the result as it stands")
+            return Verdict(Outcome.DONE)
+        verdict = classify_output(loose, self.own_stderr(ending), ending.now, ending.zone, agent=True)
+        if self.succeeded or ending.exit_code < 0 or ending.exit_code in _SIGNALLED:
+            # What the agent printed on the way is not what ended it.
+            basis = Basis.REPORT if self.succeeded else Basis.NOTHING
+            return Verdict(Outcome.FAILED, verdict.evidence, basis=basis)
+        if only_error and verdict.basis is Basis.NOTHING:
+            return replace(verdict, basis=Basis.UNKNOWN_ERROR)
+        if ending.exit_code == 0 and verdict.basis is Basis.NOTHING:
+            return Verdict(Outcome.FAILED, "it ended without a result", basis=Basis.NOTHING)
+        return verdict
+
+    def _loose_output(self, ending: Ending) -> str:
+        """The part of standard output that is no known event."""
+        return "\n".join(line for line in self._unread if self._is_loose(line))
+
+    def _is_loose(self, line: str) -> bool:
+        """Among known events, an unknown one is ignored unless it calls itself an error."""
+        value = parse_json(line) if self._understood else None
+        if not isinstance(value, dict | list):
+            return True
+        kind = string(record(value).get("type"))
+        return "tool" not in kind and ("error" in kind or "fail" in kind)
+
+    def answered(self) -> list[AgentEvent]:
+        self.worked = True
+        self.finished = False
+        self._unread.clear()
+        return [Answered()]
+
+    def said(self, text: str) -> list[AgentEvent]:
+        if not text.strip():
+            return []
+        self.doing(text)
+        return [Said(excerpt(text))]
+
+    def called(self, tool: str, inputs: object) -> list[AgentEvent]:
+        fields = record(inputs)
+        values: Iterable[object] = (*(fields.get(name) for name in _TELLING_INPUTS), *fields.values(), inputs)
+        detail = next(filter(None, map(string, values)), "")
+        tool = condense(tool, _ACTIVITY) or "tool"
+        self.tool_calls += 1
+        self.doing(f"{tool} {detail[:EXCERPT_LENGTH]}")
+        return [Called(tool, condense(detail))]
+
+    def returned(self, output: object, failed: bool) -> list[AgentEvent]:
+        """`output` is text, or a list of blocks of which some are text."""
+        if not isinstance(output, str):
+            output = "\n".join(string(block.get("text"))[:EXCERPT_LENGTH] for block in records(output)[:20])
+        return [Returned(excerpt(output), failed)]
+
+    def retried(self, note: str, outcome: Outcome) -> list[AgentEvent]:
+        self.doing(note)
+        self.finished = False
+        # A limit that the CLI still retries has tripped nothing yet, but it is pressure all the same.
+        outcome = Outcome.RATE_LIMITED if outcome is Outcome.QUOTA else outcome
+        return [Noted(excerpt(note)), Retried(outcome if outcome in RETRIED else Outcome.TRANSIENT)]
+
+    def denied(self, tool: str) -> None:
+        self._denied[condense(tool, _ACTIVITY) or "tool"] += 1
+        self.warn("denied", condense(f"tools were denied: {', '.join(self._denied)}"))
+
+    def warn(self, subject: str, warning: str) -> None:
+        """A later warning on one subject replaces the earlier."""
+        self._warnings[subject] = warning
+        self.warnings = list(self._warnings.values())
+
+    def doing(self, text: str) -> None:
+        self.activity = condense(text[: 4 * _ACTIVITY], _ACTIVITY) or self.activity
+
+    def succeed(self) -> None:
+        self.succeeded, self.error, self.finished = True, None, True
+        self.result = self.result or ""
+        self.activity = "finished"
+
+    def fail(self, error: str) -> list[AgentEvent]:
+        self.succeeded, self.error, self.finished = False, error[: 2 * EXCERPT_LENGTH], True
+        self.result = None
+        self.doing(error)
+        return [Noted(excerpt(error))] if error else []
+
+
+def share(total: float, earlier: float) -> float:
+    """This attempt's part of a running total. A total below the earlier one has started from nothing."""
+    return total - earlier if total >= earlier - 1e-9 else total

@@ -1,0 +1,92 @@
+"""`fansup check`."""
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fansup.cli import parameters
+from fansup.common.text import escape_controls, one_line, plural
+from fansup.common.time import format_duration
+
+if TYPE_CHECKING:
+    from fansup.plan.load import Plan
+
+_SHOWN_UNITS, _SHOWN_PROMPT_LINES = 10, 12
+
+
+@click.command()
+@parameters.plan_and_state
+@parameters.settings
+@parameters.variables
+@click.option("--all", "every", is_flag=True, help="List every unit, and the whole prompt.")
+def check(
+    concurrency: int | None, stagger: float | None, on_limit: str | None, every: bool, **rest: Any
+) -> None:
+    """Check a plan, and show its units, commands and settings. Starts no agent."""
+    from fansup.engine.config import RunOptions
+    from fansup.engine.reporting.messages import narrate, pace
+    from fansup.engine.startup import read_plan
+    from fansup.engine.warnings import advice
+
+    options = RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest)
+    plan = read_plan(options, thorough=True)
+    total = plural(sum(map(len, plan.units.values())), "unit")
+    more = ", and more as results arrive" if len(plan.units) < len(plan.phases) else ""
+    lines = [
+        f"{options.plan}: {total}{more}; {pace(plan.layers.tunable())}",
+        *(line for name in plan.phases for line in _phase(plan, name, every)),
+        "",
+        *_settings(plan),
+        *(f"\n{narrate(notice)}" for notice in advice(plan)),
+    ]
+    click.echo(escape_controls("\n".join(lines)))
+
+
+def _phase(plan: "Plan", name: str, every: bool) -> Iterator[str]:
+    from fansup.core.model import Unit
+    from fansup.engine.attempt.invocation import command_line
+
+    phase, units = plan.phases[name], plan.units.get(name)
+    size = f"fed by {phase.source}" if units is None else plural(len(units), "unit")
+    after = f", after {' and '.join(phase.needs)}" if phase.needs else ""
+    yield f"\n{name}: {size}{after}"
+    shown = (units or [])[: None if every else _SHOWN_UNITS]
+    yield from (f"  {one_line(unit.id, 200)}" for unit in shown)
+    if units and len(shown) < len(units):
+        yield f"  … and {len(units) - len(shown):,} more (--all lists them)"
+    if units == []:
+        return
+    unit = units[0] if units else Unit(name, name)
+    job = phase.job(unit, phase.trial_context(unit.item))
+    yield f"  command: {shlex.join(command_line(phase, job))}"
+    yield f"  in: {'a worktree of ' if phase.spec.worktree else ''}{job.cwd}"
+    if units:
+        yield f"  pool: {unit.pool}"
+    # Until the results are in, the template says more than its blanks would.
+    prompt = phase.spec.prompt if phase.spec.prompt and (phase.source or phase.fans_in) else job.prompt
+    lines = (prompt or "").splitlines()
+    cut = not every and len(lines) > _SHOWN_PROMPT_LINES
+    for number, line in enumerate([*lines[:_SHOWN_PROMPT_LINES], "…"] if cut else lines):
+        yield f"  {'prompt:' if not number else '':7} {line if every else one_line(line, 200)}"
+
+
+def _settings(plan: "Plan") -> Iterator[str]:
+    import json
+
+    from fansup.plan.schema import Duration
+
+    rows = []
+    for key, value, source in plan.layers.each():
+        if key.startswith("notify."):
+            shown = "(set, and not shown)"
+        elif key == "run.env":
+            shown = ", ".join(f"{name}=…" for name in value)
+        elif isinstance(value, Duration) or key == "run.stagger":
+            shown = format_duration(value)
+        else:
+            shown = one_line(value if isinstance(value, str) else json.dumps(value), 60)
+        rows.append((key, shown, source))
+    widths = [max(len(row[column]) for row in rows) for column in (0, 1)]
+    return (f"{key:{widths[0]}}  {shown:{widths[1]}}  {source}" for key, shown, source in rows)

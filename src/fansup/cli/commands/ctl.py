@@ -1,0 +1,105 @@
+"""`fansup ctl`."""
+
+import time
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from fansup.cli import parameters
+from fansup.common.errors import UserError
+from fansup.common.text import escape_controls
+
+if TYPE_CHECKING:
+    from fansup.core.commands import Command
+    from fansup.ipc.client import Client
+    from fansup.journal.folder import RunFolder
+
+LIVE_ONLY = ("pause", "resume", "set")
+
+
+@click.command()
+@parameters.plan_and_state
+@click.argument("verb", type=click.Choice([*LIVE_ONLY, "requeue", "cancel", "done"]), metavar="VERB")
+@click.argument("words", nargs=-1, metavar="[ARGUMENT]...")
+@click.option("--result", type=click.File("rb"), help="With `done`: the unit's result. - is standard input.")
+def ctl(plan: str, state_dir: str | None, verb: str, words: tuple[str, ...], result: BinaryIO | None) -> None:
+    """Steer a run.
+
+    \b
+    While it is live:
+      pause                           start nothing more
+      resume                          go on, and probe open breakers now
+      set concurrency=N stagger=D     change either, or both
+
+    \b
+    Live or not:
+      requeue [UNIT]...               queue these again, or all skipped units
+      cancel UNIT...                  drop these, ending any that run
+      done UNIT [--result FILE]       it was finished by hand
+    """
+    command = _command(verb, tuple(word.encode(errors="replace").decode() for word in words), result)
+    if client := reach(parameters.existing_run(plan, state_dir)):
+        with client:
+            click.echo(escape_controls(client.ask(command, patience=900 if verb == "done" else 30)))
+    elif verb in LIVE_ONLY:
+        raise UserError(f"{plan} is not running, so there is nothing to {verb}. Start it with `fansup run`.")
+    else:
+        from fansup.engine.startup import visit
+
+        click.echo(escape_controls(visit(plan, state_dir, command)))
+
+
+def reach(folder: "RunFolder") -> "Client | None":
+    """None if the run has no supervisor. One that is starting or leaving is waited for."""
+    from fansup.ipc.client import Client
+    from fansup.process.locks import is_held
+
+    deadline = time.monotonic() + 30
+    while is_held(folder.lock):
+        if client := Client.connect(folder.socket):
+            return client
+        if time.monotonic() > deadline:
+            raise UserError(f"the run is live, but {folder.socket} does not answer. Is it on another host?")
+        time.sleep(0.05)
+    return None
+
+
+def _command(verb: str, words: tuple[str, ...], result: BinaryIO | None) -> "Command":
+    from fansup.core import commands
+
+    if result and verb != "done":
+        raise click.UsageError("--result goes with `done`.")
+    match verb, words:
+        case "pause", ():
+            return commands.Pause()
+        case "resume", ():
+            return commands.Resume()
+        case "set", [_, *_]:
+            return _tune(words)
+        case "requeue", _:
+            return commands.Requeue(words)
+        case "cancel", [_, *_]:
+            return commands.Cancel(words)
+        case "done", [unit]:
+            from fansup.common.encoding import decode_text
+
+            text = decode_text(result.read(), result.name) if result else ""
+            return commands.Finish(unit, text.removesuffix("\n").removesuffix("\r"))
+    wanted = {"set": "concurrency=N or stagger=D", "cancel": "one or more units", "done": "one unit"}
+    raise click.UsageError(f"`{verb}` takes {wanted.get(verb, 'no arguments')}.")
+
+
+def _tune(words: tuple[str, ...]) -> "Command":
+    from fansup.core.commands import Tune
+    from fansup.plan.settings import PARSERS
+
+    values: dict[str, Any] = {}
+    for word in words:
+        name, _, text = word.partition("=")
+        if name not in PARSERS:
+            raise UserError(f"{word} is no setting. Write concurrency=N or stagger=D.")
+        try:
+            values[name] = PARSERS[name](text)
+        except ValueError as error:
+            raise UserError(f"{word} will not do: {error}.") from None
+    return Tune(**values)

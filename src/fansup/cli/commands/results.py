@@ -1,0 +1,125 @@
+"""`fansup results`."""
+
+import io
+import re
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fansup.cli import parameters
+from fansup.common.errors import UserError
+from fansup.common.text import escape_controls, one_line
+
+if TYPE_CHECKING:
+    from fansup.core.model import Unit
+
+FIELDS = ("id", "phase", "item", "result", "branch", "cost_usd")
+Row = dict[str, Any]
+
+
+@click.command()
+@parameters.plan_and_state
+@click.option(
+    "--format", "form", type=click.Choice(["text", "json", "csv", "markdown"]), help="Text, if unset."
+)
+@click.option("--json", "form", flag_value="json", help="JSON Lines.")
+@click.option("--csv", "form", flag_value="csv", help="CSV whose cells stay text in a spreadsheet.")
+@click.option("--markdown", "form", flag_value="markdown", help="A section for each unit.")
+@click.option("--phase", "phases", multiple=True, metavar="NAME", help="Only this phase.")
+def results(plan: str, state_dir: str | None, form: str | None, phases: tuple[str, ...]) -> None:
+    """Print the results of the done units, in plan order."""
+    from fansup.core.states import State
+    from fansup.engine.snapshot import snapshot
+    from fansup.journal.database import Journal
+
+    folder = parameters.existing_run(plan, state_dir)
+    update, _ = snapshot(folder)
+    if unknown := set(phases) - set(update.overview.phases):
+        raise UserError(
+            f'there is no phase "{min(unknown)}". The phases are: {", ".join(update.overview.phases)}.'
+        )
+    units = [unit for unit in update.units if not phases or unit.phase in phases]
+    done = [unit for unit in units if unit.state is State.DONE]
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    with Journal.read(folder) as journal:
+        rows = (_row(unit, journal.result(unit.id)) for unit in done)
+        {"json": _json, "csv": _csv, "markdown": _markdown}.get(form or "", _text)(rows)
+    if len(done) < len(units) and sys.stderr.isatty():
+        click.echo(
+            f"{len(units) - len(done):,} of {len(units):,} units are not done, and are left out.", err=True
+        )
+
+
+def _row(unit: "Unit", result: object) -> Row:
+    return dict(
+        zip(FIELDS, (unit.id, unit.phase, unit.item, result, unit.branch, unit.cost_usd), strict=True)
+    )
+
+
+def _json(rows: Iterable[Row]) -> None:
+    from fansup.cli.output.json import print_json
+
+    for row in rows:
+        print_json(row)
+
+
+def _plain(value: object, indent: int | None = None) -> str:
+    import json
+
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def _show(text: str) -> None:
+    """A terminal must not obey an agent. A file or a pipe gets the text as it is."""
+    print(escape_controls(text) if sys.stdout.isatty() else text)
+
+
+def _text(rows: Iterable[Row]) -> None:
+    for number, row in enumerate(rows):
+        branch = f" ({row['branch']})" if row["branch"] else ""
+        _show(("\n" if number else "") + f"== {one_line(row['id'])}{branch}\n{_plain(row['result'], 2)}")
+
+
+def _markdown(rows: Iterable[Row]) -> None:
+    for row in rows:
+        title = re.sub(r"[\\`*_{}\[\]<>#|~&!]", r"\\\g<0>", one_line(row["id"]))
+        branch = f"Branch `{row['branch']}`\n\n" if row["branch"] else ""
+        body = _plain(row["result"], 2)
+        if not isinstance(row["result"], str):
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
+            body = f"{fence}json\n{body}\n{fence}"
+        elif fence := _open_fence(body):
+            body += f"\n{fence}"  # It would swallow every later section.
+        _show(f"## {title}\n\n{branch}{body}\n")
+
+
+def _open_fence(text: str) -> str:
+    opened = ""
+    for fence, language in re.findall(r"^ {0,3}(`{3,}|~{3,})([^`\n]*)$", text, re.MULTILINE):
+        if not opened:
+            opened = fence
+        elif fence.startswith(opened) and not language.strip():
+            opened = ""
+    return opened
+
+
+def _cell(value: object) -> str:
+    """A leading apostrophe stops a formula, and a spreadsheet reading 007 as 7 and 1/2 as a date."""
+    if value is None:
+        return ""
+    text = _plain(value)
+    mangled = re.match(r"\s*[=+\-@]|[\t\r]|(0\d+|\d{16,}|\d+[eE][+-]?\d+|\d+\.\d*0|\d\d?[-/]\d\d?)$", text)
+    return f"'{text}" if isinstance(value, str) and mangled else text
+
+
+def _csv(rows: Iterable[Row]) -> None:
+    import csv
+
+    csv.writer(sys.stdout).writerow(FIELDS)
+    # Where a spreadsheet splits at semicolons too, an unquoted "a;=B1" would become a formula.
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
+    shown = escape_controls if sys.stdout.isatty() else str
+    writer.writerows([shown(_cell(value)) for value in row.values()] for row in rows)

@@ -1,0 +1,13 @@
+"""`fansup schema`."""
+
+import click
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a plan, for editors."""
+    import json
+
+    from fansup.plan.toml.jsonschema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=2, ensure_ascii=False))

@@ -1,0 +1,93 @@
+"""The JSON that scripts rely on. Fields may be added here, and never renamed or dropped."""
+
+import sys
+import time
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from fansup.core.model import Limit, Unit
+from fansup.core.overview import Overview, Trouble
+
+
+@lru_cache(maxsize=4096)
+def _iso(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))
+
+
+def iso(wall: float | None) -> str | None:
+    return None if wall is None else _iso(int(wall))
+
+
+def limit_shape(limit: Limit) -> dict[str, Any]:
+    return {
+        "id": limit.id,
+        "pool": limit.pool,
+        "scope": limit.scope,
+        "kind": limit.kind,
+        "active": limit.active,
+        "resets_at": iso(limit.resets_at),
+        "message": limit.message,
+        "advice": limit.advice or None,
+        "tripped_at": iso(limit.tripped_at),
+        "closed_at": iso(limit.closed_at),
+    }
+
+
+def trouble_shape(trouble: Trouble) -> dict[str, Any]:
+    return {
+        "pool": trouble.pool,
+        "in_doubt": trouble.in_doubt,
+        "finding": trouble.finding,
+        "outage_since": iso(trouble.outage_since),
+        "evidence": trouble.evidence or None,
+        "rule": trouble.rule,
+        "next_probe": iso(trouble.next_probe),
+    }
+
+
+def unit_shape(unit: Unit) -> dict[str, Any]:
+    return {
+        "id": unit.id,
+        "phase": unit.phase,
+        "item": unit.item,
+        "state": unit.state,
+        "reason": unit.reason,
+        "limit": unit.limit,
+        "attempts": unit.attempts,
+        "queued_at": iso(unit.queued_at),
+        "started_at": iso(unit.started_at),
+        "ended_at": iso(unit.ended_at),
+        "tokens": unit.tokens,
+        "tool_calls": unit.tool_calls,
+        "cost_usd": unit.cost_usd,
+        "error": unit.error,
+        "warning": unit.warning,
+        "conversation": unit.conversation,
+        "cwd": unit.cwd,
+        "branch": unit.branch,
+    }
+
+
+def status_shape(overview: Overview, limits: list[Limit], units: list[Unit]) -> dict[str, Any]:
+    return {
+        "schema": 1,
+        "live": overview.pid is not None,
+        "pid": overview.pid,
+        "paused": overview.paused,
+        "why": overview.why,
+        "settings": overview.settings,
+        "pacing": overview.pacing,
+        "counts": overview.counts,
+        "tokens": overview.tokens,
+        "cost_usd": overview.cost_usd,
+        "limits": [limit_shape(limit) for limit in limits],
+        "troubles": [trouble_shape(trouble) for trouble in overview.troubles],
+        "units": [unit_shape(unit) for unit in units],
+    }
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value))
+    sys.stdout.buffer.write(b"\n")

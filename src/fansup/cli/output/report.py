@@ -1,0 +1,98 @@
+"""The figures of `fansup report`."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import msgspec
+
+from fansup.cli.output.json import iso, limit_shape
+from fansup.cli.output.summary import failures
+from fansup.core.overview import Overview, Pacing
+from fansup.core.states import State
+from fansup.engine.snapshot import snapshot
+from fansup.journal.database import Journal
+from fansup.journal.folder import RunFolder
+from fansup.journal.rows import ControlTotals, TimelinePoint
+
+_TIMES = ("working", "paced", "backoff", "waiting_for_reset", "paused", "asleep")
+_REFUSALS = ("overloaded", "rate_limited")
+
+
+def figures(folder: RunFolder) -> dict[str, Any]:
+    update, limits = snapshot(folder)
+    overview, units = update.overview, update.units
+    with Journal.read(folder) as journal:
+        spent = journal.get("spent", dict[str, float]) or {}
+        learnt = journal.get("learnt", list[Pacing]) or []
+        controls = journal.get("controls", ControlTotals) or ControlTotals()
+        points = journal.timeline()
+    times = {name: round(spent.get(name, 0), 3) for name in _TIMES}
+    phases = []
+    for name, counts in overview.phases.items():
+        members = [unit for unit in units if unit.phase == name]
+        costs = [unit.cost_usd for unit in members if unit.cost_usd is not None]
+        phases.append(
+            {
+                "name": name,
+                "units": len(members),
+                "done": counts[State.DONE],
+                "failed": counts[State.FAILED],
+                "attempts": sum(unit.attempts for unit in members),
+                "tokens": sum(unit.tokens for unit in members),
+                "cost_usd": round(sum(costs), 6) if costs else None,
+            }
+        )
+    return {
+        "schema": 1,
+        "counts": overview.counts,
+        "attempts": sum(unit.attempts for unit in units),
+        "time": times,
+        "phases": phases,
+        "controls": msgspec.to_builtins(controls),
+        "failures": [
+            {"cause": cause, "units": [unit.id for unit in group]} for cause, group in failures(units)
+        ],
+        "limits": [limit_shape(limit) for limit in limits],
+        "overloads": _by_minute(points),
+        "suggested": _suggest(overview, learnt, times, Counter(point.kind for point in points)),
+    }
+
+
+def _by_minute(points: list[TimelinePoint]) -> list[dict[str, Any]]:
+    minutes = defaultdict(list)
+    for point in points:
+        minutes[point.time // 60 * 60].append(point)
+    return [
+        {
+            "minute": iso(minute),
+            **{kind: sum(point.kind == kind for point in some) for kind in _REFUSALS},
+            "units": len(hit),
+            "starts": sum(point.kind == "start" for point in some),
+        }
+        for minute, some in sorted(minutes.items())
+        if (hit := {point.unit for point in some if point.kind in _REFUSALS})
+    ]
+
+
+def _suggest(
+    overview: Overview, learnt: list[Pacing], times: dict[str, float], kinds: Counter[str]
+) -> dict[str, Any]:
+    cap, stagger = (
+        overview.settings[name].value if overview.settings else 0 for name in ("concurrency", "stagger")
+    )
+    refused = sum(kinds[kind] for kind in _REFUSALS) / max(1, kinds["start"])
+    total = sum(times.values()) or 1
+    if learnt:
+        cap, stagger = min(pace.concurrency for pace in learnt), max(pace.stagger for pace in learnt)
+        why = "This is the pace that fansup found. Starting at it saves the refusals that finding it took."
+    elif refused > 0.15:
+        why = "Many requests were refused, and no pace was found that helps. Keep run.adaptive on."
+    elif times["waiting_for_reset"] > total / 2:
+        why = "The quota set the pace. No setting would have finished much sooner."
+    elif times["paced"] > total / 2 and stagger:
+        stagger, why = stagger / 2, "The stagger set the pace, and the provider kept up. Try half of it."
+    elif times["working"] > total / 2 and kinds["start"] > 2 * cap:
+        cap, why = cap * 2, "The cap set the pace, and the provider kept up. Try twice as many."
+    else:
+        why = "Nothing held this run back for long."
+    return {"concurrency": int(cap), "stagger": float(f"{stagger:.2g}"), "why": why}

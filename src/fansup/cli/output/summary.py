@@ -1,0 +1,113 @@
+"""A run in a few lines: what failed, what is held, and what to do next."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from fansup.common.text import escape_controls, one_line, plural
+from fansup.common.time import format_duration
+from fansup.core.error_text import cause_of
+from fansup.core.model import LimitKind, Unit
+from fansup.core.overview import Overview
+from fansup.core.states import Reason, State
+from fansup.engine.config import RunOptions
+from fansup.engine.reporting import messages
+from fansup.engine.snapshot import snapshot
+
+_MOST_GROUPS, _MOST_NAMES = 8, 3
+_REMEDIES = {
+    Reason.DEPENDENCY: "a phase that they need has failures. Mend those, or set allow_partial",
+    Reason.BUDGET: "the budget is spent. Raise run.budget_usd",
+}
+_LIMIT_REMEDIES = {
+    LimitKind.AUTH: ". Mend the login, the key or the credit",
+    LimitKind.STREAK: ". Mend the cause, add a [[rule]] for the message, or set limits.failure_streak = 0",
+}
+
+
+def command(verb: str, options: RunOptions) -> str:
+    words = ["fansup", verb, options.plan, *(["--state-dir", options.state_dir] if options.state_dir else [])]
+    if verb == "run":
+        words += [word for name, value in options.vars.items() for word in ("--var", f"{name}={value}")]
+        for key, value in options.flags.items():
+            flag = "--" + key.partition(".")[2].replace("_", "-")
+            words += (
+                []
+                if value is None
+                else [flag, format_duration(value) if isinstance(value, float) else str(value)]
+            )
+    return one_line(shlex.join(words))
+
+
+def grouped(pairs: Iterable[tuple[str, Unit]]) -> list[tuple[str, list[Unit]]]:
+    """The largest group first."""
+    groups = defaultdict(list)
+    for cause, unit in pairs:
+        groups[cause].append(unit)
+    return sorted(groups.items(), key=lambda group: -len(group[1]))
+
+
+def failures(units: Iterable[Unit]) -> list[tuple[str, list[Unit]]]:
+    """By cause. A group whose errors are all the same is named by that error, in full."""
+    groups = grouped((cause_of(unit), unit) for unit in units if unit.state is State.FAILED)
+    return [
+        (cause if len({unit.error for unit in group}) > 1 else group[0].error or cause, group)
+        for cause, group in groups
+    ]
+
+
+def _listing(title: str, groups: list[tuple[str, list[Unit]]]) -> Iterator[str]:
+    if groups:
+        yield f"{title}:"
+    for cause, units in groups[:_MOST_GROUPS]:
+        names = ", ".join(one_line(unit.id, 60) for unit in units[:_MOST_NAMES])
+        yield f"  {len(units):,} × {one_line(cause, 300)}"
+        yield f"      {names}{', …' if len(units) > _MOST_NAMES else ''}"
+    if len(groups) > _MOST_GROUPS:
+        yield f"  and {plural(len(groups) - _MOST_GROUPS, 'more cause')}; see `fansup report`"
+
+
+def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
+    kinds = {active.limit.id: active.limit.kind for active in overview.active_limits}
+
+    def held_by(unit: Unit) -> str:
+        if unit.limit:
+            return f"limit {unit.limit}{_LIMIT_REMEDIES.get(kinds.get(unit.limit, LimitKind.QUOTA), '')}"
+        return _REMEDIES.get(unit.reason, unit.error or "the guard") if unit.reason else "cut off"
+
+    def having(state: State) -> Iterator[Unit]:
+        return (unit for unit in units if unit.state is state)
+
+    yield from _listing("Failed", failures(units))
+    yield from _listing(
+        "Skipped, and not failed", grouped((held_by(unit), unit) for unit in having(State.SKIPPED))
+    )
+    yield from _listing(
+        "Interrupted, to be continued", grouped((held_by(unit), unit) for unit in having(State.INTERRUPTED))
+    )
+    warned = ((unit.warning, unit) for unit in having(State.DONE) if unit.warning)
+    yield from _listing("Done, with a warning", grouped(warned))
+
+
+def headline(overview: Overview) -> Iterator[str]:
+    counts = messages.tally(overview.counts, (State.DONE, State.FAILED, State.SKIPPED))
+    yield " · ".join([counts, *messages.spending(overview.tokens, overview.cost_usd)])
+    for active in overview.active_limits:
+        probe = f" Next probe at {messages.local(active.next_probe)}." if active.next_probe else ""
+        yield f"{messages.describe(active.limit)} {messages.reset(active.limit)}".rstrip() + probe
+    for trouble in overview.troubles:
+        yield escape_controls(messages.describe_trouble(trouble))
+
+
+def closing_lines(options: RunOptions) -> Iterator[str]:
+    update, _ = snapshot(options.folder)
+    overview, counts = update.overview, update.overview.counts
+    yield from troubles(overview, update.units)
+    if options.throwaway:
+        return
+    if counts[State.DONE]:
+        yield f"Results: {command('results', options)}"
+    if counts[State.FAILED]:
+        yield f"To try the failed again: {command('run', options)} --retry-failed"
+    if (overview.exit_code or 0) > 1:
+        yield f"To carry on: {command('run', options)}"

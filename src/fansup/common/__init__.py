@@ -1,0 +1,1 @@
+"""Small helpers that every package uses: errors, text, encodings and time."""

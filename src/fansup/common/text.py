@@ -1,0 +1,46 @@
+"""Users' and agents' text, made safe to show."""
+
+import re
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escape_controls(text: str) -> str:
+    """Spell out what a terminal would obey. Line breaks and tabs stay."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    line = escape_controls(text[: 2 * width] if width else text).replace("\n", "\\n").replace("\t", " ")
+    return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+LINE_WIDTH = 300
+EXCERPT_LENGTH = 4000
+
+_ESCAPES = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
+    r"|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]"
+)
+
+
+def strip_escapes(text: str) -> str:
+    """Without colours and control characters. A carriage return ends a line."""
+    return _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def condense(text: str, width: int = LINE_WIDTH) -> str:
+    return _cut(" ".join(strip_escapes(text[:EXCERPT_LENGTH]).split()), width)
+
+
+def excerpt(text: str) -> str:
+    """As much of a text as a log shows."""
+    return _cut(strip_escapes(text[: 2 * EXCERPT_LENGTH]).strip("\n"), EXCERPT_LENGTH)
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"

@@ -1,0 +1,43 @@
+"""What error messages have in common, once the parts that vary are left out."""
+
+import re
+
+from fansup.common.text import one_line
+from fansup.core.model import Unit
+
+_VARYING = re.compile(r"\b(?:req_\w+|[0-9a-f]{8}[0-9a-f-]*)\b|(?<![\w.])\d+(?:\.\d+)?")
+_CODE = re.compile(r"(?:code|status|error|exit|exited|signal|with|HTTP)\W{1,3}$", re.IGNORECASE)
+_REQUEST_ID = re.compile(
+    r"\breq_\w+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9A-F]{4,}(?::[0-9A-F]{4,}){2,}\b"
+)
+_STEADY_WORD = re.compile(r"[^\d…]+|\W*\d{3}\W*")
+_OUR_OWN_WORDS = re.compile(r"^exited \d+(?:: |$)|^it ended without a result$")
+_WORDS_IN_A_RULE = 10
+
+
+def cause_of(unit: Unit) -> str:
+    """Its error without what differs from unit to unit: its own name, ids, and numbers other than codes."""
+    error = (unit.error or "")[:400].replace(unit.id, "…") if ":" in unit.id else (unit.error or "")[:400]
+    if isinstance(unit.item, str) and unit.item and not unit.item.isdecimal() and unit.item in error:
+        error = re.sub(rf"(?<!\w){re.escape(unit.item)}(?!\w)", "…", error)
+    error = _VARYING.sub(lambda found: found[0] if _CODE.search(error[: found.start()][-12:]) else "…", error)
+    return one_line(error.strip()) or "it left no message"
+
+
+def same_words(one: str, other: str) -> bool:
+    """A provider's message differs in its request id each time."""
+    return _REQUEST_ID.sub("", one) == _REQUEST_ID.sub("", other)
+
+
+def suggest_rule(error: str) -> str | None:
+    """A `[[rule]]` that would have an error retried. It matches the longest run of words without an id."""
+    runs: list[list[str]] = [[]]
+    for word in _OUR_OWN_WORDS.sub("", error).split():
+        if _STEADY_WORD.fullmatch(word):
+            runs[-1].append(word)
+        else:
+            runs.append([])
+    words = max(runs, key=lambda run: len("".join(run)))[:_WORDS_IN_A_RULE]
+    # The evidence has its spaces and line breaks collapsed. A literal string of TOML cannot hold a quote.
+    pattern = r"\s+".join(re.escape(word).replace(r"\-", "-").replace("'", ".") for word in words)
+    return f"[[rule]]\nmatch = '{pattern}'\noutcome = \"transient\"" if words else None

@@ -1,0 +1,139 @@
+"""Letting one unit through a hold, to see whether the provider is back."""
+
+import math
+from random import Random
+
+from fansup.common.time import Now
+from fansup.core.model import Limit, LimitKind
+from fansup.core.policy import Backoff, Policy
+
+RESTLESS = 60.0
+"""How long a probe must have been silent before the user can send another after it."""
+
+
+class Probes:
+    def __init__(self) -> None:
+        self.due_at: float | None = None
+        """On the wall clock. None when only the user can ask for a probe."""
+        self.requested = False
+        """The user asked, and no probe has brought an answer or a refusal yet."""
+        self.misses = 0
+        """Probes in a row that settled nothing."""
+        self.out: set[str] = set()
+        self._preparing: str | None = None
+        self._due_by = math.inf
+        self._sent = self._another_at = -math.inf
+
+    def schedule(self, at: float | None, now: Now) -> None:
+        """Due when either clock says so: sleep must not delay a probe, nor a wall clock that is set back."""
+        self.due_at = at
+        self._due_by = math.inf if at is None else now.mono + at - now.wall
+
+    def miss(self, backoff: Backoff, rng: Random, now: Now) -> None:
+        """A probe has settled nothing, so the next follows under backoff."""
+        self.schedule(now.wall + backoff.delay(self.misses, rng), now)
+        self.misses += 1
+
+    def request(self, now: Now) -> None:
+        self.requested = True
+        self.schedule(now.wall, now)
+        self._another_at = min(self._another_at, self._sent + RESTLESS)
+
+    def opens_at(self, now: Now) -> float:
+        """When the next probe may start, on the monotonic clock."""
+        if self.out:
+            return math.inf if self._preparing in self.out else self._another_at
+        if self.due_at is None:
+            return math.inf
+        return min(self._due_by, now.mono + self.due_at - now.wall)
+
+    def prepare(self, unit: str) -> None:
+        """It has the next turn, and keeps it while it is set up or put to the guard."""
+        self.out.add(unit)
+        self._preparing = unit
+
+    def send(self, unit: str, patience: float, now: Now) -> None:
+        """If it is neither answered nor refused within `patience`, one more may follow."""
+        self.out.add(unit)
+        self._preparing = None
+        self._sent, self._another_at = now.mono, now.mono + patience
+
+    def refused(self) -> None:
+        """The probes still out become ordinary agents, whose late success proves nothing."""
+        self.out.clear()
+        self.requested = False
+
+
+FIRST_BLIND_PROBE = 60.0
+NEEDS_A_PERSON = frozenset({LimitKind.AUTH, LimitKind.STREAK})
+METERED = frozenset({LimitKind.RESERVE, LimitKind.OVERAGE})
+"""The provider still answers under these, so a probe costs money and an answer proves nothing."""
+
+
+class Breaker:
+    def __init__(self, limit: Limit, policy: Policy, now: Now) -> None:
+        self.limit = limit
+        self.probes = Probes()
+        self._policy = policy
+        self._since = now.mono
+        self._blind_probes = 0
+        self.unconfirmed = False
+        """One unit's free text is all that speaks for the limit, and no probe has been sent to check it."""
+        self.schedule(now)
+
+    def join(self, resets_at: float | None, message: str, now: Now, in_own_words: bool) -> None:
+        """Take in the refusal of an agent that was already running. The latest reset wins."""
+        limit, self.unconfirmed = self.limit, False
+        if limit.kind in NEEDS_A_PERSON:
+            return
+        later = (resets_at or 0) > (limit.resets_at or 0)
+        if later or (in_own_words and resets_at == limit.resets_at):
+            limit.resets_at, limit.message = resets_at, message
+        if later and not self.probes.requested:
+            self.schedule(now)
+
+    def refuse_probe(self, resets_at: float | None, message: str, now: Now) -> None:
+        self.limit.resets_at, self.limit.message = resets_at, message
+        self.probes.refused()
+        self.probes.misses = 0
+        self._blind_probes = 0 if self._reset_ahead(now) else self._blind_probes + 1
+        self.schedule(now)
+
+    def question(self, now: Now) -> None:
+        """The provider has served others, and the refused login may be another service's. Probe once."""
+        if self.unconfirmed and self._policy.on_limit == "wait":
+            self.unconfirmed = False
+            self.probes.schedule(now.wall, now)
+
+    def schedule(self, now: Now) -> None:
+        policy, reset = self._policy, self._reset_ahead(now)
+        if policy.on_limit != "wait" or self.limit.kind in NEEDS_A_PERSON:
+            at = None
+        elif self.limit.kind in METERED:
+            at = reset
+        elif reset:
+            at = min(reset, now.wall + policy.probe_every)
+        else:
+            at = now.wall + min(FIRST_BLIND_PROBE * 2 ** min(self._blind_probes, 30), policy.probe_every)
+        self.probes.schedule(at, now)
+
+    def _reset_ahead(self, now: Now) -> float | None:
+        at = (self.limit.resets_at or 0) + self._policy.reset_margin
+        return at if self.limit.resets_at and at > now.wall else None
+
+    def worth_waiting(self, now: Now) -> bool:
+        policy, probes = self._policy, self.probes
+        if probes.out or probes.opens_at(now) <= now.mono:
+            return True
+        waited = now.mono - self._since
+        if probes.requested:
+            return policy.interactive or waited < policy.max_wait
+        if policy.on_limit == "exit":
+            return False
+        if policy.interactive:
+            return True
+        if policy.on_limit == "manual" and self.limit.kind not in NEEDS_A_PERSON:
+            return waited < policy.max_wait
+        still_to_wait = (self._reset_ahead(now) or now.wall) - now.wall
+        bearable = min(policy.max_wait - waited, policy.deadline - now.mono)
+        return probes.due_at is not None and still_to_wait < bearable

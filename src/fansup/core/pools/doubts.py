@@ -1,0 +1,66 @@
+"""Failures that may be the provider's fault, and the controls that settle whose they are.
+
+A control is a launch that belongs to no unit: a one-line prompt for an agent, or a command's `probe`.
+"""
+
+from dataclasses import dataclass, field
+
+from fansup.core.model import Unit
+from fansup.core.outcomes import Finding
+from fansup.core.scheduler.slots import Slot
+
+CONTROL = "#control"
+"""Stands in the place of a unit's id. No phase can have this name."""
+MOST_IN_DOUBT = 16
+"""With that many failures awaiting a control, no more units start until it has ended."""
+
+
+@dataclass(frozen=True)
+class Control:
+    """Run a control that is modelled on `sample`, then call `Scheduler.control_ended`."""
+
+    sample: Unit
+    prepare: bool
+    """Only ask the guard for now, and call `Scheduler.control_cleared` if it agrees."""
+
+
+@dataclass
+class Case:
+    """A failure in doubt."""
+
+    slot: Slot
+    failed_at: float
+    awaits_control: bool
+    """If not, a control could not tell, and it takes another unit's success to settle it."""
+
+
+@dataclass
+class Doubts:
+    """The open cases of one pool, and its one control at a time."""
+
+    cases: dict[str, Case] = field(default_factory=dict)
+    control: Control | None = None
+    covered: list[Case] = field(default_factory=list)
+    """The cases that the control answers for: those of its sample's lane that were open at its start."""
+    cleared: bool = False
+    """The guard has allowed the next control."""
+    recheck: Unit | None = None
+    """A unit got through while controls were failing, so one more is due to see whether they work at all."""
+    unreliable: bool = False
+    """The last control failed although units succeed."""
+    finding: Finding | None = None
+    """What the last control showed."""
+
+    @property
+    def sample(self) -> Unit | None:
+        """The first unit whose failure awaits a control."""
+        return next((case.slot.unit for case in self.cases.values() if case.awaits_control), None)
+
+    @property
+    def known(self) -> bool:
+        """Whether there is anything to tell."""
+        return bool(self.cases or self.finding)
+
+    @property
+    def crowded(self) -> bool:
+        return len(self.cases) >= MOST_IN_DOUBT and self.sample is not None

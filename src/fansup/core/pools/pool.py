@@ -1,0 +1,56 @@
+"""What is known of one account: its open breakers, a throttle, an outage, its failures and its pace."""
+
+import math
+from collections import Counter
+
+from fansup.core.model import Limit, Unit
+from fansup.core.outcomes import Window
+from fansup.core.pacing.pacer import Pacer
+from fansup.core.pools.breaker import Breaker, Probes
+from fansup.core.pools.doubts import Doubts
+from fansup.core.pools.outage import Outage
+
+
+class Pool:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.breakers: dict[str, Breaker] = {}
+        """The open ones, by scope."""
+        self.closings = 0
+        self.last_closed: dict[str, tuple[int, Limit]] = {}
+        """By scope: the value of `closings` that the closing brought, and its limit."""
+        self.throttled_until = -math.inf
+        self.outage: Outage | None = None
+        self.unanswered: Counter[str] = Counter()
+        """The attempts charged to each unit since the provider last answered anyone."""
+        self.outage_ended_at = -math.inf
+        self.worked = False
+        """The provider has answered someone, in this run or an earlier one."""
+        self.served_from = -math.inf
+        """A request that was made at this time or later has been answered."""
+        self.last_succeeded = False
+        """A unit has succeeded since a breaker last tripped."""
+        self.refused_at: dict[str, float] = {}
+        """When each unit that keeps meeting transient errors began the first such attempt."""
+        self.doubts = Doubts()
+        self.streak: list[Unit] = []
+        self.windows: dict[str, Window] = {}
+        self.pace = Pacer()
+
+    def covering(self, family: str) -> list[Breaker]:
+        return [breaker for breaker in self.breakers.values() if breaker.limit.covers(family)]
+
+    def probe_gates(self, family: str) -> list[Probes]:
+        """The holds that a unit can pass only as a probe."""
+        holds = [breaker.probes for breaker in self.covering(family)]
+        return [*holds, self.outage.probes] if self.outage else holds
+
+    def throttle(self, until: float) -> None:
+        self.throttled_until = max(self.throttled_until, until)
+
+    def is_old_news(self, scope: str, heard: int, resets_at: float | None, now: float) -> bool:
+        """Whether a refusal may date from before the last closing. A later reset shows that it does not."""
+        closing, limit = self.last_closed.get(scope, (0, None))
+        if limit is None or heard >= closing:
+            return False
+        return resets_at is None or resets_at <= max(now, (limit.resets_at or 0) + 1)

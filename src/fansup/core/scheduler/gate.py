@@ -1,0 +1,265 @@
+"""The one gate that every start passes: first attempts, retries, continuations, probes and controls.
+
+Its cost depends on the number of lanes, never on the number of units.
+"""
+
+import math
+from collections.abc import Iterator
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from fansup.common.time import Now, countdown, format_duration
+from fansup.core.model import Unit
+from fansup.core.overview import Pacing
+from fansup.core.phases import PhaseStatus
+from fansup.core.policy import Policy
+from fansup.core.pools.doubts import Control
+from fansup.core.pools.pool import Pool
+from fansup.core.scheduler.queue import Lane, Tier, UnitQueue
+from fansup.core.scheduler.slots import Slot
+from fansup.core.stagger import Stagger
+
+
+class WaitCause(IntEnum):
+    """Why a lane waits, the most telling first."""
+
+    HALTED = auto()
+    STAGGER = auto()
+    SLOWED = auto()
+    LIMIT = auto()
+    OUTAGE = auto()
+    DOUBT = auto()
+    THROTTLE = auto()
+    CAP = auto()
+    PHASE_CAP = auto()
+    BACKOFF = auto()
+    PREPARING = auto()
+    FIRST = auto()
+    NEEDS = auto()
+    NOTHING_LEFT = auto()
+
+
+class Wait(NamedTuple):
+    cause: WaitCause
+    until: float = math.inf
+
+
+class Choice(NamedTuple):
+    unit: Unit
+    prepare: bool
+    """It must be set up, or put to the guard, before it comes to the gate again."""
+
+
+def _held(pool: Pool, lane: Lane, now: Now) -> Wait | None:
+    breakers = pool.covering(lane.family)
+    for breaker in breakers:
+        if (until := breaker.probes.opens_at(now)) > now.mono:
+            return Wait(WaitCause.LIMIT, until)
+    if outage := pool.outage:
+        if (until := outage.probes.opens_at(now)) > now.mono:
+            return Wait(WaitCause.OUTAGE, until)
+        # A command without a probe could not be refunded, so it is no way to test an outage in unknown words.
+        if not (breakers or outage.explained or lane.phase.has_control):
+            return Wait(WaitCause.OUTAGE)
+    if pool.doubts.crowded:
+        return Wait(WaitCause.DOUBT)
+    return Wait(WaitCause.THROTTLE, pool.throttled_until) if pool.throttled_until > now.mono else None
+
+
+class Gate:
+    def __init__(self, policy: Policy, queue: UnitQueue, pools: dict[str, Pool], slots: dict[str, Slot]):
+        self._policy, self._queue, self._pools, self._slots = policy, queue, pools, slots
+        self.starts = Stagger()
+        # Paced too, or a wide cap would ask the guard long before the start that it allows.
+        self.preparations = Stagger()
+        self.paused = False
+        self.closed: str | None = None
+        """Why nothing more will start in this run."""
+        self.obstructed: tuple[str, float] | None = None
+        """What the machine lacks, and when to try again."""
+        self.spent_usd = 0.0
+
+    @property
+    def over_budget(self) -> bool:
+        budget = self._policy.budget_usd
+        return budget is not None and self.spent_usd >= budget - 1e-9
+
+    def _halt(self, now: Now) -> str | None:
+        if self.closed:
+            return self.closed
+        if self.paused:
+            return "paused"
+        if self.over_budget:
+            return f"the budget of ${self._policy.budget_usd:g} is spent"
+        if self.obstructed and now.mono < self.obstructed[1]:
+            return self.obstructed[0]
+        return None
+
+    def _lanes(self) -> Iterator[Lane]:
+        lanes = self._queue.lanes.values()
+        return (lane for lane in lanes if lane.waiting and lane.phase.status is not PhaseStatus.BLOCKED)
+
+    def choose(self, now: Now) -> Choice | Control | Wait:
+        """What to start now; else why there is none, and when that may change without any news."""
+        if self._halt(now):
+            retry_at = self.obstructed[1] if self.obstructed else 0
+            return Wait(WaitCause.HALTED, retry_at if retry_at > now.mono else math.inf)
+        best: tuple[tuple[int, ...], Choice] | None = None
+        cause, soonest = WaitCause.NOTHING_LEFT, math.inf
+        for pool in self._pools.values():
+            if sample := self._control_due(pool, now):
+                wait = self._full(self._queue.lane(sample)) or self._control_wait(pool, now)
+                if wait is None:
+                    return Control(sample, self._policy.guarded and not pool.doubts.cleared)
+                cause, soonest = min(cause, wait.cause), min(soonest, wait.until)
+        for lane in self._lanes():
+            if wait := self._wait(lane, now):
+                cause, soonest = min(cause, wait.cause), min(soonest, wait.until)
+                continue
+            rank, choice = self._head(lane)
+            if best is None or rank < best[0]:
+                best = rank, choice
+        return best[1] if best else Wait(cause, soonest)
+
+    def _control_due(self, pool: Pool, now: Now) -> Unit | None:
+        """The unit to model a control on, if the pool needs one now."""
+        doubts, outage = pool.doubts, pool.outage
+        if doubts.control or not (doubts.cases or doubts.recheck or outage):
+            return None
+        lanes = [
+            lane for lane in self._lanes() if lane.pool == pool.name and lane.phase.status is PhaseStatus.OPEN
+        ]
+        if not (outage and outage.sample):
+            return doubts.sample or (doubts.recheck if lanes else None)
+        if not lanes or pool.covering(outage.sample.family) or outage.probes.opens_at(now) > now.mono:
+            return None
+        has_unit = any(lane.has_ready() and (outage.explained or lane.phase.has_control) for lane in lanes)
+        return outage.sample if outage.wants_control or not (has_unit or outage.explained) else None
+
+    def _control_wait(self, pool: Pool, now: Now) -> Wait | None:
+        until = max(self.starts.opens_at(self._policy.stagger, self._policy.jitter), pool.throttled_until)
+        return Wait(WaitCause.STAGGER, until) if until > now.mono else None
+
+    def _full(self, lane: Lane) -> Wait | None:
+        controls = [pool.doubts.control.sample for pool in self._pools.values() if pool.doubts.control]
+        if len(self._slots) + len(controls) >= self._policy.concurrency:
+            return Wait(WaitCause.CAP)
+        taken = lane.phase.slots + sum(sample.phase == lane.phase.name for sample in controls)
+        return (
+            Wait(WaitCause.PHASE_CAP) if lane.phase.concurrency and taken >= lane.phase.concurrency else None
+        )
+
+    def _head(self, lane: Lane) -> tuple[tuple[int, ...], Choice]:
+        pool, phase = self._pools[lane.pool], lane.phase
+        if pool.probe_gates(lane.family):
+            # A refused probe stays in its conversation, so a limit is probed with a unit that has none.
+            # Fewest attempts first makes the probes take turns.
+            spare = bool(pool.covering(lane.family))
+            rank: tuple[int, ...]
+            rank, tier, unit = min(
+                (
+                    (tier is not Tier.CLEARED, unit.in_streak, spare and unit.resumable, unit.attempts),
+                    tier,
+                    unit,
+                )
+                for tier, unit in lane.heads()
+            )
+        else:
+            tier, unit = next(lane.heads())
+            # Later stages of a pipeline go first, so results flow; phases side by side share the slots.
+            stage = 0 if tier <= Tier.BEGUN else 2 if tier is Tier.STREAKED else 1
+            rank = (tier is not Tier.CLEARED, stage, -phase.depth, phase.slots, tier, unit.position)
+        unprepared = self._policy.guarded or (phase.sets_up and not unit.prepared)
+        return rank, Choice(unit, unprepared and tier is not Tier.CLEARED)
+
+    def _wait(self, lane: Lane, now: Now) -> Wait | None:
+        policy, phase, pool = self._policy, lane.phase, self._pools[lane.pool]
+        if phase.status is PhaseStatus.WAITING:
+            return Wait(WaitCause.NEEDS)
+        if held := _held(pool, lane, now):
+            lane.forget_clearances()
+            return held
+        if not lane.has_ready():
+            if lane.backoffs:
+                return Wait(WaitCause.BACKOFF)
+            if pool.doubts.cases:
+                return Wait(WaitCause.DOUBT)
+            return Wait(WaitCause.PREPARING if self._queue.untried != 0 else WaitCause.FIRST)
+        if full := self._full(lane):
+            return full
+        if self._control_due(pool, now):
+            return Wait(WaitCause.OUTAGE if pool.outage else WaitCause.DOUBT)
+        until = self.starts.opens_at(policy.stagger, policy.jitter)
+        if (policy.guarded or phase.sets_up) and self._head(lane)[1].prepare:
+            until = max(until, self.preparations.opens_at(policy.stagger, 0))
+        if policy.adaptive:
+            slowed = pool.pace.next_start(phase.unstructured, policy.stagger)
+            if slowed > max(until, now.mono):
+                return Wait(WaitCause.SLOWED, slowed)
+        return Wait(WaitCause.STAGGER, until) if until > now.mono else None
+
+    def can_go_on(self, now: Now) -> bool:
+        """Whether a unit may yet start, if the run keeps waiting."""
+        if self.closed or self.over_budget:
+            return False
+        if any(pool.doubts.sample for pool in self._pools.values()):
+            return True
+        lanes = [lane for lane in self._lanes() if lane.phase.status is PhaseStatus.OPEN]
+        lanes = [lane for lane in lanes if lane.has_ready() or lane.backoffs]
+        return any(self.paused or self._worth_waiting(lane, now) for lane in lanes)
+
+    def _worth_waiting(self, lane: Lane, now: Now) -> bool:
+        pool = self._pools[lane.pool]
+        if not all(breaker.worth_waiting(now) for breaker in pool.covering(lane.family)):
+            return False
+        held = max(pool.throttled_until - now.mono, now.mono - pool.outage.since.mono if pool.outage else 0)
+        return self._policy.interactive or held <= self._policy.max_wait
+
+    def pacing(self, settled: bool = False) -> list[Pacing]:
+        """The pools that run slower than the user's settings allow; with `settled`, for a known reason."""
+        policy = self._policy
+        return [
+            Pacing(pool.name, pace.cap or policy.concurrency, max(pace.gap, policy.stagger), pace.why)
+            for pool in self._pools.values()
+            if policy.adaptive and ((pace := pool.pace).cap or pace.gap or (pace.searching and not settled))
+        ]
+
+    def why(self, now: Now, over: bool = False) -> str:
+        """One line on why the next unit has not started."""
+        if halt := self._halt(now):
+            return halt
+        waits = [(self._wait(lane, now) or Wait(WaitCause.STAGGER), lane) for lane in self._lanes()]
+        if not waits:
+            return "nothing is left to start"
+        wait, lane = min(waits, key=lambda pair: pair[0])
+        policy, pool, phase = self._policy, self._pools[lane.pool], lane.phase
+        left = countdown(wait.until - now.mono) if wait.until < math.inf else ""
+        probing = any(hold.out for hold in pool.probe_gates(lane.family))
+        probe = "a probe is out" if probing else f"next probe in {left}" if left else "waiting to be resumed"
+        probe = "the run does not wait for it" if over else probe
+        match wait.cause:
+            case WaitCause.SLOWED:
+                return f"{pool.name} is slowed: {pool.pace.why}"
+            case WaitCause.STAGGER:
+                return f"starts are at least {format_duration(policy.stagger)} apart"
+            case WaitCause.LIMIT:
+                ids = " and ".join(breaker.limit.id for breaker in pool.covering(lane.family))
+                return f"limit {ids} holds {pool.name}; {probe}"
+            case WaitCause.OUTAGE:
+                return f"{pool.name} is not answering; {probe}"
+            case WaitCause.DOUBT:
+                return f"checking whether {pool.name} or the units are at fault"
+            case WaitCause.THROTTLE:
+                return f"{pool.name} is throttled for another {left}"
+            case WaitCause.CAP:
+                return f"the cap of {policy.concurrency} is reached"
+            case WaitCause.PHASE_CAP:
+                return f"{phase.name} is at its own cap of {phase.concurrency}"
+            case WaitCause.BACKOFF:
+                return f"the next retry is in {countdown(min(lane.backoffs.values()) - now.mono)}"
+            case WaitCause.PREPARING:
+                return "the next unit is being prepared"
+            case WaitCause.FIRST:
+                return f"--first {policy.first} allows no more units"
+            case _:
+                return f"{phase.name} waits for {', '.join(n.name for n in phase.needs if not n.ended)}"

@@ -1,0 +1,191 @@
+"""Tripping and closing breakers, and keeping each waiting unit's state true to what holds it.
+
+A held unit keeps its place in its lane. Only its state changes, so a limit never reorders or loses work.
+"""
+
+from collections.abc import Iterable
+
+from fansup.common.time import Now, countdown
+from fansup.core.events import Event, Noticed, ResetMoved, Resumed, Tripped
+from fansup.core.model import Limit, LimitKind, Unit
+from fansup.core.outcomes import ACCOUNT, Usage, Window
+from fansup.core.phases import PhaseStatus
+from fansup.core.policy import Policy
+from fansup.core.pools.breaker import METERED, Breaker
+from fansup.core.pools.pool import Pool
+from fansup.core.scheduler.gate import Gate
+from fansup.core.scheduler.queue import Lane, UnitQueue
+from fansup.core.scheduler.slots import Slot
+from fansup.core.states import Move, Reason, State
+
+Hold = tuple[Reason, str | None]
+WORTH_TELLING = 120.0
+"""A reset that moves by less is the same reset, rounded or counted from another moment."""
+
+
+class LimitTracker:
+    def __init__(
+        self, policy: Policy, queue: UnitQueue, gate: Gate, pools: dict[str, Pool], events: list[Event]
+    ) -> None:
+        self._policy, self._queue, self._gate, self._pools = policy, queue, gate, pools
+        self._events = events
+        self.history: list[Limit] = []
+
+    def on(self, lane: Lane) -> Hold | None:
+        if lane.phase.status is PhaseStatus.BLOCKED:
+            return Reason.DEPENDENCY, None
+        if self._gate.over_budget:
+            return Reason.BUDGET, None
+        breakers = self._pools[lane.pool].covering(lane.family)
+        return (Reason.LIMIT, breakers[0].limit.id) if breakers else None
+
+    def label(self, unit: Unit, hold: Hold | None) -> None:
+        if hold is None:
+            self._queue.move(unit, Move.REQUEUE)
+        else:
+            cut_off = unit.resumable and hold[0] is not Reason.DEPENDENCY
+            self._queue.move(unit, Move.INTERRUPT if cut_off else Move.SKIP, *hold)
+
+    def park(self, unit: Unit) -> None:
+        """Have a unit wait for its turn, under whatever holds its lane."""
+        hold = self.on(self._queue.lane(unit))
+        if hold or unit.state is not State.QUEUED:
+            self.label(unit, hold)
+        self._queue.enqueue(unit)
+
+    def relabel(self, lanes: Iterable[Lane]) -> None:
+        for lane in lanes:
+            hold = self.on(lane)
+            if hold:
+                lane.forget_clearances()
+                for id in list(lane.backoffs):
+                    self._queue.enqueue(lane.waiting[id])
+            for unit in lane.waiting.values():
+                if hold or unit.reason:
+                    self.label(unit, hold)
+
+    def _relabel_pool(self, pool: Pool) -> None:
+        self.relabel(lane for lane in self._queue.lanes.values() if lane.pool == pool.name)
+
+    def restore(self, limit: Limit, now: Now) -> None:
+        """Take over a limit from an earlier run. Running the plan again is a request to probe."""
+        self.history.append(limit)
+        switched_off = {
+            LimitKind.STREAK: not self._policy.failure_streak,
+            LimitKind.RESERVE: not self._policy.reserve,
+            LimitKind.OVERAGE: self._policy.allow_overage,
+        }
+        if limit.active and switched_off.get(limit.kind):
+            limit.closed_at = now.wall
+        if limit.active:
+            pool = self._pools.setdefault(limit.pool, Pool(limit.pool))
+            pool.breakers[limit.scope] = breaker = Breaker(limit, self._policy, now)
+            breaker.probes.request(now)
+
+    def refuse(
+        self,
+        slot: Slot,
+        kind: LimitKind,
+        message: str,
+        now: Now,
+        *,
+        scope: str = ACCOUNT,
+        resets_at: float | None = None,
+        own: bool = True,
+        ending: bool = False,
+        advice: str = "",
+    ) -> None:
+        """Trip a breaker, or add to the limit that it is open for.
+
+        `own` says that the refused model is the unit's, and not just that of one of its subagents.
+        `ending` says that the message is the agent's last words, which tell more than a live event does.
+        """
+        pool, family = self._pools[slot.lane.pool], slot.lane.family
+        breaker = pool.breakers.get(scope)
+        was_probe = breaker is not None and slot.is_probe_of(breaker.probes)
+        if not was_probe and kind not in METERED and pool.is_old_news(scope, slot.heard, resets_at, now.wall):
+            return
+        if breaker and was_probe and breaker.limit.kind is not kind:
+            breaker.limit.closed_at = now.wall
+            breaker = None
+        if breaker is None:
+            limit = Limit(f"L{len(self.history) + 1}", pool.name, kind, message, now.wall, scope, resets_at)
+            limit.advice = advice
+            if own and not limit.covers(family):
+                limit.families.append(family)
+            self._trip(pool, limit, now)
+            return
+        limit, before, asked = breaker.limit, breaker.limit.resets_at, was_probe and breaker.probes.requested
+        if was_probe:
+            breaker.refuse_probe(resets_at, message, now)
+        else:
+            breaker.join(resets_at, message, now, in_own_words=ending)
+        if limit.resets_at and abs(limit.resets_at - (before or 0)) > WORTH_TELLING:
+            self._events.append(ResetMoved(limit))
+        elif asked:
+            left = (limit.resets_at or 0) - now.wall
+            rest = f", for another {countdown(left)}." if left > 0 else f": {limit.message}"
+            self._events.append(Noticed(f"Limit {limit.id} still holds{rest}"))
+        if own and not limit.covers(family):
+            limit.families.append(family)
+            self._relabel_pool(pool)
+
+    def _trip(self, pool: Pool, limit: Limit, now: Now) -> None:
+        self.history.append(limit)
+        pool.breakers[limit.scope] = breaker = Breaker(limit, self._policy, now)
+        # The provider said why it refuses, so this is no outage.
+        pool.outage, pool.last_succeeded = None, False
+        pool.unanswered.clear()
+        pool.pace.interrupt()
+        self._relabel_pool(pool)
+        waits = breaker.probes.due_at is not None and breaker.worth_waiting(now)
+        self._events.append(Tripped(limit, *self.held_by(limit), waits))
+
+    def held_by(self, limit: Limit) -> tuple[int, int]:
+        return self._queue.held[limit.id, State.SKIPPED], self._queue.held[limit.id, State.INTERRUPTED]
+
+    def close(self, breaker: Breaker, now: Now) -> None:
+        limit = breaker.limit
+        pool = self._pools[limit.pool]
+        limit.closed_at = now.wall
+        del pool.breakers[limit.scope]
+        pool.closings += 1
+        pool.last_closed[limit.scope] = pool.closings, limit
+        pool.windows = {name: window for name, window in pool.windows.items() if _current(window, now)}
+        self._events.append(Resumed(limit, sum(self.held_by(limit))))
+        self._relabel_pool(pool)
+
+    def meter(self, slot: Slot, usage: Usage, now: Now) -> None:
+        """Trip on usage that is out of the user's bounds. A probe that reports it within them closes."""
+        policy, pool = self._policy, self._pools[slot.lane.pool]
+        windows = [window for window in usage.windows if _current(window, now)]
+        pool.windows.update({window.name: window for window in windows if window.used is not None})
+        over: dict[str, tuple[LimitKind, str, float | None]] = {}
+        for window in sorted(windows, key=lambda window: window.resets_at or 0):
+            if policy.reserve and (window.used or 0) >= 1 - policy.reserve - 1e-9:
+                message = f"{window.used:.0%} of {window.name} is used; limits.reserve keeps the rest"
+                over[window.scope] = LimitKind.RESERVE, message, window.resets_at
+        if usage.overage and not policy.allow_overage:
+            fullest = max(windows, key=lambda window: window.used or 0, default=Window(""))
+            message = "the account has moved to paid extra usage; limits.allow_overage would permit it"
+            over[ACCOUNT] = LimitKind.OVERAGE, message, fullest.resets_at
+        for breaker in list(pool.breakers.values()):
+            limit = breaker.limit
+            if limit.kind in METERED and slot.unit.id in breaker.probes.out and limit.scope not in over:
+                self.close(breaker, now)
+        for scope, (kind, message, resets_at) in over.items():
+            self.refuse(slot, kind, message, now, scope=scope, resets_at=resets_at, own=False)
+
+    def unmetered(self, slot: Slot, now: Now) -> None:
+        """A probe was answered, and told nothing of the usage. Then the stated reset is all there is."""
+        for breaker in self._pools[slot.lane.pool].covering(slot.lane.family):
+            limit = breaker.limit
+            if limit.kind in METERED and slot.unit.id in breaker.probes.out:
+                if (limit.resets_at or 0) > now.wall:
+                    breaker.refuse_probe(limit.resets_at, limit.message, now)
+                else:
+                    self.close(breaker, now)
+
+
+def _current(window: Window, now: Now) -> bool:
+    return window.resets_at is None or window.resets_at > now.wall

@@ -1,0 +1,163 @@
+"""Queues of waiting units.
+
+Whatever can hold a unit back is a fact about its phase, its pool or its model family. Units that share
+all three share a lane, so the gate looks at the head of each lane and never at the units behind it.
+"""
+
+import heapq
+import math
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+
+from fansup.common.time import Now
+from fansup.core.model import Unit
+from fansup.core.phases import PhaseState
+from fansup.core.states import SETTLED, Move, Reason, State, after
+
+
+class Tier(IntEnum):
+    """The order in which units start."""
+
+    CLEARED = 0
+    BEGUN = 1
+    TRIED = 2
+    FRESH = 3
+    STREAKED = 4
+
+    @classmethod
+    def of(cls, unit: Unit) -> "Tier":
+        if unit.in_streak:
+            return cls.STREAKED
+        return cls.BEGUN if unit.resumable else cls.TRIED if unit.attempts else cls.FRESH
+
+
+class Lane:
+    def __init__(self, phase: PhaseState, pool: str, family: str) -> None:
+        self.phase, self.pool, self.family = phase, pool, family
+        self.waiting: dict[str, Unit] = {}
+        """Every unit that would start if it could: ready, in backoff, in doubt or being prepared."""
+        self.backoffs: dict[str, float] = {}
+        self._ready: dict[Tier, OrderedDict[str, Unit]] = {tier: OrderedDict() for tier in Tier}
+
+    def ready(self, unit: Unit, tier: Tier) -> None:
+        self._ready[tier][unit.id] = unit
+
+    def unready(self, unit: Unit) -> None:
+        self.backoffs.pop(unit.id, None)
+        for queue in self._ready.values():
+            queue.pop(unit.id, None)
+
+    def heads(self) -> Iterator[tuple[Tier, Unit]]:
+        for tier, queue in self._ready.items():
+            if queue:
+                yield tier, next(iter(queue.values()))
+
+    def has_ready(self) -> bool:
+        return any(self._ready.values())
+
+    def forget_clearances(self) -> None:
+        """A guard's yes is about the moment it was asked, so it does not outlast a hold."""
+        cleared = self._ready[Tier.CLEARED]
+        while cleared:
+            _, unit = cleared.popitem()
+            self.ready(unit, Tier.of(unit))
+
+    def keep_ready(self, ids: set[str]) -> None:
+        for tier, queue in self._ready.items():
+            self._ready[tier] = OrderedDict((id, unit) for id, unit in queue.items() if id in ids)
+
+
+class UnitQueue:
+    def __init__(self, phases: Sequence[PhaseState], first: int | None) -> None:
+        """`phases` come after the ones that they depend on. `first` is how many units may be tried."""
+        self.phases = {phase.name: phase for phase in phases}
+        self.units: dict[str, Unit] = {}
+        self.lanes: dict[tuple[str, str, str], Lane] = {}
+        self.moved: dict[str, Unit] = {}
+        """Units that have changed since the owner of the board last emptied this."""
+        self.held: defaultdict[tuple[str | None, State], int] = defaultdict(int)
+        """How many units each limit holds, by state."""
+        self.untried = first
+        self._admitted: set[str] = set()
+        self._timers: list[tuple[float, str]] = []
+
+    def lane(self, unit: Unit) -> Lane:
+        key = (unit.phase, unit.pool, unit.family)
+        if (lane := self.lanes.get(key)) is None:
+            self.lanes[key] = lane = Lane(self.phases[unit.phase], unit.pool, unit.family)
+        return lane
+
+    def counts(self) -> dict[State, int]:
+        return {state: sum(phase.counts[state] for phase in self.phases.values()) for state in State}
+
+    def add(self, unit: Unit) -> None:
+        self.units[unit.id] = unit
+        self._count(unit, +1)
+        if unit.state is State.RUNNING:
+            self._admitted.add(unit.id)
+
+    def remove(self, unit: Unit) -> None:
+        self.take(unit)
+        self._count(unit, -1)
+        del self.units[unit.id]
+
+    def move(self, unit: Unit, move: Move, reason: Reason | None = None, limit: str | None = None) -> None:
+        state = after(unit.state, move)
+        if (state, reason, limit) != (unit.state, unit.reason, unit.limit):
+            self._count(unit, -1)
+            unit.state, unit.reason, unit.limit, unit.retry_at = state, reason, limit, None
+            self._count(unit, +1)
+            self.moved[unit.id] = unit
+
+    def _count(self, unit: Unit, step: int) -> None:
+        phase = self.phases[unit.phase]
+        phase.counts[unit.state] += step
+        if unit.state not in SETTLED and unit.reason is not Reason.DEPENDENCY:
+            phase.unfinished += step
+        if unit.limit:
+            self.held[unit.limit, unit.state] += step
+
+    def enqueue(self, unit: Unit, tier: Tier | None = None) -> None:
+        lane = self.lane(unit)
+        if unit.id in lane.waiting:
+            lane.unready(unit)
+        lane.waiting[unit.id] = unit
+        if not unit.doubt and (self.untried != 0 or unit.id in self._admitted):
+            lane.ready(unit, Tier.of(unit) if tier is None else tier)
+
+    def take(self, unit: Unit) -> None:
+        lane = self.lane(unit)
+        lane.unready(unit)
+        lane.waiting.pop(unit.id, None)
+
+    def admit(self, unit: Unit) -> None:
+        """Count a unit toward `first`. After the last, only those already tried stay ready."""
+        if self.untried and unit.id not in self._admitted:
+            self._admitted.add(unit.id)
+            self.untried -= 1
+            if not self.untried:
+                for lane in self.lanes.values():
+                    lane.keep_ready(self._admitted)
+
+    def back_off(self, unit: Unit, delay: float, now: Now) -> None:
+        self.move(unit, Move.BACK_OFF)
+        unit.retry_at = now.wall + delay
+        lane = self.lane(unit)
+        lane.waiting[unit.id] = unit
+        lane.backoffs[unit.id] = now.mono + delay
+        heapq.heappush(self._timers, (now.mono + delay, unit.id))
+
+    def end_backoffs(self, now: Now) -> float:
+        """Queue the units whose backoff is over. Returns when the next one ends."""
+        while self._timers:
+            due, id = self._timers[0]
+            unit = self.units.get(id)
+            # An entry outlives its backoff when the unit was held, re-queued or cancelled meanwhile.
+            if unit and self.lane(unit).backoffs.get(id) == due:
+                if due > now.mono:
+                    return due
+                self.move(unit, Move.REQUEUE)
+                self.enqueue(unit)
+            heapq.heappop(self._timers)
+        return math.inf

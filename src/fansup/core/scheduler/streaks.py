@@ -1,0 +1,41 @@
+"""Units that fail quickly in the same words, one after another, share one fault that is not their own."""
+
+from fansup.core.error_text import same_words
+from fansup.core.model import LimitKind, Unit
+from fansup.core.outcomes import ACCOUNT
+from fansup.core.phases import PhaseStatus
+from fansup.core.pools.pool import Pool
+from fansup.core.scheduler.queue import UnitQueue
+from fansup.core.scheduler.slots import Slot
+from fansup.core.states import State
+
+QUICK_FAILURE = 30.0
+NEEDS_A_PROBE = "If a service is down, give the phase a `probe`, and fansup will wait for it by itself."
+NEVER_WORKED = "A control failed too, and nothing has worked yet. Check the program, the model and the login."
+
+
+def extend_streak(slot: Slot, pool: Pool, queue: UnitQueue, length: int) -> list[Unit]:
+    """Take in a failure. Returns the units of the streak that it completes or joins, if it does."""
+    unit, message = slot.unit, slot.unit.error
+    if unit.in_streak:
+        return []
+    if not message or slot.adopted or slot.ended - slot.started > QUICK_FAILURE:
+        pool.streak.clear()
+        return []
+    limits = (breaker.limit for breaker in pool.breakers.values())
+    if any(limit.kind is LimitKind.STREAK and same_words(limit.message, message) for limit in limits):
+        return [unit]
+    # Under a limit, only its probes tell of the present.
+    breaker = pool.breakers.get(ACCOUNT)
+    if not length or (breaker and not slot.is_probe_of(breaker.probes)):
+        return []
+    # The user may have retried or finished one of them meanwhile.
+    recent = pool.streak[1 - length :] if length > 1 else []
+    same = [one for one in recent if one.state is State.FAILED and same_words(one.error or "", message)]
+    pool.streak = [*(other for other in same if queue.units.get(other.id) is other), unit]
+    lanes = (lane for lane in queue.lanes.values() if lane.pool == pool.name)
+    waiting = any(lane.has_ready() and lane.phase.status is PhaseStatus.OPEN for lane in lanes)
+    if len(pool.streak) < length or not waiting:
+        return []
+    streak, pool.streak = pool.streak, []
+    return streak

@@ -1,0 +1,132 @@
+"""Events in words, for a log and for notifications."""
+
+import time
+from collections.abc import Mapping
+
+from fansup.common.text import one_line, plural
+from fansup.common.time import countdown, format_duration
+from fansup.core import events
+from fansup.core.model import Limit, LimitKind
+from fansup.core.outcomes import Finding
+from fansup.core.overview import Trouble
+from fansup.core.states import State
+
+_KINDS = {
+    LimitKind.QUOTA: "usage limit",
+    LimitKind.AUTH: "a person is needed",
+    LimitKind.STREAK: "unit after unit fails the same way",
+    LimitKind.RESERVE: "reserve reached",
+    LimitKind.OVERAGE: "paid extra usage",
+}
+_ORDER = (State.DONE, State.FAILED, State.RUNNING, State.RETRYING, State.QUEUED)
+
+
+def local(wall: float) -> str:
+    same_day = time.localtime(wall)[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M:%S %Z" if same_day else "%a %d %b %H:%M %Z", time.localtime(wall))
+
+
+def tally(counts: Mapping[State, int], always: tuple[State, ...] = (State.DONE,)) -> str:
+    states = dict.fromkeys([*_ORDER, *State])
+    return ", ".join(f"{counts[state]:,} {state}" for state in states if counts[state] or state in always)
+
+
+def spending(tokens: int, cost_usd: float | None) -> list[str]:
+    return [*([f"{tokens:,} tokens"] if tokens else []), *([] if cost_usd is None else [f"${cost_usd:,.2f}"])]
+
+
+def pace(settings: Mapping[str, events.Setting]) -> str:
+    cap, stagger = settings["concurrency"], settings["stagger"]
+    first, second = (f"{one.source} {one.variable or ''}".strip() for one in (cap, stagger))
+    return f"cap {cap.value:.0f} ({first}), stagger {format_duration(stagger.value)} ({second})"
+
+
+def reset(limit: Limit) -> str:
+    if limit.resets_at is None:
+        return "No reset time was stated." if limit.kind is LimitKind.QUOTA else ""
+    left = limit.resets_at - time.time()
+    return f"It lifts at {local(limit.resets_at)}{f', in {countdown(left)}' if left > 0 else ''}."
+
+
+def describe(limit: Limit) -> str:
+    scope = "" if limit.scope == "account" else f" ({limit.scope})"
+    what = f'Limit {limit.id} on {limit.pool}{scope}, {_KINDS[limit.kind]}: "{one_line(limit.message, 300)}"'
+    return f"{what} {limit.advice}".rstrip()
+
+
+def teach(rule: str | None) -> str:
+    """Lines to append to the news of an outage. The rule stands alone on them, so that it can be pasted."""
+    return f"\nWith this in the plan, fansup will know the message:\n{rule}" if rule else ""
+
+
+def describe_trouble(trouble: Trouble) -> str:
+    parts = []
+    if trouble.outage_since:
+        evidence = one_line(trouble.evidence, 300)
+        parts.append(f'Outage on {trouble.pool} since {local(trouble.outage_since)}: "{evidence}"')
+    if trouble.in_doubt:
+        parts.append(
+            f"Checking whether {trouble.pool} is at fault for {plural(trouble.in_doubt, 'failure')}."
+        )
+    if trouble.finding:
+        parts.append(trouble.finding.sentence if parts else f"{trouble.pool}: {trouble.finding.sentence}")
+    if trouble.next_probe:
+        parts.append(f"Next probe at {local(trouble.next_probe)}.")
+    return " ".join(parts) + teach(trouble.rule)
+
+
+def _some(units: list[str]) -> str:
+    return one_line(units[0], 200) + (f" and {len(units) - 1:,} more" if len(units) > 1 else "")
+
+
+def narrate(event: events.Event) -> str | None:
+    """None for an event that is too frequent for a log."""
+    match event:
+        case events.RunStarted(plan, counts, settings):
+            total = sum(counts.values())
+            history = [tally(counts)] if event.new != total else []
+            changes = {"new": event.new, "changed": event.changed, "gone": event.gone}
+            if event.new != total or event.gone:
+                history.append(", ".join(f"{count:,} {what}" for what, count in changes.items()))
+            history += [f"{event.adopted:,} adopted"] if event.adopted else []
+            known = f" ({'; '.join(history)})" if history else ""
+            return f"{plan}: {plural(total, 'unit')}{known}; {pace(settings)}"
+        case events.Noticed(message, warning):
+            return f"Warning: {message}" if warning else message
+        case events.UnitSettled(unit, State.FAILED, error):
+            return f"Failed: {one_line(unit, 200)}: {error}"
+        case events.Tripped(limit, skipped, interrupted, waits):
+            held = f"{skipped:,} skipped" + (f", {interrupted:,} interrupted" if interrupted else "")
+            parts = [describe(limit), reset(limit), f"So far {held}.", "Waiting." if waits else ""]
+            return " ".join(filter(None, parts))
+        case events.ResetMoved(limit):
+            return f"Limit {limit.id} has a new time. {reset(limit)}"
+        case events.Resumed(limit, requeued):
+            return f"Resumed: limit {limit.id} has lifted, and {plural(requeued, 'unit')} re-queued."
+        case events.ControlStarted(pool, units) if units:
+            return f"Checking whose fault it is that {_some(units)} failed: a control goes to {pool}."
+        case events.ControlEnded(_, units, Finding.WORKING) if units:
+            return f"{Finding.WORKING.sentence} The fault lies with {_some(units)}."
+        case events.ControlEnded(_, units, finding, evidence) if units:
+            return finding.sentence + (f' It said: "{one_line(evidence, 300)}"' if evidence else "")
+        case events.OutageBegan(pool, evidence, False, rule):
+            what = f'Outage on {pool}, in words that fansup does not know: "{one_line(evidence, 300)}"'
+            return f"{what} No unit is charged, and the run goes on when it ends.{teach(rule)}"
+        case events.OutageBegan(pool, evidence):
+            return (
+                f'{pool} refuses unit after unit: "{evidence}" Trying one at a time; no attempt is charged.'
+            )
+        case events.OutageEnded(pool, seconds):
+            return f"{pool} is answering again, after {format_duration(seconds)}."
+        case events.Progressed(counts, why, seconds_left, tokens, cost_usd):
+            left = [] if seconds_left is None else [f"about {countdown(seconds_left)} left"]
+            return " · ".join([tally(counts), *spending(tokens, cost_usd), *left, why])
+        case events.RunEnded(counts, exit_code, why, seconds, tokens, cost_usd):
+            parts = [tally(counts, (State.DONE, State.FAILED, State.SKIPPED)), *spending(tokens, cost_usd)]
+            ending = (
+                f"Finished in {format_duration(seconds)}"
+                if exit_code in (0, 1)
+                else f"Ended after {format_duration(seconds)}"
+            )
+            return " · ".join([f"{ending}: {parts[0]}", *parts[1:], *([why] if exit_code > 1 else [])])
+    return None

@@ -1,0 +1,142 @@
+"""Telling the user's phone or chat of a trip, a resume, an outage that nothing explains, and the end.
+
+The address is a secret: it is in no message, log or file of ours. No unit ever waits for a notification.
+"""
+
+import html
+import math
+import os
+import signal
+import subprocess
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+from anyio.abc import TaskGroup
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+
+from fansup.common.time import format_duration
+from fansup.core.events import Event, OutageBegan, Resumed, RunEnded, Tripped
+from fansup.engine.reporting.messages import narrate
+from fansup.engine.run import Run
+from fansup.plan.programs import as_argv
+from fansup.process.reaper import MARK
+
+LAST_WORDS = 3.0
+"""How long a run that has ended waits for its notifications."""
+
+
+class Note(NamedTuple):
+    event: str
+    text: str
+
+
+Sender = Callable[[Note], Awaitable[str | None]]
+"""Returns what went wrong, in words that hold no address."""
+
+
+class Notifier:
+    def __init__(self, run: Run, tasks: TaskGroup) -> None:
+        self._run = run
+        self._url, self._command = run.plan.settings.notify.url, run.plan.settings.notify.command
+        self._timeout = run.plan.settings.hooks.timeout
+        self._queues: dict[str, MemoryObjectSendStream[Note]] = {}
+        self._unsent: Counter[str] = Counter()
+        self._outages: set[tuple[str, str | None]] = set()
+        if self._url:
+            self._open("notify.url", self._post, tasks)
+        if self._command:
+            self._open("notify.command", self._call, tasks)
+
+    @property
+    def pending(self) -> int:
+        return self._unsent.total()
+
+    def tell(self, event: Event) -> None:
+        if isinstance(event, Tripped | Resumed | RunEnded) or self._is_new_outage(event):
+            text = f"fansup {os.path.basename(self._run.options.plan)}: {narrate(event)}"
+            for key, queue in self._queues.items():
+                self._unsent[key] += 1
+                queue.send_nowait(Note(str(event.__struct_config__.tag), text))
+
+    def _is_new_outage(self, event: Event) -> bool:
+        """A provider that comes and goes in the same unknown words is worth one notification."""
+        if not isinstance(event, OutageBegan) or event.explained or (event.pool, event.rule) in self._outages:
+            return False
+        self._outages.add((event.pool, event.rule))
+        return True
+
+    def give_up(self) -> None:
+        """The run is leaving, and that cancels what is under way."""
+        for key in +self._unsent:
+            self._run.warn(f"{key} had not finished {format_duration(LAST_WORDS)} after the end of the run.")
+
+    def _open(self, key: str, send: Sender, tasks: TaskGroup) -> None:
+        self._queues[key], notes = anyio.create_memory_object_stream[Note](math.inf)
+        tasks.start_soon(self._send_in_order, key, send, notes)
+
+    async def _send_in_order(self, key: str, send: Sender, notes: MemoryObjectReceiveStream[Note]) -> None:
+        async for note in notes:
+            trouble: str | None = f"timed out after {format_duration(self._timeout)}"
+            with anyio.move_on_after(self._timeout):
+                trouble = await send(note)
+            if trouble:
+                self._run.warn(f"{key} {trouble}.")
+            self._unsent[key] -= 1
+            self._run.wake()
+
+    async def _call(self, note: Note) -> str | None:
+        assert self._command
+        told = {"FANSUP_EVENT": note.event, "FANSUP_MESSAGE": note.text, MARK: self._run.mark("notify:")}
+        try:
+            # Its output is dropped, because `curl` and ntfy both print the address.
+            process = await anyio.open_process(
+                as_argv(self._command),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=self._run.plan.root,
+                env={**os.environ, **told},
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            return f"could not be started ({type(error).__name__})"
+        async with process:
+            assert process.stdin
+            try:
+                with suppress(anyio.BrokenResourceError, OSError):
+                    await process.stdin.send(f"{note.text}\n".encode(errors="replace"))
+                    await process.stdin.aclose()
+                code = await process.wait()
+            finally:
+                if process.returncode is None:
+                    with suppress(OSError):
+                        os.killpg(process.pid, signal.SIGKILL)
+        return f"exited {code}" if code else None
+
+    async def _post(self, note: Note) -> str | None:
+        url, troubles = self._url or "", []
+        # The exit waits for the loop's own threads, and so would wait for a name that does not resolve.
+        thread = threading.Thread(
+            target=lambda: troubles.append(_request(url, note, self._timeout)), daemon=True
+        )
+        thread.start()
+        while thread.is_alive():
+            await anyio.sleep(0.02)
+        return troubles[0]
+
+
+def _request(url: str, note: Note, timeout: float) -> str | None:
+    import httpx
+
+    # Slack reads `text`, in which <, > and & are markup. The headers have ntfy show `message`.
+    body = {"text": html.escape(note.text, quote=False), "message": note.text, "event": note.event}
+    headers = {"X-Template": "yes", "X-Message": "{{.message}}", "X-Title": "fansup"}
+    try:
+        with httpx.stream("POST", url, json=body, headers=headers, timeout=timeout) as response:
+            return None if response.is_success else f"answered {response.status_code}"
+    except Exception as error:
+        # An error's own text may quote the address.
+        return f"could not be reached ({type(error).__name__})"

@@ -1,0 +1,79 @@
+"""A run as its journal tells it, whether or not a supervisor is alive. Reading it changes nothing."""
+
+import difflib
+from collections import Counter
+from collections.abc import Mapping
+from itertools import islice
+
+from fansup.common.errors import UserError
+from fansup.core.model import Limit, Unit
+from fansup.core.overview import ActiveLimit, Overview, exit_code
+from fansup.core.states import State
+from fansup.ipc.messages import Update
+from fansup.journal.database import Journal
+from fansup.journal.folder import RunFolder
+from fansup.journal.order import in_plan_order
+from fansup.journal.rows import ControlTotals
+from fansup.process import locks
+
+
+def find_unit(id: str, units: Mapping[str, Unit]) -> Unit:
+    if id in units:
+        return units[id]
+    endings = [known for known in units if known.endswith((f":{id}", f"/{id}"))]
+    close = endings or difflib.get_close_matches(id, list(islice(units, 5000)), n=1)
+    remedy = f'Did you mean "{close[0]}"?' if close else "`fansup status --json` lists them."
+    raise UserError(f'there is no unit "{id}". {remedy}')
+
+
+def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
+    """The run with its units in plan order, and every limit that it has met."""
+    live = locks.is_held(folder.lock) and folder.socket.exists()
+    with Journal.read(folder) as journal, journal.frozen():
+        overview = journal.get("overview", Overview) or Overview(plan="")
+        everyone, limits = journal.units(), journal.limits()
+        controls = journal.get("controls", ControlTotals) or ControlTotals()
+    units = in_plan_order(everyone, overview.phases)
+    spenders: list[Unit | ControlTotals] = [*everyone, controls]
+    costs = [one.cost_usd for one in spenders if one.cost_usd is not None]
+    overview.tokens = sum(one.tokens for one in spenders)
+    overview.cost_usd = round(sum(costs), 6) if costs else None
+    if not (live and overview.pid):
+        _without_supervisor(folder, overview, units)
+    counts = Counter((unit.phase, unit.state) for unit in units)
+    phases = dict.fromkeys([*overview.phases, *(phase for phase, _ in counts)])
+    overview.phases = {phase: {state: counts[phase, state] for state in State} for phase in phases}
+    held = Counter((unit.limit, unit.state) for unit in units if unit.limit)
+    probes = {active.limit.id: active.next_probe for active in overview.active_limits if overview.pid}
+    overview.active_limits = [
+        ActiveLimit(
+            limit, held[limit.id, State.SKIPPED], held[limit.id, State.INTERRUPTED], probes.get(limit.id)
+        )
+        for limit in limits
+        if limit.active
+    ]
+    return Update(0, overview, units), limits
+
+
+def _without_supervisor(folder: RunFolder, overview: Overview, units: list[Unit]) -> None:
+    orphans = 0
+    for unit in units:
+        if unit.state is State.RUNNING and locks.is_held(folder.step(unit.id, unit.attempts) / "exit"):
+            orphans += 1
+        elif unit.state is State.RUNNING:
+            unit.state, unit.activity = State.INTERRUPTED, "ended unwatched; the next run collects it"
+        elif unit.state is State.RETRYING:
+            unit.state, unit.retry_at = State.QUEUED, None
+    if overview.exit_code is None:
+        overview.why = "the supervisor is gone" + (", and agents are still running" if orphans else "")
+    overview.pid, overview.paused, overview.stopping, overview.ends_at = None, False, False, None
+    overview.pacing, overview.exit_code = [], exit_code(units)
+    for trouble in overview.troubles:
+        trouble.next_probe = None
+
+
+def stored_unit(folder: RunFolder, id: str) -> Unit:
+    with Journal.read(folder) as journal:
+        return journal.unit(id.encode(errors="replace").decode()) or find_unit(
+            id, {unit.id: unit for unit in journal.units()}
+        )

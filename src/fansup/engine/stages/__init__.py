@@ -1,0 +1,1 @@
+"""The work around an attempt: the worktree, `setup`, the guard, the check, the commit and the output file."""

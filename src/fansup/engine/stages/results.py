@@ -1,0 +1,72 @@
+"""A unit's result: parsed, handed to its check, kept, and written to its `output`."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fansup.journal.database import Journal
+from fansup.plan.answers import NoJson, find_json
+from fansup.plan.phase import PhasePlan
+from fansup.process import output
+
+_LARGEST_JSON = 32 << 20
+_UMASK = os.umask(0o077)
+os.umask(_UMASK)
+
+
+@dataclass
+class Result:
+    answer: str | Path
+    """A path is a command's standard output, which may be too large to read."""
+    is_json: bool = False
+    value: Any = None
+
+    @classmethod
+    def of(cls, answer: str | Path, phase: PhasePlan) -> "Result":
+        """Raises NoJson if the plan needs JSON of it."""
+        if not phase.wants_json:
+            return cls(answer)
+        if isinstance(answer, Path) and output.size(answer) > _LARGEST_JSON:
+            raise NoJson("the answer is over 32 MB, which is too large to read as JSON")
+        text = (
+            answer if isinstance(answer, str) else answer.read_bytes().decode("utf-8-sig", errors="replace")
+        )
+        return cls(answer, phase.spec.result == "json", find_json(text))
+
+    def content(self) -> bytes | Path:
+        if self.is_json:
+            return msgspec.json.format(msgspec.json.encode(self.value)) + b"\n"
+        if isinstance(self.answer, Path):
+            return self.answer
+        return (self.answer if self.answer.endswith("\n") else self.answer + "\n").encode()
+
+    def keep(self, journal: Journal, unit: str) -> None:
+        if self.is_json:
+            journal.put_json_result(unit, self.value)
+        else:
+            journal.put_result(unit, self.answer)
+
+    def write(self, path: Path) -> None:
+        """A reader finds the old file or the new one, and never a part."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        fd, draft = tempfile.mkstemp(dir=path.parent, prefix=".fansup-")
+        try:
+            with open(fd, "wb") as file:
+                content = self.content()
+                if isinstance(content, bytes):
+                    file.write(content)
+                else:
+                    with content.open("rb") as source:
+                        shutil.copyfileobj(source, file)
+                file.flush()
+                os.fsync(fd)
+                os.fchmod(fd, 0o666 & ~_UMASK)
+            os.replace(draft, path)
+        except BaseException:
+            os.unlink(draft)
+            raise

@@ -1,0 +1,43 @@
+"""What a user should know before walking away. Each is said once, at the start and by `check`."""
+
+import os
+from collections.abc import Iterator
+
+from fansup.agents import ADAPTERS
+from fansup.core.events import Noticed
+from fansup.engine.attempt.invocation import BEHIND_THE_GATEWAY
+from fansup.plan.load import Plan
+
+
+def advice(plan: Plan) -> list[Noticed]:
+    return list(dict.fromkeys(_advice(plan)))
+
+
+def _advice(plan: Plan) -> Iterator[Noticed]:
+    yield from (Noticed(text, warning=True) for text in plan.warnings)
+    for phase in plan.phases.values():
+        adapter, spec = ADAPTERS[phase.agent], phase.spec
+        for name in adapter.key_variables:
+            # A key that the plan itself sets, or blanks, is no accident.
+            if os.environ.get(name) and name not in (spec.env or {}):
+                yield Noticed(
+                    f"{name} is set, so {adapter.name} will bill that key, and not a subscription login. "
+                    "Unset it if that is not what you want.",
+                    warning=True,
+                )
+        if spec.agent and spec.permissions is None and adapter.unset_permissions:
+            clause = adapter.unset_permissions.rstrip(".")
+            yield Noticed(f"`permissions` is not set, so {adapter.name} {clause}.")
+        if not spec.agent and plan.settings.run.budget_usd is not None:
+            yield Noticed(f"{phase.name} reports no cost, so run.budget_usd does not count it.", warning=True)
+        metered = phase.agent == "claude" or (plan.settings.run.gateway and phase.agent in BEHIND_THE_GATEWAY)
+        if plan.settings.limits.reserve and not metered:
+            yield Noticed(f"{phase.name} reports no usage, so limits.reserve does not stop it.", warning=True)
+        if plan.settings.run.gateway and phase.agent not in BEHIND_THE_GATEWAY:
+            yield Noticed(f"run.gateway does not cover {adapter.name}, which goes direct.", warning=True)
+        elif plan.settings.run.gateway and spec.launcher:
+            yield Noticed(
+                f"The gateway is on loopback, so {spec.launcher[0]} has to run {phase.name} on this "
+                "machine's network.",
+                warning=True,
+            )

@@ -1,0 +1,36 @@
+"""Whom the gateway asks and tells."""
+
+from typing import Protocol
+
+from fansup.core.outcomes import Usage, Verdict
+
+
+class GatewayListener(Protocol):
+    """`tag` is the path segment after the token. Every call comes on the event loop, and must not block.
+
+    Only requests for a model's answer are paced and reported. For any other, just `upstream` is asked.
+    """
+
+    def upstream(self, tag: str) -> str | None:
+        """The provider's base URL. None for an unknown tag, which gets a 404."""
+
+    def gap(self, tag: str) -> tuple[float, float]:
+        """The stagger and the jitter in force for first requests. They may change while one waits."""
+
+    def throttled_until(self, tag: str) -> float:
+        """The `time.monotonic()` before which no request goes upstream. It may be infinite, and may move."""
+
+    def waiting(self, tag: str, held: bool) -> None:
+        """A request begins or stops waiting in the gateway. Calls nest."""
+
+    def answered(self, tag: str) -> None:
+        """The model's content has begun to arrive."""
+
+    def retried(self, tag: str, verdict: Verdict) -> None:
+        """An overload, a fault or a throttle, after which the request is about to wait and go again."""
+
+    def refused(self, tag: str, verdict: Verdict, model: str | None) -> None:
+        """A quota or auth refusal, which is passed on to the client."""
+
+    def metered(self, tag: str, usage: Usage) -> None:
+        """What a response said of the account. For a refusal, this follows `refused`."""

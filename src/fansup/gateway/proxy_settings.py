@@ -1,0 +1,86 @@
+"""The user's proxy and CA settings. They apply to the gateway's requests, and not on the way to it."""
+
+import contextlib
+import ipaddress
+import ssl
+from collections.abc import Mapping
+
+import httpx
+
+from fansup.common.errors import UserError
+
+LOOPBACK = "127.0.0.1"
+
+_EXTRA_AUTHORITIES = ("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+def around_the_proxy(environ: Mapping[str, str]) -> dict[str, str]:
+    """Variables that keep a client from sending its requests for the gateway to a proxy."""
+    if not any(_setting(environ, f"{scheme}_proxy") for scheme in ("http", "https", "all")):
+        return {}
+    variables = {}
+    # Programs disagree on which spelling wins.
+    for name in ("no_proxy", "NO_PROXY"):
+        hosts = environ.get(name) or _setting(environ, "no_proxy")
+        covered = hosts == "*" or LOOPBACK in _entries(hosts)
+        variables[name] = hosts if covered else f"{hosts},{LOOPBACK}".lstrip(",")
+    return variables
+
+
+def route(url: httpx.URL, environ: Mapping[str, str]) -> tuple[ssl.SSLContext, httpx.Proxy | None]:
+    """Whom to trust on the way to `url`, and the proxy to go through."""
+    proxy = _proxy(url, environ)
+    secure_proxy = proxy is not None and proxy.scheme == "https"
+    # Loading the authorities takes long, and a context with none trusts nobody.
+    needed = url.scheme == "https" or secure_proxy
+    trust = _trust(environ) if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return trust, httpx.Proxy(proxy, ssl_context=trust if secure_proxy else None) if proxy else None
+
+
+def _proxy(url: httpx.URL, environ: Mapping[str, str]) -> httpx.URL | None:
+    name = next((name for name in (f"{url.scheme}_proxy", "all_proxy") if _setting(environ, name)), None)
+    if name is None or any(_covers(entry, url) for entry in _entries(_setting(environ, "no_proxy"))):
+        return None
+    address = _setting(environ, name)
+    with contextlib.suppress(httpx.InvalidURL, ValueError):
+        proxy = httpx.URL(address if "://" in address else f"http://{address}")
+        if proxy.scheme in ("http", "https") and proxy.host:
+            return proxy
+    raise UserError(
+        f"{name.upper()} is not the address of an http or https proxy, and the gateway can use no other. "
+        "Mend it, or add the provider's host to NO_PROXY."
+    )
+
+
+def _covers(entry: str, url: httpx.URL) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    port = url.port or (443 if url.scheme == "https" else 80)
+    domain = entry.lower().removesuffix(f":{port}").lstrip("*.").strip("[]")
+    return entry == "*" or f".{url.host}".endswith(f".{domain}")
+
+
+def _trust(environ: Mapping[str, str]) -> ssl.SSLContext:
+    file, folder = environ.get("SSL_CERT_FILE") or None, environ.get("SSL_CERT_DIR") or None
+    if file or folder:
+        try:
+            trust = ssl.create_default_context(cafile=file, capath=folder)
+        except OSError:
+            raise UserError(f"SSL_CERT_FILE: {file} holds no certificates that can be read.") from None
+    else:
+        trust = httpx.create_ssl_context(trust_env=False)
+        trust.load_default_certs()
+    for name in _EXTRA_AUTHORITIES:
+        # These belong to other programs, so a stale one must not stop the gateway. It only trusts fewer.
+        if environ.get(name):
+            with contextlib.suppress(OSError):
+                trust.load_verify_locations(environ[name])
+    return trust
+
+
+def _setting(environ: Mapping[str, str], name: str) -> str:
+    return (environ.get(name) or environ.get(name.upper(), "")).strip()
+
+
+def _entries(hosts: str) -> list[str]:
+    return hosts.replace(",", " ").split()

@@ -1,0 +1,173 @@
+"""Reading a copy of the start of a body, while the bytes themselves stay as they came."""
+
+import asyncio
+import re
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import anyio
+import httpx
+
+from fansup.common.json_fields import parse_json, record, string
+from fansup.gateway import anthropic
+from fansup.gateway.exchange import Exchange
+from fansup.gateway.headers import Headers, by_name, end_to_end
+
+MOST = 256 * 1024
+"""Bytes that are read at most, however well they were compressed."""
+
+_ZLIB = ("gzip", "x-gzip", "deflate")
+_PLAIN = ("", "identity")
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_BLANK_LINE = re.compile(rb"\r?\n\r?\n|\r\r")
+
+
+def offering_readable_codings(headers: Headers) -> Headers:
+    """An error inside Brotli or Zstandard could not be seen, so the provider is not offered them."""
+    return [(name, _readable(value) if name == b"accept-encoding" else value) for name, value in headers]
+
+
+def _readable(offer: bytes) -> bytes:
+    codings = offer.decode("latin-1").split(",")
+    kept = [one for one in codings if one.partition(";")[0].strip().lower() in (*_ZLIB, *_PLAIN)]
+    return ",".join(kept).strip().encode("latin-1") or b"identity"
+
+
+class Peek:
+    def __init__(self, coding: str) -> None:
+        coding = coding.strip().lower()
+        self.blind = coding not in (*_ZLIB, *_PLAIN)
+        """Nothing more can be read: the coding is unknown or broken, or `MOST` has been reached."""
+        self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB) if coding in _ZLIB else None
+        self._plain = bytearray()
+        self._fed = self._next_event = 0
+
+    def feed(self, chunk: bytes) -> None:
+        if self.blind:
+            return
+        self._fed += len(chunk)
+        try:
+            self._plain += self._inflater.decompress(chunk, MOST) if self._inflater else chunk
+        except zlib.error:
+            self.blind = True
+        self.blind = self.blind or max(self._fed, len(self._plain)) >= MOST
+
+    @property
+    def text(self) -> str:
+        return self._plain.decode(errors="replace")
+
+    def events(self) -> Iterator[tuple[str, str]]:
+        """The name and data of each whole server-sent event that has not been given yet."""
+        while end := _BLANK_LINE.search(self._plain, self._next_event):
+            lines = self._plain[self._next_event : end.start()].splitlines()
+            self._next_event = end.end()
+            fields = [line.decode(errors="replace").partition(":") for line in lines]
+            name = next((value.strip() for field, _, value in fields if field == "event"), "")
+            data = "\n".join(value.strip() for field, _, value in fields if field == "data")
+            if name or data:
+                yield name, data
+
+
+_REST_OF_AN_ERROR = 2.0
+"""Seconds. An error is short, so one that takes longer has stalled."""
+
+
+@dataclass(frozen=True)
+class Error:
+    status: int | None
+    """None for an event in a stream."""
+    text: str
+
+
+class UpstreamResponse:
+    def __init__(self, response: httpx.Response) -> None:
+        self.status = response.status_code
+        self._raw_headers = end_to_end(response.headers.raw)
+        self.headers = by_name(self._raw_headers)
+        self.error: Error | None = None
+        self.has_content = False
+        self.whole = False
+        self._undecided = False
+        self._chunks = response.aiter_raw()
+        self._held: list[bytes] = []
+        self._peek = Peek(self.headers.get("content-encoding", ""))
+        self._reading: asyncio.Future[bytes | None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._reading:
+            self._reading.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.gather(self._reading, return_exceptions=True)
+
+    async def look(self, deadline: float) -> None:
+        """Read no further than it takes to set `error` or `has_content`, and not past `deadline`."""
+        kind = self.headers.get("content-type", "").lower()
+        if self.status >= 400:
+            await self._read_error()
+            self.error = Error(self.status, self._peek.text)
+        elif self.status == 200 and kind.startswith("text/event-stream"):
+            self._undecided = True
+            while self._undecided and await self._hold(deadline):
+                self._read_events()
+            if self.error:
+                await self._read_error()
+        else:
+            self.has_content = self.status == 200 and "json" in kind
+
+    async def pass_on(self, exchange: Exchange, on_late_content: Callable[[], None] = lambda: None) -> None:
+        """`on_late_content` is for content that comes only after `look` has run out of time."""
+
+        async def write(chunk: bytes) -> None:
+            if self._undecided:
+                self._peek.feed(chunk)
+                self._read_events()
+                if self.has_content:
+                    on_late_content()
+            await exchange.write(chunk)
+
+        await exchange.begin(self.status, self._raw_headers)
+        if self._held:
+            await exchange.write(b"".join(self._held))
+            self._held.clear()
+        if self._reading and (chunk := await self._reading):
+            await write(chunk)
+        async for chunk in self._chunks:
+            await write(chunk)
+        await exchange.write(b"", last=True)
+
+    def _read_events(self) -> None:
+        for name, data in self._peek.events():
+            name = name or string(record(parse_json(data)).get("type"))
+            if name not in anthropic.BEFORE_CONTENT:
+                self.error = Error(None, data) if name == anthropic.ERROR_EVENT else None
+                self.has_content, self._undecided = self.error is None, False
+                return
+
+    async def _read_error(self) -> None:
+        deadline = time.monotonic() + _REST_OF_AN_ERROR
+        while await self._hold(deadline):
+            pass
+
+    async def _hold(self, deadline: float) -> bool:
+        """Take in one more chunk, if there is one in time and it can be read."""
+        if self._peek.blind:
+            return False
+        # In a task that outlives the wait, because a read that is cancelled ends the stream.
+        self._reading = reading = asyncio.ensure_future(anext(self._chunks, None))
+        await asyncio.wait([reading], timeout=deadline - time.monotonic())
+        if not reading.done():
+            return False
+        self._reading = None
+        chunk = reading.result()
+        if chunk is None:
+            self.whole = True
+            return False
+        self._held.append(chunk)
+        self._peek.feed(chunk)
+        return True

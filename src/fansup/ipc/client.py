@@ -1,0 +1,80 @@
+"""A client's end of the socket. It blocks, so `ctl` needs no event loop, and the TUI reads it in a thread."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from fansup.common.errors import UserError
+from fansup.core.commands import Command
+from fansup.ipc.address import address
+from fansup.ipc.messages import FromClient, FromSupervisor, Reply, Request, Watch
+
+_decode = msgspec.json.Decoder(FromSupervisor).decode
+
+
+class Client:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._numbers = count(1)
+
+    @classmethod
+    def connect(cls, path: Path) -> Self | None:
+        """None when no supervisor is listening."""
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            with address(path) as name:
+                connection.connect(name)
+        except OSError as error:
+            connection.close()
+            if isinstance(error, PermissionError):
+                raise UserError(f"{path}: only the user who started this run can steer it.") from None
+            return None
+        return cls(connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Also ends `messages` in another thread."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
+
+    def _write(self, message: FromClient) -> None:
+        # A supervisor that has gone shows as the end of `messages`.
+        with suppress(OSError):
+            self._socket.sendall(msgspec.json.encode(message) + b"\n")
+
+    def watch(self, owner: bool = False) -> None:
+        self._write(Watch(owner))
+
+    def send(self, command: Command) -> int:
+        """Returns the number that its reply will carry."""
+        number = next(self._numbers)
+        self._write(Request(number, command))
+        return number
+
+    def messages(self) -> Iterator[FromSupervisor]:
+        """Ends when the supervisor does."""
+        with suppress(OSError), self._socket.makefile("rb") as lines:
+            for line in lines:
+                if line.endswith(b"\n"):
+                    yield _decode(line)
+
+    def ask(self, command: Command, patience: float = 30) -> str:
+        self._socket.settimeout(patience)
+        number = self.send(command)
+        for message in self.messages():
+            if isinstance(message, Reply) and message.number == number:
+                if not message.ok:
+                    raise UserError(message.message)
+                return message.message
+        raise UserError("the supervisor did not answer. See `fansup status`.")

@@ -1,0 +1,264 @@
+"""The journal: one SQLite file, written by the supervisor alone and read by anyone.
+
+Changes gather in memory until `commit`, which writes all of them or none. After a failed commit they are
+still there for the next, so a full disk delays the record and loses nothing.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from fansup.common.errors import UserError
+from fansup.core.model import Limit, Unit
+from fansup.journal import schema
+from fansup.journal.folder import RunFolder
+from fansup.journal.rows import Attempt, TimelinePoint
+
+T = TypeVar("T")
+LARGEST_INLINE_RESULT = 1 << 20
+_encode = msgspec.json.Encoder().encode
+
+
+class NoRun(UserError):
+    pass
+
+
+class Unwritable(Exception):
+    """The journal could not be written just now."""
+
+
+class Journal:
+    def __init__(self, folder: RunFolder, db: sqlite3.Connection) -> None:
+        self.folder, self._db = folder, db
+        self._units: dict[str, Unit] = {}
+        self._attempts: dict[tuple[str, int], Attempt] = {}
+        self._results: dict[str, tuple[bool, str | None, str | None]] = {}
+        self._statements: list[tuple[str, tuple[object, ...]]] = []
+        self._meta: dict[str, object] = {}
+        self._limits: dict[str, Limit] = {}
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self:
+        """Open it without changing it. An older format is migrated in memory."""
+        if not folder.journal.exists():
+            raise NoRun(f"there is no run in {folder.path}. Start one with `fansup run`.")
+        with _damage(folder):
+            db = sqlite3.connect(f"{folder.journal.as_uri()}?mode=ro", uri=True, isolation_level=None)
+            try:
+                version = _version(db, folder)
+                if version < schema.VERSION:
+                    stored, db = db, sqlite3.connect(":memory:", isolation_level=None)
+                    stored.backup(db)
+                    stored.close()
+                    _migrate(db, version)
+            except BaseException:
+                db.close()
+                raise
+        return cls(folder, db)
+
+    @classmethod
+    def write(cls, folder: RunFolder) -> Self:
+        """Open it for the holder of the run's lock. One that is damaged or newer is left as it is."""
+        if folder.journal.exists():
+            with cls.read(folder) as journal, _damage(folder):
+                (verdict,) = journal._db.execute("PRAGMA quick_check(1)").fetchone()
+                if verdict != "ok":
+                    raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        with _damage(folder):
+            db = sqlite3.connect(folder.journal, isolation_level=None)
+            # NORMAL survives any crash of a process, and never blocks the loop on the disk.
+            db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+            _migrate(db, _version(db, folder))
+        return cls(folder, db)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Make several reads of a live run see one moment."""
+        self._db.execute("BEGIN")
+        try:
+            yield
+        finally:
+            self._db.execute("ROLLBACK")
+
+    def _records(self, kind: type[T], sql: str, *values: object) -> list[T]:
+        decode = msgspec.json.Decoder(kind).decode
+        with _damage(self.folder):
+            return [decode(record) for (record,) in self._db.execute(sql, values)]
+
+    def units(self) -> list[Unit]:
+        """Every unit that the run has ever had, the gone ones too."""
+        return self._records(Unit, "SELECT record FROM units ORDER BY rowid")
+
+    def unit(self, id: str) -> Unit | None:
+        return next(iter(self._records(Unit, "SELECT record FROM units WHERE id = ?", id)), None)
+
+    def attempts(self, unit: str | None = None) -> list[Attempt]:
+        if unit is None:
+            return self._records(Attempt, "SELECT record FROM attempts ORDER BY rowid")
+        stored = self._records(Attempt, "SELECT record FROM attempts WHERE unit = ? ORDER BY number", unit)
+        pending = [attempt for attempt in self._attempts.values() if attempt.unit == unit]
+        return list({attempt.number: attempt for attempt in stored + pending}.values())
+
+    def open_attempts(self) -> list[Attempt]:
+        """Those that are running, have not been read, or still await their check."""
+        return self._records(Attempt, "SELECT record FROM attempts WHERE outcome IS NULL")
+
+    def limits(self) -> list[Limit]:
+        return self._records(Limit, "SELECT record FROM limits ORDER BY rowid")
+
+    def timeline(self, since: float = 0) -> list[TimelinePoint]:
+        with _damage(self.folder):
+            return [
+                TimelinePoint(*row)
+                for row in self._db.execute("SELECT * FROM moments WHERE time > ?", (since,))
+            ]
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        return next(iter(self._records(kind, "SELECT value FROM meta WHERE key = ?", key)), None)
+
+    def result(self, unit: str, most: int | None = None) -> Any:
+        """A unit's answer: parsed if it is JSON, else text, of which `most` bounds a large one."""
+        with _damage(self.folder):
+            sql = "SELECT is_json, text, file FROM results WHERE unit = ?"
+            row = self._results.get(unit) or self._db.execute(sql, (unit,)).fetchone()
+        if row is None:
+            return None
+        is_json, text, file = row
+        if file:
+            try:
+                with (self.folder.path / file).open("rb") as stream:
+                    text = _without_last_break(stream.read(most).decode(errors="replace"))
+            except OSError as error:
+                raise UserError(f"the result of {unit} is in {error.filename}: {error.strerror}.") from None
+        return msgspec.json.decode(text or "null") if is_json else text
+
+    def put_units(self, units: dict[str, Unit]) -> None:
+        self._units.update(units)
+
+    def put_attempt(self, attempt: Attempt) -> None:
+        self._attempts[attempt.unit, attempt.number] = attempt
+
+    def drop_attempt(self, attempt: Attempt) -> None:
+        """Forget one whose process never came to exist."""
+        key = attempt.unit, attempt.number
+        self._attempts.pop(key, None)
+        self._statements.append(("DELETE FROM attempts WHERE unit = ? AND number = ?", key))
+
+    def put_limits(self, limits: Iterable[Limit]) -> None:
+        self._limits.update((limit.id, limit) for limit in limits)
+
+    def put_point(self, point: TimelinePoint) -> None:
+        self._statements.append(("INSERT INTO moments VALUES (?, ?, ?)", point))
+
+    def put(self, key: str, value: object) -> None:
+        self._meta[key] = value
+
+    def put_result(self, unit: str, answer: str | Path) -> None:
+        """A path is a command's standard output, which stays where it is if it is large."""
+        if isinstance(answer, str):
+            self._results[unit] = False, answer, None
+        elif os.stat(answer).st_size > LARGEST_INLINE_RESULT:
+            self._results[unit] = False, None, str(answer.relative_to(self.folder.path))
+        else:
+            self._results[unit] = (
+                False,
+                _without_last_break(answer.read_bytes().decode(errors="replace")),
+                None,
+            )
+
+    def put_json_result(self, unit: str, value: object) -> None:
+        self._results[unit] = True, _json(value), None
+
+    def commit(self) -> None:
+        batches = (self._units, self._attempts, self._results, self._limits, self._meta, self._statements)
+        if not any(batches):
+            return
+        db = self._db
+        try:
+            db.execute("BEGIN IMMEDIATE")
+            for sql, values in self._statements:
+                db.execute(sql, values)
+            db.executemany(
+                "INSERT INTO units VALUES (?, ?, ?, ?)"
+                " ON CONFLICT (id) DO UPDATE SET state = excluded.state, record = excluded.record",
+                ((unit.id, unit.phase, str(unit.state), _json(unit)) for unit in self._units.values()),
+            )
+            db.executemany(
+                "INSERT INTO attempts VALUES (?, ?, ?, ?) ON CONFLICT (unit, number)"
+                " DO UPDATE SET outcome = excluded.outcome, record = excluded.record",
+                ((*key, attempt.outcome, _json(attempt)) for key, attempt in self._attempts.items()),
+            )
+            db.executemany(
+                "REPLACE INTO results VALUES (?, ?, ?, ?)", ((id, *row) for id, row in self._results.items())
+            )
+            db.executemany(
+                "INSERT INTO limits VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+                ((id, _json(limit)) for id, limit in self._limits.items()),
+            )
+            db.executemany(
+                "REPLACE INTO meta VALUES (?, ?)", ((key, _json(value)) for key, value in self._meta.items())
+            )
+            db.execute("COMMIT")
+        except sqlite3.OperationalError as error:
+            if db.in_transaction:
+                db.execute("ROLLBACK")
+            raise Unwritable(f"the journal cannot be written: {error}") from error
+        for batch in batches:
+            batch.clear()
+
+
+def _json(value: object) -> str:
+    return _encode(value).decode()
+
+
+def _without_last_break(text: str) -> str:
+    return text[:-2] if text.endswith("\r\n") else text.removesuffix("\n")
+
+
+def _version(db: sqlite3.Connection, folder: RunFolder) -> int:
+    version, application, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
+    ).fetchone()
+    if application != schema.APPLICATION_ID and (version or tables):
+        raise sqlite3.DatabaseError("it is not a fansup journal")
+    if version > schema.VERSION:
+        raise UserError(
+            f"{folder.journal} was written by a newer fansup (format {version}; this one reads up to "
+            f"{schema.VERSION}). Upgrade fansup. The journal has not been changed."
+        )
+    return int(version)
+
+
+def _migrate(db: sqlite3.Connection, version: int) -> None:
+    for number, script in enumerate(schema.MIGRATIONS[version:], start=version + 1):
+        stamp = f"PRAGMA application_id={schema.APPLICATION_ID}; PRAGMA user_version={number}"
+        db.executescript(f"BEGIN; {script}; {stamp}; COMMIT")
+
+
+@contextmanager
+def _damage(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(
+            ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_BUSY")
+        ):
+            message = f"cannot be opened: {error}. Check its permissions, and that the disk has space."
+        else:
+            message = (
+                f"is damaged: {error}. It has not been changed. Restore it from a copy, or start over with "
+                "--fresh, which sets it aside."
+            )
+        raise UserError(f"{folder.journal} {message}") from None

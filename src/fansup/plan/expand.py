@@ -1,0 +1,80 @@
+"""The units that are known before the run: those of every phase that no other phase feeds."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from fansup.common.text import one_line
+from fansup.core.model import Unit
+from fansup.plan.ids import MissingId, digest, name_of
+from fansup.plan.items.files import is_table
+from fansup.plan.items.sources import TOO_MANY, ItemError, Items, gather, key_of
+from fansup.plan.items.tables import field_name
+from fansup.plan.phase import PhasePlan
+from fansup.plan.schema import MOST_UNITS, ForEach
+
+
+def plan_units(phases: Iterable[PhasePlan], state: Path) -> dict[str, list[Unit]]:
+    # Counting comes first, so that a plan over the limit is refused before any time goes into its units.
+    gathered: dict[PhasePlan, Items | None] = {}
+    room = MOST_UNITS
+    for phase in phases:
+        if not phase.source:
+            gathered[phase] = items = _items(phase, phase.for_each, state) if phase.for_each else None
+            room -= len(items.placed) if items else 1
+            if room < 0:
+                raise phase.fault("for_each", f"with the phases above, {TOO_MANY}")
+    return {phase.name: _units(phase, items) for phase, items in gathered.items()}
+
+
+def _items(phase: PhasePlan, each: ForEach, state: Path) -> Items:
+    fields = phase.templates.fields | ({field_name(each.id)} if each.id else set())
+    try:
+        items = gather(each, phase.root, state, fields)
+    except ItemError as fault:
+        raise phase.fault(key_of(each), str(fault)) from None
+    # Nothing in a lone column tells a header from a first item, unless the plan calls the column by name.
+    if each.file and is_table(each.file) and items.placed and not fields:
+        column, *others = items.placed[0][1]
+        if not others and column != "id":
+            phase.warn(
+                "for_each.file",
+                f"the first line of {each.file} is read as a header, and is not an item. If it is one, name "
+                f'the file .txt; if not, say for_each.id = "{one_line(column, 60)}".',
+            )
+    return items
+
+
+def _units(phase: PhasePlan, items: Items | None) -> list[Unit]:
+    each = phase.for_each
+    if not (each and items):
+        return [phase.unit(None, 0, {"vars": phase.vars})]
+    key, noun = key_of(each), items.noun
+    units: list[Unit] = []
+    places: dict[str, int] = {}
+    for place, item in items.placed:
+        context = {"item": item, "vars": phase.vars}
+        if each.where is not None and not phase.keeps(context, f"{noun} {place}"):
+            continue
+        try:
+            name = name_of(item, each.id)
+        except MissingId as fault:
+            raise phase.fault("for_each.id", f"{noun} {place}: {fault}") from None
+        if "\0" in name:
+            raise phase.fault(key, f"{noun} {place} holds a NUL, which no process can be given. Remove it.")
+        if name in places:
+            raise phase.fault(
+                key, f"{noun} {place} is a duplicate of {noun} {places[name]}{_clash(name, item)}"
+            )
+        places[name] = place
+        units.append(phase.unit(name, len(units), context))
+    if not units and not each.allow_empty:
+        cause = "`where` keeps no item" if items.placed else items.if_empty
+        raise phase.fault(key, f"{cause}. Mend that, or set for_each.allow_empty = true.")
+    return units
+
+
+def _clash(name: str, item: object) -> str:
+    if name == f"#{digest(item)}":
+        return ". Remove one, or add a field that tells them apart."
+    other_way = ", or name a field that tells them apart in for_each.id" if isinstance(item, dict) else ""
+    return f': both are "{one_line(name, 60)}". Remove one{other_way}.'

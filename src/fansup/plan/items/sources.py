@@ -1,0 +1,136 @@
+"""Where a phase's items come from: a list, a file, a glob or a command."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from fansup.common.encoding import decode_text
+from fansup.common.errors import UserError
+from fansup.plan.items.files import lines, read_items
+from fansup.plan.items.globs import Glob
+from fansup.plan.programs import as_argv
+from fansup.plan.schema import MOST_UNITS, ForEach
+from fansup.plan.variables import plain
+
+COMMAND_TIMEOUT = 120
+TOO_MANY = f"this is over the limit of {MOST_UNITS:,} units. Split the job into several plans."
+_FILLED_LINE = re.compile(rb"\S.*\n?")
+
+
+class ItemError(UserError):
+    """The message says what is wrong and how to mend it. The caller adds where."""
+
+
+class Items(NamedTuple):
+    placed: list[tuple[int, Any]]
+    """Each item, after the number of its line or its place in the list."""
+    noun: str
+    """What those numbers count."""
+    if_empty: str
+
+
+def key_of(source: ForEach) -> str:
+    """The key of the plan that names the items."""
+    named = (key for key in ("glob", "file", "command") if getattr(source, key) is not None)
+    return next((f"for_each.{key}" for key in named), "for_each")
+
+
+def gather(source: ForEach, root: Path, state: Path, fields: Collection[str]) -> Items:
+    """`fields` are those that the plan expects a record to have."""
+    if source.items is not None:
+        return Items(_bounded(enumerate(map(plain, source.items), start=1)), "item", "the list is empty")
+    if source.file is not None:
+        path = root / os.path.expanduser(source.file)
+        if not os.path.isfile(path):
+            raise ItemError(f"there is no file {path}. Paths start at run.root, and are read before the run.")
+        placed = _bounded(read_items(path, source.file, fields))
+        return Items(placed, f"{source.file} line", f"{source.file} holds no items")
+    if source.glob is not None:
+        glob = Glob(source.glob, root, state)
+        try:
+            paths = sorted(_bounded(_nameable(glob)))
+        except OSError as error:
+            raise ItemError(f"cannot list {error.filename}: {error.strerror}. Narrow the pattern.") from None
+        ignored = ", apart from what git ignores" if glob.passed_over else ""
+        if_empty = f'"{source.glob}" matches nothing in {root}{ignored}'
+        return Items(list(enumerate(paths, start=1)), "match", if_empty)
+    assert source.command is not None
+    return Items(_printed_by(as_argv(source.command), root), "line", "the command printed no lines")
+
+
+def read_lines(stream: IO[bytes], name: str) -> list[tuple[int, str]]:
+    """The lines that are not blank. A stream that never ends is refused once it has given too many."""
+    data, count = bytearray(), 0
+    # A line that spans two chunks is counted twice, hence the margin. The exact count follows.
+    while count <= 2 * MOST_UNITS and (chunk := stream.read(1 << 18)):
+        data += chunk
+        count += len(_FILLED_LINE.findall(chunk))
+    if count > 2 * MOST_UNITS:
+        raise ItemError(TOO_MANY)
+    return _bounded(lines(decode_text(bytes(data), name)))
+
+
+def _bounded(items: Iterable[Any]) -> list[Any]:
+    some = list(islice(items, MOST_UNITS + 1))
+    if len(some) > MOST_UNITS:
+        raise ItemError(TOO_MANY)
+    return some
+
+
+def _nameable(paths: Iterable[str]) -> Iterator[str]:
+    for path in paths:
+        try:
+            path.encode()
+        except UnicodeEncodeError:
+            raise ItemError(f"the name {os.fsencode(path)!r} is not UTF-8. Rename the file.") from None
+        yield path
+
+
+def _printed_by(argv: list[str], root: Path) -> list[tuple[int, str]]:
+    with tempfile.TemporaryFile() as errors, _start(argv, root, errors) as process:
+        assert process.stdout
+        timer = threading.Timer(COMMAND_TIMEOUT, _end, [process])
+        timer.start()
+        try:
+            printed = read_lines(process.stdout, f"the output of {argv[0]}")
+            process.wait()
+        except BaseException:
+            _end(process)
+            raise
+        finally:
+            timer.cancel()
+        if process.returncode == -signal.SIGKILL:
+            raise ItemError(f"it did not end within {COMMAND_TIMEOUT}s. Save its output, and use `file`.")
+        if process.returncode:
+            errors.seek(0)
+            said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise ItemError(f"it exited {process.returncode}{said and ': '}{said}. Try it in {root}.")
+        return printed
+
+
+def _start(argv: list[str], root: Path, errors: IO[bytes]) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            argv,
+            cwd=root,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise ItemError(f'cannot run "{argv[0]}": {error.strerror}. Install it, or give its path.') from None
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """With its children, which would hold the pipe open."""
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)

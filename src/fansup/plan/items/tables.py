@@ -1,0 +1,307 @@
+"""Records from delimited text, as spreadsheets save it and people type it.
+
+The delimiter and the header are found from the first rows. Every row must then fit the header, and a cell is
+never changed. A wrong guess would drop a unit or shift its fields unseen, so doubt is an error.
+"""
+
+import csv
+import itertools
+import re
+import unicodedata
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fansup.common.encoding import split_at_lf
+from fansup.common.errors import UserError
+
+_DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
+_NO_DELIMITER = "\x1f"
+_SAMPLE_ROWS = 100
+_MOST_TITLES = 4
+_LONGEST_CELL = 2**31 - 1
+_DECLARATION = re.compile(r'"?sep=([^"\n])"?[,;\t ]*(?=\n|\Z)', re.IGNORECASE)
+# "path" or "id;path" is how people name columns, and not how they write a title.
+_LIKE_A_HEADER = re.compile(r"[a-z_][a-z0-9_]*|\w+([,;|\t]\w+)+")
+_NUMBER = re.compile(r"[-+]?\d[\d.,:/-]*")
+_ADDRESS = re.compile(r"\w+://\S+|[^\s@]+@[\w-]+\.[\w.-]+|[\w./\\:~-]*[/\\][\w.-]+\.[a-z]{1,4}")
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_IN_BRACKETS = re.compile(r"\([^\d()]{1,12}\)|\[[^\d\[\]\"]{1,12}\]")
+_RULER = re.compile(r":?-{3,}:?|={3,}")
+_FILE_NAME = re.compile(r"[\w.-]+(\.[a-z]{1,4})")
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+    @property
+    def spaced(self) -> bool:
+        """A space follows each delimiter, as in a sentence or in a table that was typed by hand."""
+        return len(self.filled) > 1 and all(cell.startswith(" ") for cell in self.cells[1:] if cell)
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """One way to read the first rows."""
+
+    delimiter: str
+    titles: list[_Row]
+    header: _Row
+    body: list[_Row]
+
+    @property
+    def fit(self) -> int:
+        """How many rows are as wide as the header. A reading that sets none aside outranks all others."""
+        fitting = sum(len(row.cells) == len(self.header.cells) for row in self.body)
+        return _SAMPLE_ROWS if fitting == len(self.body) and not self.titles else fitting
+
+
+def field_name(header: str) -> str:
+    """What templates call a column: "First Name " is `first_name`."""
+    text = unicodedata.normalize("NFKC", header).lower()
+    words = "".join(letter if f"_{letter}".isidentifier() else " " for letter in text).split()
+    return "_".join(words) or text.strip()
+
+
+def read_table(text: str, name: str, fields: Collection[str] = ()) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each record with the line where it starts. Lines in `text` end in LF.
+
+    In a table of one column, a line that is one of the expected `fields` is the header.
+    """
+    csv.field_size_limit(_LONGEST_CELL)
+    delimiters = list(_DELIMITERS)
+    if declared := _DECLARATION.match(text):
+        text, delimiters = text[declared.end() :], [declared[1]]
+    if layout := _find_layout(text, name, delimiters, fields):
+        if not _names_any(layout.header, fields):
+            _check_titles(layout, name)
+            _check_header(layout, name)
+        _check_first_row(layout, name)
+        yield from _records(text, name, layout)
+
+
+def _rows(
+    text: str, name: str, delimiter: str, *, strict: bool = False, skip_spaces: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank."""
+    lines = (line + "\n" for line in split_at_lf(text))
+    reader = csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=skip_spaces)
+    line = 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise UserError(
+            f"{name}:{line}: a cell opens with a quote that is not closed at the cell's end. "
+            'Close it, and write a quote inside a cell as "".'
+        ) from None
+
+
+def _sample(text: str, name: str, delimiter: str) -> list[_Row]:
+    return [_Row(*row) for row in itertools.islice(_rows(text, name, delimiter), _SAMPLE_ROWS)]
+
+
+def _find_layout(text: str, name: str, delimiters: list[str], fields: Collection[str]) -> _Layout | None:
+    samples = {delimiter: _sample(text, name, delimiter) for delimiter in delimiters}
+    if not all(samples.values()):
+        return None
+    layouts = [layout for delimiter, rows in samples.items() if (layout := _as_columns(delimiter, rows))]
+    if not layouts:
+        padded = (delimiter for delimiter, rows in samples.items() if _is_padded(rows))
+        delimiter = next(padded, _NO_DELIMITER)
+        rows = _sample(text, name, delimiter)
+        for at, row in enumerate(rows[:_MOST_TITLES]):
+            if _names_any(row, fields):
+                return _Layout(delimiter, rows[:at], row, rows[at + 1 :])
+        return _as_one_column(delimiter, rows, name)
+    best, *others = sorted(layouts, key=lambda layout: -layout.fit)
+    # Tabs win a tie, since nobody types one inside a cell.
+    if others and others[0].fit == best.fit and best.delimiter != "\t":
+        raise UserError(
+            f"{name}:{best.header.line}: either the {_DELIMITERS[best.delimiter]} or the "
+            f"{_DELIMITERS[others[0].delimiter]} could separate the columns. "
+            f'Say which in a first line, "sep={best.delimiter}" or "sep={others[0].delimiter}".'
+        )
+    return best
+
+
+def _names_any(row: _Row, fields: Collection[str]) -> bool:
+    return any(field_name(cell) in fields for cell in row.filled)
+
+
+def _is_padded(rows: list[_Row]) -> bool:
+    """One column, with blank ones beside it."""
+    return all(len(row.filled) == 1 for row in rows) and len(rows[-1].cells) > 1 and len(rows[0].cells) > 1
+
+
+def _as_columns(delimiter: str, rows: list[_Row]) -> _Layout | None:
+    for index, row in enumerate(rows):
+        below = rows[index + 1 :]
+        if _is_title(row, below):
+            continue
+        unsplit = sum(len(other.cells) == 1 for other in below)
+        is_punctuation = unsplit * 2 >= len(below) if below else row.spaced or delimiter != ","
+        if index and is_punctuation and len(rows[0].cells) == 1:
+            return None
+        return _Layout(delimiter, rows[:index], row, below)
+    return None
+
+
+def _is_title(row: _Row, below: list[_Row]) -> bool:
+    if _numbers_rows(row, below):
+        return False
+    if len(row.filled) == 1:
+        return True
+    table = next((other for other in below if len(other.filled) > 1), None)
+    if table is None:
+        return False
+    if row.cells[0].startswith("# ") and row.spaced and not table.spaced:
+        return True
+    is_label = len(row.filled) == 2 and row.filled[0].endswith(":") and not row.filled[1].endswith(":")
+    is_sentence = row.spaced and not table.spaced and table.line > row.line + 1
+    return is_label or is_sentence
+
+
+def _numbers_rows(header: _Row, body: list[_Row]) -> bool:
+    """The first column is the nameless count that pandas and R write."""
+    numbers = [row.cells[0] for row in body]
+    counts = ([str(start + offset) for offset in range(len(body))] for start in (0, 1))
+    return bool(body) and not header.cells[0].strip() and numbers in counts
+
+
+def _as_one_column(delimiter: str, rows: list[_Row], name: str) -> _Layout:
+    """With no widths to go by, a title needs a mark of its own or a blank line under it."""
+    while len(rows) > 1 and rows[0].filled[0].startswith("# "):
+        rows = rows[1:]
+    texts = [row.filled[0] for row in rows]
+    gaps = [index for index in range(1, len(rows)) if rows[index].line > rows[index - 1].line + 1]
+    # In a double-spaced file a blank line sets nothing apart.
+    if gaps and len(gaps) < len(rows) - 1 and gaps[0] < len(rows) - 1:
+        at = gaps[0]
+        if _LIKE_A_HEADER.fullmatch(texts[at].lower()) and not _LIKE_A_HEADER.fullmatch(texts[0]):
+            heads_values = any(
+                pattern.fullmatch(texts[at + 1]) for pattern in (_ADDRESS, _FILE_NAME, _NUMBER)
+            )
+            if heads_values and all(" " in text for text in texts[:at]):
+                return _Layout(delimiter, rows[:at], rows[at], rows[at + 1 :])
+            if at == 1:
+                raise _title_or_header(name, rows[0], rows[at])
+    return _Layout(delimiter, [], rows[0], rows[1:])
+
+
+def _check_titles(layout: _Layout, name: str) -> None:
+    """A lone header over cells that hold the delimiter looks just like a title over a table."""
+    if not layout.titles or layout.titles[-1].line + 1 < layout.header.line:
+        return
+    first = layout.titles[0]
+    is_sparse = bool(layout.body) and all(len(row.filled) == 1 for row in layout.body)
+    if _LIKE_A_HEADER.fullmatch(first.filled[0]) or layout.header.spaced or is_sparse:
+        raise _title_or_header(name, first, layout.header)
+
+
+def _title_or_header(name: str, first: _Row, second: _Row) -> UserError:
+    return UserError(
+        f"{name}:{first.line}: either this line or line {second.line} could be the header. Remove any title; "
+        "else name every column here, quote cells that hold a delimiter, and leave no blank line below."
+    )
+
+
+def _check_header(layout: _Layout, name: str) -> None:
+    """Taking the first item for a header would lose it."""
+    if not layout.body:
+        return
+    for index, pair in enumerate(zip(layout.header.cells, layout.body[0].cells, strict=False)):
+        above, below = (cell.strip() for cell in pair)
+        file_name = _FILE_NAME.fullmatch(above)
+        # Later columns are often named after years.
+        patterns = (_ADDRESS, _NUMBER) if index == 0 else (_ADDRESS,)
+        if any(pattern.fullmatch(above) and pattern.fullmatch(below) for pattern in patterns) or (
+            file_name and below.endswith(file_name[1])
+        ):
+            raise UserError(
+                f'{name}:{layout.header.line}: "{above}" looks like a value, not the name of a column. '
+                "Add a header line, or name the file .txt to make each line an item."
+            )
+
+
+def _check_first_row(layout: _Layout, name: str) -> None:
+    """A row of units or of dashes under the header would be run as an item."""
+    if len(layout.body) < 2:
+        return
+    first, *rest = layout.body
+    cells = first.cells
+
+    def is_unit(index: int) -> bool:
+        cell = cells[index].strip()
+        below = [value for row in rest if (value := "".join(row.cells[index : index + 1]).strip())]
+        if _IN_BRACKETS.fullmatch(cell):
+            return not any(map(_IN_BRACKETS.fullmatch, below))
+        is_word = len(cells) > 1 and len(cell) <= 12 and not _NUMBER.match(cell)
+        return is_word and bool(below) and all(map(_NUMBER.fullmatch, below))
+
+    filled = [index for index, cell in enumerate(cells) if cell.strip() not in ("", "-")]
+    if all(map(_RULER.fullmatch, first.filled)) or (filled and all(map(is_unit, filled))):
+        raise UserError(
+            f"{name}:{first.line}: this row looks like a part of the header, such as its units. "
+            "Remove it, or move it down if it is an item."
+        )
+
+
+def _columns(header: _Row, name: str) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for index, cell in enumerate(header.cells):
+        field = field_name(cell)
+        if field in columns:
+            raise UserError(
+                f'{name}:{header.line}: columns {columns[field] + 1} and {index + 1} are both "{field}". '
+                "Rename one."
+            )
+        if field:
+            columns[field] = index
+    return columns
+
+
+def _records(text: str, name: str, layout: _Layout) -> Iterator[tuple[int, dict[str, str]]]:
+    rows = _rows(text, name, layout.delimiter, strict=True, skip_spaces=layout.header.spaced)
+    # Read again, because skipping the spaces can bring out quotes that the sample took for text.
+    header = next((_Row(*row) for row in rows if row[0] >= layout.header.line), layout.header)
+    columns = _columns(header, name)
+    fields, width, needed = list(columns), len(header.cells), max(columns.values()) + 1
+    is_dense = len(fields) == width
+    first_checked = 1 if _numbers_rows(header, layout.body) else 0
+    nameless = [index for index in range(first_checked, needed) if index not in columns.values()]
+    line, cells = header
+    for line, cells in rows:
+        if cells == header.cells and len(fields) > 1:
+            raise UserError(f"{name}:{line}: this repeats the header. Remove it.")
+        if is_dense and len(cells) == width:
+            yield line, dict(zip(fields, cells, strict=True))
+            continue
+        if len(cells) < needed or (len(cells) > width and "".join(cells[width:]).strip()):
+            raise UserError(
+                f"{name}:{line}: the header on line {header.line} has {width} cells, but this row has "
+                f"{len(cells)}. Give it one for each column, and quote any that holds a delimiter."
+            )
+        for index in (*nameless, *range(needed, len(cells))):
+            if cells[index].strip():
+                raise UserError(
+                    f"{name}:{line}: column {index + 1} has a value, but no name on line {header.line}. "
+                    "Name the column or empty it."
+                )
+        yield line, {field: cells[index] for field, index in columns.items()}
+    if line > header.line and len(fields) > 1 and _is_total(_Row(line, cells)):
+        raise UserError(
+            f"{name}:{line}: the last row looks like a total. Remove it, or move it up if it is an item."
+        )
+
+
+def _is_total(row: _Row) -> bool:
+    label, *sums = row.filled
+    return bool(_TOTAL.fullmatch(label)) and all(_NUMBER.fullmatch(cell) for cell in sums)

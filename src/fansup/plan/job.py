@@ -1,0 +1,33 @@
+"""A unit as it will be run, with every template filled in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fansup.common.errors import UserError
+
+
+class JobError(UserError):
+    """A unit cannot be rendered. Before the run starts that is a bad plan; later it fails that one unit."""
+
+
+ErrorAt = Callable[[str, str], JobError]
+"""From a key of a phase and a message to the fault that names the file and the line."""
+
+
+@dataclass(frozen=True)
+class Job:
+    program: list[str]
+    """The launcher, and the agent or the whole command."""
+    model: str | None
+    args: list[str]
+    prompt: str | None
+    cwd: Path
+    env: dict[str, str]
+    output: Path | None
+    setup: list[str] | None
+    check: list[str] | None
+    probe: list[str] | None
+    definition: str
+    """A digest of the prompt, the command line and the directory as the plan writes them, so that moving
+    the project changes nothing."""

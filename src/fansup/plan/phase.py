@@ -1,0 +1,170 @@
+"""A phase of a plan, checked and compiled: it turns items into units, and units into jobs."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from msgspec import structs
+
+from fansup.core.model import Unit
+from fansup.plan import schema
+from fansup.plan.graph import Links
+from fansup.plan.job import ErrorAt, Job, JobError
+from fansup.plan.render import JobRenderer
+from fansup.plan.settings import Layers
+from fansup.plan.templates.phase_templates import WHERE, PhaseTemplates
+from fansup.plan.templates.template import AWAITED, UNKNOWN, Context
+
+AGENT_IDLE_TIMEOUT = 1800.0
+_UNFINISHED = dict.fromkeys(("id", "item", "result", "cwd", "branch", "source"), UNKNOWN)
+
+
+class AgentTraits(Protocol):
+    """What a plan needs to know of an adapter."""
+
+    @property
+    def base_url_variable(self) -> str | None: ...
+
+    def family(self, model: str | None) -> str: ...
+
+
+class PhasePlan:
+    def __init__(
+        self,
+        written: schema.PhaseSpec,
+        links: Links,
+        layers: Layers,
+        root: Path,
+        vars: dict[str, Any],
+        agents: Mapping[str, AgentTraits],
+    ) -> None:
+        self.name, self.root, self.vars = written.name, root, vars
+        self.needs, self.source, self.earlier = links.needs, links.source, links.earlier
+        self._number, self._layers, self._written = links.number, layers, written
+        run = layers.values.run
+        self._inherited = defaults(written, run)
+        check_keys(written, run, self.fault)
+        env = {**(run.env or {}), **(written.env or {})}
+        self.spec = spec = structs.replace(written, **self._inherited | {"env": env})
+        self.for_each = (
+            schema.ForEach(items=spec.for_each) if isinstance(spec.for_each, list) else spec.for_each
+        )
+        self.agent: str = spec.agent or "command"
+        self._adapter = agents[self.agent]
+        default_idle = AGENT_IDLE_TIMEOUT if spec.agent else 0
+        self.idle_timeout: float = default_idle if spec.idle_timeout is None else spec.idle_timeout
+        self.wants_json = spec.result == "json" or links.is_split_as_json
+        self.templates = PhaseTemplates(spec, self.for_each, self.earlier, self.fault)
+        if spec.prompt_file and self.templates.uses("prompt_file") <= {"vars"}:
+            self._rendering({"vars": vars}, self.name).prompt_template()
+        self.warnings: list[str] = []
+        for key, doubt in self.templates.doubts():
+            self.warn(key, doubt)
+
+    @property
+    def fans_in(self) -> bool:
+        """It may read `phases`, so its units cannot be rendered before its needs have ended."""
+        has_unread_prompts = self.source and self.templates.uses("prompt_file") - {"vars"}
+        return bool("phases" in self.templates.names or has_unread_prompts)
+
+    def fault(self, key: str, message: str) -> JobError:
+        if key in self._inherited:
+            file, at = self._layers.place(f"run.{key}")
+        else:
+            file, at = self._layers.files["plan"], ("phase", self._number, *filter(None, key.split(".")))
+        return JobError(file.say(at, message))
+
+    def warn(self, key: str, message: str) -> None:
+        self.warnings.append(str(self.fault(key, message)))
+
+    def keeps(self, context: Context, who: str) -> bool:
+        return self.templates.one(WHERE, context, who) != ""
+
+    def unit(self, name: str | None, position: int, context: Context) -> Unit:
+        id = self.id_of(name)
+        family = self._adapter.family(self.templates.one("model", context, id) or None)
+        return Unit(id, self.name, context.get("item"), position, pool=self._pool(context, id), family=family)
+
+    def id_of(self, name: str | None) -> str:
+        return self.name if name is None else f"{self.name}:{name}"
+
+    def _pool(self, context: Context, who: str) -> str:
+        variable = self._adapter.base_url_variable or ""
+        if self.spec.pool or variable not in (self._written.env or ()):
+            return self.spec.pool or self.agent
+        url = self.templates.env({**self.trial_context(None), **context}, who)[variable]
+        try:
+            host = urlsplit(url).netloc.rpartition("@")[2]
+        except ValueError:
+            host = ""
+        return f"{self.agent}@{host}" if host else self.agent
+
+    def trial_context(self, item: object) -> Context:
+        """What a unit's templates see before the run, with blanks for what only the run can fill in."""
+        known = {"item": item, "vars": self.vars, "phases": {name: [_UNFINISHED] for name in self.earlier}}
+        if self.source:
+            return known | {"item": UNKNOWN, "source": _UNFINISHED, AWAITED: {"phases", "source", "item"}}
+        return known | {AWAITED: {"phases"}}
+
+    def job(self, unit: Unit, context: Context) -> Job:
+        return self._rendering(context, unit.id).job(comes_later=bool(self.needs or self.source))
+
+    def _rendering(self, context: Context, who: str) -> JobRenderer:
+        return JobRenderer(self.spec, self.root, self.templates, self.fault, context, who)
+
+
+_OF_AN_AGENT = (*schema.AGENTS_OWN, "permissions")
+_SOURCES = ("list", "glob", "file", "command", "phase")
+
+
+def check_keys(spec: schema.PhaseSpec, run: schema.RunSettings, blame: ErrorAt) -> None:
+    ways = [key for key in ("agent", "command", "shell") if getattr(spec, key) is not None]
+    if len(ways) > 1:
+        raise blame(ways[1], f"it cannot stand beside `{ways[0]}`. Keep one of them.")
+    if not ways and not run.agent:
+        raise blame("", 'it runs nothing. Add agent = "claude", `command` or `shell`.')
+    if spec.prompt is not None and spec.prompt_file is not None:
+        raise blame("prompt_file", "it cannot stand beside `prompt`. Keep one of them.")
+    if ways in (["command"], ["shell"]):
+        for key in _OF_AN_AGENT:
+            if getattr(spec, key) is not None:
+                raise blame(key, f"only an agent takes this. Put it into the `{ways[0]}` itself.")
+    elif not (spec.prompt or "").strip() and not spec.prompt_file:
+        raise blame("", "an agent needs a prompt. Add `prompt` or `prompt_file`.")
+    if spec.probe and ways not in (["command"], ["shell"]):
+        raise blame("probe", "an agent needs none, since fansup can ask its model. Remove it.")
+    if spec.check_retries and not spec.check:
+        raise blame("check_retries", "there is no check to retry. Add `check`.")
+    for name in {**(run.env or {}), **(spec.env or {})}:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise blame("env", f'"{name}" cannot pass through sh. Use letters, digits and _.')
+    if isinstance(spec.for_each, schema.ForEach):
+        _check_for_each(spec.for_each, blame)
+
+
+def _check_for_each(each: schema.ForEach, blame: ErrorAt) -> None:
+    if (
+        sum(source is not None for source in (each.items, each.glob, each.file, each.command, each.phase))
+        != 1
+    ):
+        raise blame("for_each", f"give exactly one of: {', '.join(_SOURCES)}.")
+    if each.split and each.phase is None:
+        raise blame("for_each.split", "only a phase's results can be split. Remove it.")
+    if each.id is not None and each.phase is not None and each.split != "json":
+        raise blame("for_each.id", 'these units take their source\'s name. Add split = "json".')
+
+
+def defaults(spec: schema.PhaseSpec, run: schema.RunSettings) -> dict[str, object]:
+    """The values of `[run]` that fill in for keys which the phase leaves out."""
+    foreign: tuple[str, ...] = ()
+    if spec.command or spec.shell is not None:
+        foreign = ("agent", *_OF_AN_AGENT)
+    elif spec.agent and run.agent not in (None, spec.agent):
+        foreign = schema.AGENTS_OWN
+    return {
+        key: value
+        for key in schema.Shared.__struct_fields__
+        if key not in foreign and getattr(spec, key) is None and (value := getattr(run, key)) is not None
+    }

@@ -1,0 +1,57 @@
+"""Rendering units before the run, so that a mistake costs a message and not an agent's work."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from fansup.common.text import one_line
+from fansup.core.model import Unit
+from fansup.plan.job import Job, JobError
+from fansup.plan.phase import PhasePlan
+
+TRIED_AT_START = 5000
+"""Beyond this many units of a phase, only records with other fields are rendered before the run."""
+
+
+def preflight(phases: Mapping[str, PhasePlan], units: Mapping[str, list[Unit]], thorough: bool) -> None:
+    outputs: dict[Path, str] = {}
+    for phase in phases.values():
+        if phase.source:
+            _try_stage(phase, phases[phase.source])
+            continue
+        planned = units[phase.name]
+        # Each prompt file has to be read, since any of them might make the phase a fan-in.
+        every = thorough or "item" in phase.templates.uses("prompt_file")
+        for unit in planned if every else _sample(planned):
+            job = _try(phase, unit)
+            # A folder may be made by an earlier phase.
+            if not (phase.needs or os.path.isdir(job.cwd)):
+                raise phase.fault("cwd", f"there is no folder {job.cwd}. Paths start at {phase.root}.")
+            if job.output and (other := outputs.setdefault(job.output, unit.id)) != unit.id:
+                raise same_output(phase, other, unit.id, job.output)
+        if phase.spec.agent and len(planned) > 1 and "item" not in phase.templates.names:
+            phase.warn("for_each", "every unit gets the same prompt. Put {{ item }} where the item goes.")
+
+
+def same_output(phase: PhasePlan, first: str, second: str, path: Path) -> JobError:
+    both = f"{one_line(first, 80)} and {one_line(second, 80)}"
+    return phase.fault("output", f"{both} would both write {path}. Name it by what tells their items apart.")
+
+
+def _try(phase: PhasePlan, unit: Unit) -> Job:
+    return phase.job(unit, phase.trial_context(unit.item))
+
+
+def _try_stage(phase: PhasePlan, source: PhasePlan) -> None:
+    """Its items are not known yet, so one blank unit stands for them all."""
+    unit = Unit(f"a unit of {phase.name}", phase.name)
+    phase.keeps(phase.trial_context(None), unit.id)
+    is_many = source.for_each or (phase.for_each and phase.for_each.split)
+    if phase.spec.output and is_many and not phase.templates.uses("output") & {"item", "source"}:
+        raise phase.fault("output", "every unit would write this one file. Name it by `source` or `item`.")
+    _try(phase, unit)
+
+
+def _sample(units: list[Unit]) -> Iterable[Unit]:
+    shapes = {tuple(unit.item): unit for unit in units[TRIED_AT_START:] if isinstance(unit.item, dict)}
+    return [*units[:TRIED_AT_START], *shapes.values()]

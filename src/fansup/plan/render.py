@@ -1,0 +1,157 @@
+"""From a phase's templates and one unit's context to the job that is run."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from fansup.common.encoding import with_lf
+from fansup.common.errors import UserError
+from fansup.common.text import one_line
+from fansup.plan import schema
+from fansup.plan.ids import digest
+from fansup.plan.job import ErrorAt, Job
+from fansup.plan.programs import as_argv, locate, not_found
+from fansup.plan.schema import LARGEST_TEXT
+from fansup.plan.templates.phase_templates import PhaseTemplates
+from fansup.plan.templates.template import UNKNOWN, Context, Template, TemplateError, compiled
+from fansup.plan.toml.reader import read_text
+
+_UP_TO_THE_ITEM = re.compile(r"\{\{(?!\s*vars\.\w+\s*\}\})|\{%")
+_STARTS_AS_WRITTEN = re.compile(r"~|\{\{\s*vars\.")
+_LONGEST_FILE_NAME = 255
+
+
+@dataclass
+class JobRenderer:
+    spec: schema.PhaseSpec
+    root: Path
+    templates: PhaseTemplates
+    blame: ErrorAt
+    context: Context
+    unit: str
+
+    def job(self, comes_later: bool) -> Job:
+        """`comes_later` says that another phase runs first, and might make the program."""
+        spec, env = self.spec, self.templates.env(self.context, self.unit)
+        key, command = self._command()
+        launcher, cwd = spec.launcher or [], self._one("cwd")
+        model, args, prompt = self._one("model") or None, self._each("args"), self._prompt()
+        definition = [prompt, launcher, command, model, args, spec.permissions, cwd, spec.worktree]
+        search = env.get("PATH", os.environ.get("PATH"))
+        lenient = bool(cwd or spec.worktree or spec.setup or comes_later)
+        # Behind a launcher, the program may exist only on the other machine.
+        program = self._located(key, command, search, lenient=lenient, optional=bool(launcher))
+        return Job(
+            program=[*self._located("launcher", launcher, search), *program],
+            model=model,
+            args=args,
+            prompt=prompt,
+            cwd=self._path("cwd", cwd) if cwd else self.root,
+            env=env,
+            output=self._output(),
+            setup=self._step("setup", search),
+            check=self._step("check", search),
+            probe=self._located("probe", self._each("probe"), search, lenient=comes_later) or None,
+            definition=digest([*definition, *self._handed_over(env)]),
+        )
+
+    def _each(self, key: str) -> list[str]:
+        return self.templates.each(key, self.context, self.unit)
+
+    def _one(self, key: str) -> str | None:
+        return self.templates.one(key, self.context, self.unit)
+
+    def _fault(self, key: str, message: str) -> UserError:
+        return self.blame(key, f"for {one_line(self.unit, 80)} {message}")
+
+    def _command(self) -> tuple[str, list[str]]:
+        """With the key that names its program."""
+        spec = self.spec
+        if spec.agent:
+            return ("program", spec.program) if spec.program else ("agent", [spec.agent])
+        return ("command", self._each("command")) if spec.shell is None else ("shell", as_argv(spec.shell))
+
+    def _handed_over(self, env: dict[str, str]) -> list[object]:
+        """A script takes from its environment what a command line would carry, so that defines it too."""
+        if self.spec.agent:
+            return []
+        pairs = zip(env.values(), self.templates.by_key.get("env", ()), strict=True)
+        values: list[object] = [value for value, template in pairs if template.names]
+        item = self.context.get("item")
+        can_change = item is not UNKNOWN and (isinstance(item, dict) or "source" in self.context)
+        if can_change and not any("item" in self.templates.uses(key) for key in ("command", "prompt", "env")):
+            values.append(item)
+        return values
+
+    def _located(
+        self, key: str, argv: list[str], search: str | None, *, lenient: bool = False, optional: bool = False
+    ) -> list[str]:
+        """`lenient` lets a path pass that may exist by the time it is run, or in the unit's directory."""
+        templates = self.templates.by_key.get(key)
+        if not argv or (templates and templates[0].awaits(self.context)):
+            return argv
+        found = locate(argv[0], self.root, search)
+        if not found and not optional and not (lenient and "/" in argv[0]):
+            raise self.blame(key, not_found(argv[0], self.root))
+        return [found or argv[0], *argv[1:]]
+
+    def _step(self, key: str, search: str | None) -> list[str] | None:
+        if not (argv := self._each(key)):
+            return None
+        located = self._located(key, argv, search, lenient=True)
+        in_place = (self.spec.cwd or self.spec.worktree) and argv[0].startswith(".")
+        return argv if in_place else located
+
+    def _path(self, key: str, text: str) -> Path:
+        """Only a `~` from the plan or a variable is expanded, and never an item's."""
+        is_written = _STARTS_AS_WRITTEN.match(self.templates.by_key[key][0].source)
+        return self.root / (os.path.expanduser(text) if is_written else text)
+
+    def prompt_template(self) -> tuple[str, Template]:
+        """The name of the `prompt_file`, and what it holds."""
+        name = self._one("prompt_file") or ""
+        try:
+            text = read_text(self._path("prompt_file", name), name)
+            template = compiled(with_lf(text) if self.spec.template else text, not self.spec.template)
+        except UserError as error:
+            raise self.blame("prompt_file", str(error)) from None
+        except TemplateError as fault:
+            raise self.blame("prompt_file", f"{name}: {fault}") from None
+        self.templates.admit("prompt_file", template)
+        return name, template
+
+    def _prompt(self) -> str | None:
+        if self.spec.prompt_file is None:
+            key, prompt = "prompt", self._one("prompt")
+            is_final = not self.templates.awaits(key, self.context)
+        elif self.templates.awaits("prompt_file", self.context):
+            return None
+        else:
+            name, template = self.prompt_template()
+            try:
+                key, prompt = "prompt_file", template.render(self.context)
+            except TemplateError as fault:
+                raise self.blame("prompt_file", f"{name}, for {one_line(self.unit, 80)}: {fault}") from None
+            is_final = not template.awaits(self.context)
+        if prompt and len(prompt) * 4 > LARGEST_TEXT and len(prompt.encode()) > LARGEST_TEXT:
+            raise self._fault(key, "it is over the limit of 10 MB. Name files instead.")
+        if self.spec.agent and is_final and not (prompt or "").strip():
+            raise self._fault(key, "the prompt is empty. Give the agent something to do.")
+        return prompt
+
+    def _output(self) -> Path | None:
+        text = self._one("output")
+        if text is None or self.templates.awaits("output", self.context):
+            return None
+        source = self.templates.by_key["output"][0].source
+        written, *steered = _UP_TO_THE_ITEM.split(source)
+        folder = os.path.dirname(compiled(written).render(self.context))
+        home, path = (Path(os.path.realpath(self._path("output", part))) for part in (folder, text))
+        if steered and not path.is_relative_to(home):
+            raise self._fault("output", f"it leads out of {home}. Name it by another field.")
+        if text.endswith("/") or path == home or os.path.isdir(path):
+            raise self._fault("output", f"it is the folder {path}. Add the name of a file.")
+        if any(len(part.encode(errors="replace")) > _LONGEST_FILE_NAME for part in path.parts):
+            raise self._fault("output", "the file's name is too long. Name it by a shorter field.")
+        return path

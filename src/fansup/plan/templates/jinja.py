@@ -1,0 +1,130 @@
+"""Jinja, sandboxed and strict, and tuned for prompts that hold code and for records that came from JSON."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import jinja2
+import msgspec
+from jinja2.ext import Extension
+from jinja2.filters import make_attrgetter
+from jinja2.lexer import Token, TokenStream
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from fansup.plan.items.tables import field_name
+from fansup.plan.toml.reader import suggest
+
+RAW = "If the braces are meant as text, put them between {% raw %} and {% endraw %}."
+RECORD_METHODS = frozenset({"items", "keys", "values", "get"})
+_WORKFLOW, _SHIELD = "${{", "\0workflow\0"
+
+
+class NoField(jinja2.UndefinedError):
+    """A mistake that is sure to be one, whatever the blanks turn out to hold."""
+
+
+def as_text(value: object) -> str:
+    """A string as it is, and anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    return msgspec.json.format(_encode(value), indent=0).decode()
+
+
+def _encodable(value: object) -> object:
+    if isinstance(value, jinja2.Undefined):
+        return str(value)
+    return list(value) if isinstance(value, Iterable) else str(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_encodable, decimal_format="number").encode
+
+
+class _KeepWorkflowSyntax(Extension):
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        return source.replace(_WORKFLOW, _SHIELD)
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for token in stream:
+            if isinstance(token.value, str) and _SHIELD in token.value:
+                token = Token(token.lineno, token.type, token.value.replace(_SHIELD, _WORKFLOW))
+            yield token
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if isinstance(obj, dict):
+            return self.getitem(obj, attribute)
+        value = super().getattr(obj, attribute)
+        if isinstance(obj, str | list):
+            return _Missing(_no_fields(obj, attribute), value if hasattr(obj, attribute) else None)
+        return value
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if not isinstance(argument, str) or not argument:
+            return super().getitem(obj, argument)
+        if not isinstance(obj, dict):
+            return (
+                self.getattr(obj, argument) if isinstance(obj, str | list) else super().getitem(obj, argument)
+            )
+        for key in (argument, field_name(argument)):
+            if key in obj:
+                return obj[key]
+        method = getattr(obj, argument) if argument in RECORD_METHODS else None
+        return _Missing(no_field(obj, argument), method)
+
+
+class _Missing(jinja2.StrictUndefined):
+    """A field that is not there. `item.title()` still works, but `item.title` is no method's address."""
+
+    # Jinja looks these up on whatever it calls, and an undefined value would raise.
+    unsafe_callable = alters_data = jinja_pass_arg = None
+
+    def __init__(self, hint: str, method: Callable[..., object] | None) -> None:
+        super().__init__(hint, exc=NoField)
+        self._method = method
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self._method(*args, **options) if callable(self._method) else self._fail_with_undefined_error()
+
+
+def no_field(record: Mapping[str, object], name: str) -> str:
+    known = f"It has: {', '.join(record)}." if record else "It has none."
+    return f'there is no field "{name}". {suggest(name, record, known)}'
+
+
+def _no_fields(value: object, name: str) -> str:
+    if isinstance(value, list):
+        return f'a list has no field "{name}". Loop over it, or take its first with [0].{name}.'
+    return f'plain text has no field "{name}". Give the phase records, or its source result = "json".'
+
+
+def _printed(value: object) -> object:
+    if isinstance(value, jinja2.Undefined):
+        return value
+    if callable(value):
+        raise NoField(f"one of Jinja's functions stands where a value should. {RAW}")
+    return as_text(value)
+
+
+def _to_json(value: object, indent: int = 0) -> str:
+    """Jinja's own escapes for HTML, which would garble code in a prompt."""
+    return msgspec.json.format(_encode(value), indent=indent).decode()
+
+
+def _join(values: Iterable[Any], separator: str = "", attribute: str | None = None) -> str:
+    """Jinja's own would print records as Python does."""
+    picked = map(make_attrgetter(environment(), attribute), values)
+    return separator.join(str(_printed(value)) for value in picked)
+
+
+@cache
+def environment() -> _Environment:
+    jinja = _Environment(
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        comment_start_string="\0comment",
+        extensions=[_KeepWorkflowSyntax],
+        finalize=_printed,
+    )
+    jinja.filters |= {"tojson": _to_json, "join": _join}
+    return jinja

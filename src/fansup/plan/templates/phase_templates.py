@@ -1,0 +1,118 @@
+"""The templates of one phase, by key. What goes wrong with one is laid at its place in the plan."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from fansup.common.text import one_line
+from fansup.plan import schema
+from fansup.plan.job import ErrorAt
+from fansup.plan.programs import as_argv, shell_script
+from fansup.plan.templates.jinja import RAW
+from fansup.plan.templates.template import Context, Template, TemplateError, condition
+from fansup.plan.toml.reader import suggest
+
+WHERE = "for_each.where"
+_STEPS = ("setup", "check", "probe")
+_KEYS = ("prompt", "prompt_file", "model", "cwd", "output", "command", "args", *_STEPS, "env")
+_NEEDS = {"item": "It needs `for_each`.", "source": "It needs `for_each.phase`."}
+_MEANT_AS_TEMPLATE = re.compile(r"(?<!\$)\{\{\s*(item|source|vars|phases)\b")
+_MEANT_AS_PRICE = re.compile(r"\$\{\{\s*(item|source)\b")
+
+
+class PhaseTemplates:
+    def __init__(
+        self, spec: schema.PhaseSpec, each: schema.ForEach | None, earlier: set[str], blame: ErrorAt
+    ) -> None:
+        """`earlier` are the phases that are sure to have ended when a unit of this one starts."""
+        self._spec, self._earlier, self._blame = spec, earlier, blame
+        self._known = {"vars", "phases"}
+        if each:
+            self._known |= {"item", "source"} if each.phase else {"item"}
+        self.names: set[str] = set()
+        """Those that any of them uses, including the prompt files that have been admitted so far."""
+        self.fields: set[str] = set()
+        """Likewise, the fields of `item`."""
+        self.by_key: dict[str, list[Template]] = {}
+        written = {key: getattr(spec, key) for key in _KEYS} | {WHERE: each.where if each else None}
+        for key, value in written.items():
+            if value is None:
+                continue
+            try:
+                self.by_key[key] = self._compile(key, value)
+            except TemplateError as fault:
+                raise blame(key, str(fault)) from None
+            for template in self.by_key[key]:
+                self.admit(key, template)
+
+    def _compile(self, key: str, value: str | list[str] | dict[str, str]) -> list[Template]:
+        if not isinstance(value, str):
+            return [Template(text) for text in (value.values() if isinstance(value, dict) else value)]
+        if key == WHERE:
+            return [condition(value)]
+        if key in _STEPS:
+            return [Template(word, literal=True) for word in as_argv(value)]
+        return [Template(value, literal=key == "prompt" and not self._spec.template)]
+
+    def admit(self, key: str, template: Template) -> None:
+        """Refuse a template that uses a name which this phase does not have."""
+        if name := min(template.names - self._known, default=None):
+            known = f"The names are: {', '.join(sorted(self._known))}."
+            remedy = _NEEDS.get(name) or suggest(name, self._known, known)
+            raise self._blame(key, f'"{name}" is not defined. {remedy} {RAW}')
+        if "phases" in template.names and key in (WHERE, "model"):
+            raise self._blame(key, "`phases` is not known yet when this is read. Use `item` or `source`.")
+        if name := min(template.phases - self._earlier, default=None):
+            dashed = next((other for other in sorted(self._earlier) if other.startswith(f"{name}-")), None)
+            remedy = (
+                f'Write phases["{dashed}"].' if dashed else suggest(name, self._earlier, "Add it to `needs`.")
+            )
+            raise self._blame(key, f'"{name}" is not a phase that ends before this one starts. {remedy}')
+        self.names |= template.names
+        self.fields |= template.fields
+
+    def doubts(self) -> Iterator[tuple[str, str]]:
+        """Keys that will run, but hardly as their author meant, each with the reason."""
+        for key in ("command", "shell", *_STEPS):
+            value = getattr(self._spec, key)
+            if isinstance(value, str) and _MEANT_AS_TEMPLATE.search(value):
+                yield key, 'a line for sh is not a template. Use "$FANSUP_ITEM", or a variable from `env`.'
+            elif isinstance(value, list) and Template(shell_script(value) or "").names:
+                way = "`shell`" if key == "command" else "a string, which is a `shell` line,"
+                yield key, f'sh would run a value in its script as code. Use {way} with "$FANSUP_ITEM".'
+        if self._spec.template and _MEANT_AS_PRICE.search(self._spec.prompt or ""):
+            yield (
+                "prompt",
+                '${{ … }} stays as written. For a value after a dollar sign, write {{ "$" }}{{ … }}.',
+            )
+
+    def each(self, key: str, context: Context, who: str) -> list[str]:
+        try:
+            texts = [template.render(context) for template in self.by_key.get(key, ())]
+        except TemplateError as fault:
+            raise self._blame(key, f"for {one_line(who, 80)}: {fault}") from None
+        for text in texts if key != "prompt" else ():
+            if objection := _objection(text):
+                raise self._blame(key, f"for {one_line(who, 80)} {objection}")
+        return texts
+
+    def one(self, key: str, context: Context, who: str) -> str | None:
+        return self.each(key, context, who)[0] if key in self.by_key else None
+
+    def env(self, context: Context, who: str) -> dict[str, str]:
+        return dict(zip(self._spec.env or (), self.each("env", context, who), strict=True))
+
+    def uses(self, key: str) -> set[str]:
+        return {name for template in self.by_key.get(key, ()) for name in template.names}
+
+    def awaits(self, key: str, context: Context) -> bool:
+        """Whether this is a trial, and the key depends on what only the run can fill in."""
+        return any(template.awaits(context) for template in self.by_key.get(key, ()))
+
+
+def _objection(text: str) -> str | None:
+    """Why the system would not take it as an argument or a path."""
+    try:
+        return "it holds a NUL, which no process can be given." if b"\0" in os.fsencode(text) else None
+    except UnicodeEncodeError:
+        return "it holds a letter that this locale cannot write. Use a UTF-8 locale, or set PYTHONUTF8=1."

@@ -1,0 +1,109 @@
+"""A template: the names that it uses, and its text for one unit."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import jinja2
+from jinja2 import meta, nodes
+
+from fansup.plan.items.tables import field_name
+from fansup.plan.templates.jinja import RAW, RECORD_METHODS, NoField, as_text, environment, no_field
+from fansup.plan.toml.reader import suggest
+
+Context = Mapping[str, Any]
+
+UNKNOWN = jinja2.ChainableUndefined()
+"""Stands for an answer that no agent has given yet, so that the rest of a template can be tried."""
+AWAITED = "awaited names"
+"""The key under which a trial's context lists the names that hold such blanks."""
+
+_ONLY_ITEM = re.compile(r"\{\{\s*item\s*\}\}")
+
+
+class TemplateError(Exception):
+    """The message says what is wrong and how to mend it. The caller adds where."""
+
+
+class Template:
+    def __init__(self, source: str, *, literal: bool = False) -> None:
+        self.source = source
+        self.names: set[str] = set()
+        self.phases: set[str] = set()
+        """The phases that it names after `phases`."""
+        self.fields: set[str] = set()
+        """The fields that it names after `item`."""
+        self._vars: set[str] = set()
+        self._pieces: list[str] | None = None
+        pieces = [source] if literal else _ONLY_ITEM.split(source)
+        if literal or not ("${{" in source or any("{{" in piece or "{%" in piece for piece in pieces)):
+            # Most templates only put the item in, and joining is twenty times as fast as Jinja.
+            self._pieces = pieces
+            self.names = {"item"} if len(pieces) > 1 else set()
+            return
+        try:
+            tree = environment().parse(source)
+            self.names = meta.find_undeclared_variables(tree)
+            self._template = environment().from_string(tree)
+        except jinja2.TemplateSyntaxError as error:
+            cause = (error.message or "").rstrip(".")
+            raise TemplateError(f"line {error.lineno} of the template: {cause}. {RAW}") from None
+        except RecursionError:
+            raise TemplateError(f"the template is nested too deeply. {RAW}") from None
+        self.phases, self._vars = _looked_up(tree, "phases") - RECORD_METHODS, _looked_up(tree, "vars")
+        self.fields = set(map(field_name, _looked_up(tree, "item")))
+
+    def awaits(self, context: Context) -> bool:
+        """Whether this is a trial, and the template uses what only the run can fill in."""
+        return not self.names.isdisjoint(context.get(AWAITED, ()))
+
+    def render(self, context: Context) -> str:
+        if self._pieces is not None:
+            item = context.get("item", "")
+            return ("" if item is UNKNOWN else as_text(item)).join(self._pieces)
+        try:
+            return self._template.render(context)
+        except Exception as error:
+            if self.awaits(context) and not isinstance(error, NoField):
+                return ""
+            raise TemplateError(self._explain(error, context)) from None
+
+    def _explain(self, error: Exception, context: Context) -> str:
+        cause, values = str(error), context.get("vars", {})
+        for name in self._vars:
+            if cause == no_field(values, name):
+                remedy = suggest(name, values, f"Set it under [vars], or with --var {name}=VALUE.")
+                return f"vars.{name} is not set. {remedy}"
+        if isinstance(error, TypeError) and "str" in cause and re.search("int|float", cause):
+            return f"{cause}. Values from a table are text; make a number of one with `| int` or `| float`."
+        return cause if cause.endswith((".", "?")) else f"{cause}."
+
+
+def _looked_up(tree: nodes.Template, name: str) -> set[str]:
+    """What follows a name, after a dot or in brackets."""
+    found = set()
+    for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
+        match node:
+            case nodes.Getattr(node=nodes.Name(name=owner), attr=key) if owner == name:
+                found.add(key)
+            case nodes.Getitem(node=nodes.Name(name=owner), arg=nodes.Const(value=key)) if owner == name:
+                found.add(str(key))
+    return found
+
+
+@lru_cache(maxsize=64)
+def compiled(source: str, literal: bool = False) -> Template:
+    return Template(source, literal=literal)
+
+
+def condition(expression: str) -> Template:
+    """Renders as "1" where the expression holds, and else as nothing."""
+    if "{{" in expression:
+        raise TemplateError('write the expression without braces, as in "item.size > 10".')
+    try:
+        return Template(f"{{% if {expression} %}}1{{% endif %}}")
+    except TemplateError as fault:
+        raise TemplateError(
+            str(fault).removesuffix(RAW).partition(": ")[2] + "Mend the expression."
+        ) from None

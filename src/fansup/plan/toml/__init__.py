@@ -1,0 +1,1 @@
+"""Reading a TOML file against the schema, and describing that schema."""

@@ -1,0 +1,170 @@
+"""Ending every process that an attempt started: TERM, and KILL after a grace period.
+
+No process is ever signalled because of a stored pid. It has to show that it is ours, here and now: it
+carries the attempt's mark, or is the child of one that does, or shares its session. So a pid that was
+reused, or recorded on another host, cannot be hit.
+"""
+
+import math
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import psutil
+
+MARK = "FANSUP_MARK"
+WRAPPER_NAME = "fansup-child"
+GRACE = 5.0
+_GIVE_UP = 15.0
+"""What has survived KILL for this long is stuck in the kernel, or is another user's."""
+_RESCAN, _LEFTOVER_SCAN = 0.05, 1.0
+
+
+class _Seen(NamedTuple):
+    process: psutil.Process
+    mark: str | None
+    wrapper: bool
+    parent: int
+    session: int
+    sure: bool
+
+
+@dataclass
+class _Termination:
+    since: float | None = None
+    """When the first TERM was sent."""
+    session: int | None = None
+    urgent: bool = True
+    found: set[psutil.Process] = field(default_factory=set)
+    warned: set[tuple[psutil.Process, bool]] = field(default_factory=set)
+
+
+class ProcessReaper:
+    def __init__(self) -> None:
+        self._terminations: dict[str, _Termination] = {}
+        self._seen: dict[psutil.Process, _Seen] = {}
+        self.grace = GRACE
+        self.due = math.inf
+        """When `sweep` next has something to do."""
+
+    def terminate(self, mark: str, now: float) -> None:
+        self._terminations.setdefault(mark, _Termination()).urgent = True
+        self.due = min(self.due, now)
+
+    def clear_leftovers(self, mark: str, session: int | None, now: float) -> None:
+        """Look for what a child left behind. Most leave nothing, so one look serves many of them."""
+        self._terminations.setdefault(mark, _Termination(session=session, urgent=False))
+        self.due = min(self.due, now + _LEFTOVER_SCAN)
+
+    def hurry(self, now: float) -> None:
+        if any(not termination.urgent for termination in self._terminations.values()):
+            self.due = now
+
+    def terminate_all(self, prefix: str, now: float) -> int:
+        marks = {seen.mark for seen in self._look() if seen.mark and seen.mark.startswith(prefix)}
+        for mark in marks:
+            self.terminate(mark, now)
+        return len(marks)
+
+    def is_pending(self, mark: str | None = None) -> bool:
+        return bool(self._terminations) if mark is None else mark in self._terminations
+
+    def sweep(self, now: float) -> None:
+        if now < self.due:
+            return
+        try:
+            everyone = list(self._look())
+        except OSError:
+            self.due = now + _LEFTOVER_SCAN
+            return
+        pids = {seen.process.pid for seen in everyone}
+        traces = {seen.mark for seen in everyone} | {seen.session for seen in everyone}
+        for mark, termination in list(self._terminations.items()):
+            if termination.session in pids:
+                termination.session = None  # Our wrapper has been reaped, so its pid is somebody else's now.
+            traced = (
+                termination.found or mark in traces or (termination.session and termination.session in traces)
+            )
+            members = _members(everyone, mark, termination) if traced else []
+            termination.since, termination.urgent = (
+                now if termination.since is None else termination.since,
+                True,
+            )
+            if not members or now - termination.since > _GIVE_UP:
+                del self._terminations[mark]
+                continue
+            for seen in _parents_first(members):
+                with suppress(psutil.Error):
+                    if now - termination.since >= self.grace:
+                        seen.process.kill()
+                    elif (seen.process, seen.wrapper) not in termination.warned:
+                        termination.warned.add((seen.process, seen.wrapper))
+                        seen.process.terminate()
+                        seen.process.send_signal(signal.SIGCONT)
+        self.due = now + _RESCAN if self._terminations else math.inf
+
+    def _look(self) -> Iterator[_Seen]:
+        earlier, self._seen = self._seen, {}
+        for pid in psutil.pids():
+            try:
+                process = psutil.Process(pid)
+                seen = earlier.get(process)
+                # One reading may catch a process halfway through an exec. A second settles a stranger.
+                if seen is None or seen.mark or not seen.sure:
+                    seen = _inspect(process, sure=seen is not None)
+            except (psutil.Error, ProcessLookupError, PermissionError):
+                continue
+            self._seen[process] = seen
+            if pid != os.getpid():
+                yield seen
+
+
+def _inspect(process: psutil.Process, sure: bool) -> _Seen:
+    mark, wrapper = None, False
+    with suppress(psutil.AccessDenied):
+        argv = process.cmdline()
+        # macOS hides the environment of its own programs, so the wrapper has its mark as an argument too.
+        wrapper = len(argv) > 4 and argv[3] == WRAPPER_NAME
+        mark = argv[4] if wrapper else process.environ().get(MARK)
+    return _Seen(process, mark, wrapper, process.ppid(), os.getsid(process.pid), sure)
+
+
+def _members(everyone: list[_Seen], mark: str, termination: _Termination) -> list[_Seen]:
+    members = {seen for seen in everyone if seen.mark == mark or seen.process in termination.found}
+    while True:
+        pids = {seen.process.pid for seen in members}
+        sessions = ({seen.session for seen in members} | {termination.session}) - {os.getsid(0), 0, 1}
+        kin = {seen for seen in everyone if seen.parent in pids or seen.session in sessions}
+        if kin <= members:
+            break
+        members |= kin
+    termination.found = {seen.process for seen in members}
+    return [seen for seen in members if _is_alive(seen.process)]
+
+
+def _parents_first(members: list[_Seen]) -> list[_Seen]:
+    """A shell that saw its child end before its own signal came would go on to its next command.
+
+    The wrapper leads, so that it knows of the signal by the time the child has exited.
+    """
+    parents = {seen.process.pid: seen.parent for seen in members}
+
+    def depth(seen: _Seen) -> int:
+        # A set, because pids that were reused during the look could form a loop.
+        line, pid = set(), seen.parent
+        while pid in parents and pid not in line:
+            line.add(pid)
+            pid = parents[pid]
+        return len(line)
+
+    return sorted(members, key=lambda seen: (not seen.wrapper, depth(seen)))
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -1,0 +1,75 @@
+"""Ready-made scripts for the provider."""
+
+import dataclasses
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from fansup.simulator.account import Account, Refusal
+from fansup.simulator.provider import Script
+from fansup.simulator.replies import Answer, Overloaded, Reply, Served, Shell, Throttled, Usage, UsageLimit
+from fansup.simulator.wire import Request
+from fansup.simulator.workload import Turn
+
+
+def in_turn(*replies: Reply) -> Script:
+    """One reply for each request, whoever sends it. The last repeats for ever."""
+    remaining = itertools.chain(replies, itertools.repeat(replies[-1]))
+    return lambda request: next(remaining)
+
+
+def working(turns: Callable[[Request], Sequence[Turn]], speed: float = 1.0) -> Script:
+    """Lead each conversation through its turns, with `sleep` for a tool, `speed` times faster than life."""
+
+    def answer(request: Request) -> Reply:
+        turn = turns(request)[len(request.tool_results)]
+        delay, tokens = turn.generating / speed, turn.input_tokens
+        if turn.tool:
+            return Shell(f"sleep {turn.tool / speed:.3f}", delay=delay, input_tokens=tokens)
+        return Answer(delay=delay, input_tokens=tokens)
+
+    return answer
+
+
+def metered(account: Account, script: Script, speed: float = 1.0) -> Script:
+    """Pass on the replies of `script` that `account` accepts, and report the quota with them.
+
+    The account runs on Unix time, multiplied by `speed`. A request is in flight until its reply's delay
+    has passed.
+    """
+    lock = threading.Lock()
+
+    def answer(request: Request) -> Reply:
+        reply = script(request)
+        if not isinstance(reply, Served):
+            return reply
+        conversation = request.headers.get("x-claude-code-session-id")
+        # The clock is read under the lock, so that the account never sees time go backwards.
+        with lock:
+            now = time.time() * speed
+            cached = min(reply.input_tokens, account.cached(now, conversation))
+            refusal = account.admit(now, conversation, reply.input_tokens)
+        if refusal:
+            return _refuse(refusal, now, speed)
+        time.sleep(reply.delay)
+        with lock:
+            account.release()
+            usage = _usage(account, time.time() * speed, speed)
+        return dataclasses.replace(reply, delay=0.0, cached_tokens=cached, usage=reply.usage or usage)
+
+    return answer
+
+
+def _usage(account: Account, now: float, speed: float) -> Usage | None:
+    resets_at = account.resets_at(now)
+    return None if resets_at is None else Usage(account.used(now), resets_at / speed)
+
+
+def _refuse(refusal: Refusal, now: float, speed: float) -> Reply:
+    if refusal.resets_at is None:
+        return Overloaded()
+    if refusal.kind == "quota":
+        return UsageLimit(refusal.resets_at / speed)
+    return Throttled(math.ceil(refusal.resets_at - now) / speed)

@@ -1,0 +1,86 @@
+"""From keys to commands."""
+
+from collections.abc import Callable, Sequence
+
+from fansup.core.commands import Command, Pause, Probe, Requeue, RetryFailed, Save, Tune, Unpause
+from fansup.tui.connection import Connection
+from fansup.tui.notices import Notice
+from fansup.tui.state import UiState
+from fansup.tui.widgets.panel import Handlers
+
+NO_SUPERVISOR = "No supervisor is running. `fansup run` carries the run on."
+_STAGGERS: Sequence[float] = (
+    0, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 15, 20, 30, 45, 60,
+)  # fmt: skip
+_HIGHEST_CAP, _LONGEST_STAGGER = 1_000_000, 86400.0
+
+
+def longer(stagger: float) -> float:
+    doubled = max(stagger, min(2 * stagger, _LONGEST_STAGGER))
+    return next((step for step in _STAGGERS if step > stagger + 1e-9), doubled)
+
+
+def shorter(stagger: float) -> float:
+    if stagger > 2 * _STAGGERS[-1]:
+        return stagger / 2
+    return next((step for step in reversed(_STAGGERS) if step < stagger - 1e-9), 0)
+
+
+class CommandSender:
+    def __init__(self, ui: UiState, connection: Connection, toast: Callable[[Notice], None]) -> None:
+        self._ui, self._connection, self._toast = ui, connection, toast
+        self._asked: dict[str, tuple[int, float]] = {}
+        """Values that have been sent and not yet answered. A quick second press starts from these."""
+
+    def send(self, command: Command) -> int | None:
+        if self._ui.live:
+            return self._connection.send(command)
+        self.refuse(NO_SUPERVISOR)
+        return None
+
+    def refuse(self, why: str) -> None:
+        self._toast(Notice(why if self._ui.live else NO_SUPERVISOR, "error"))
+
+    def answered(self, number: int) -> None:
+        self._asked = {name: asked for name, asked in self._asked.items() if asked[0] > number}
+
+    def forget(self) -> None:
+        """What a supervisor that has gone was asked."""
+        self._asked.clear()
+
+    def _value(self, name: str) -> float:
+        if name in self._asked:
+            return self._asked[name][1]
+        overview = self._ui.overview
+        if name == "paused":
+            return overview.paused
+        return overview.settings[name].value if name in overview.settings else 0
+
+    def _ask(self, name: str, value: float, command: Command) -> None:
+        if (number := self.send(command)) is not None:
+            self._asked[name] = number, value
+
+    def _pause(self) -> None:
+        paused = not self._value("paused")
+        self._ask("paused", paused, Pause() if paused else Unpause())
+
+    def _cap(self, by: int) -> None:
+        cap = max(1, min(int(self._value("concurrency")) + by, _HIGHEST_CAP))
+        self._ask("concurrency", cap, Tune(concurrency=cap))
+
+    def _stagger(self, step: Callable[[float], float]) -> None:
+        stagger = float(step(self._value("stagger")))
+        self._ask("stagger", stagger, Tune(stagger=stagger))
+
+    def handlers(self) -> Handlers:
+        return {
+            "pause": self._pause,
+            "probe": lambda: self.send(Probe()),
+            "requeue": lambda: self.send(Requeue()),
+            "retry_failed": lambda: self.send(RetryFailed()),
+            "cap_up": lambda: self._cap(1),
+            "cap_down": lambda: self._cap(-1),
+            "stagger_up": lambda: self._stagger(longer),
+            "stagger_down": lambda: self._stagger(shorter),
+            "save": lambda: self.send(Save()),
+        }

@@ -1,0 +1,145 @@
+"""The threads that bring the cockpit its news. They only ever append to one queue."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from fansup.common.errors import UserError
+from fansup.core.commands import Command
+from fansup.core.states import State
+from fansup.ipc.client import Client
+from fansup.ipc.messages import Reply, Update
+from fansup.journal.database import Journal
+from fansup.journal.folder import RunFolder
+from fansup.journal.rows import TimelinePoint
+
+_LATE = 10.0
+"""How long after its time a moment may reach the journal."""
+_REREADS = 3
+RECONNECT_EVERY = 1.0
+"""How often a run without a supervisor is asked whether it has a new one."""
+_REST = 100
+"""A poller rests this many times as long as it worked, so a long history costs a hundredth of a core."""
+
+
+class Disconnected(NamedTuple):
+    """There is no supervisor. This is what the journal holds, or why it cannot be read."""
+
+    stored: Update | UserError
+
+
+class TimelineUpdate(NamedTuple):
+    since: float
+    points: list[TimelinePoint]
+
+
+Incoming = Update | Reply | Disconnected | TimelineUpdate | Exception
+
+
+class Connection:
+    def __init__(
+        self, folder: RunFolder, client: Client | None, owner: bool, stored: Callable[[], Update]
+    ) -> None:
+        self._folder, self._client, self._owner, self._stored = folder, client, owner, stored
+        self.incoming: deque[Incoming] = deque()
+        self._closed = threading.Event()
+        self._changed = threading.Event()
+
+    def start(self, wake: Callable[[], object]) -> None:
+        """`wake` is called, from another thread, for news that should not wait for the next frame."""
+        self._wake = wake
+        for job in (self._listen, self._poll):
+            threading.Thread(target=self._run, args=(job,), daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._changed.set()
+        if client := self._client:
+            client.close()
+
+    def send(self, command: Command) -> int | None:
+        """The number that its reply will carry, if there is a supervisor to take it."""
+        client = self._client
+        return client.send(command) if client else None
+
+    def _run(self, job: Callable[[], None]) -> None:
+        try:
+            job()
+        except Exception as error:
+            self._bring(error)
+
+    def _bring(self, incoming: Incoming, urgent: bool = True) -> None:
+        self.incoming.append(incoming)
+        if urgent and not self._closed.is_set():
+            self._wake()
+
+    def _listen(self) -> None:
+        """To one supervisor after another. Only the first can be the cockpit's own."""
+        owner = self._owner
+        while not self._closed.is_set():
+            if self._client:
+                with self._client as client:
+                    self._hear(client, owner)
+            self._client, owner = None, False
+            self._client = self._read_stored() or self._reconnect(math.inf)
+
+    def _hear(self, client: Client, owner: bool) -> None:
+        client.watch(owner)
+        overview = None
+        for message in client.messages():
+            if isinstance(message, Reply):
+                self._bring(message)
+            elif message.units or message.events or message.overview != overview:
+                self._bring(message, urgent=overview is None)
+                overview = message.overview
+                if message.units:
+                    self._changed.set()
+
+    def _read_stored(self) -> Client | None:
+        """Again while agents run unwatched, and while a dying supervisor still holds the run's lock."""
+        rereads = _REREADS
+        while not self._closed.is_set():
+            began = time.thread_time()
+            try:
+                stored = self._stored()
+            except UserError as error:
+                self._bring(Disconnected(error))
+                break
+            dying = stored.overview.pid is not None
+            orphans = any(counts.get(State.RUNNING) for counts in stored.overview.phases.values())
+            self._bring(Disconnected(stored))
+            self._changed.set()
+            rereads -= dying
+            if not (rereads and (dying or orphans)):
+                break
+            if client := self._reconnect(1 if dying else max(2, _REST * (time.thread_time() - began))):
+                return client
+        return None
+
+    def _reconnect(self, seconds: float) -> Client | None:
+        """Wait this long for a new supervisor."""
+        end = time.monotonic() + seconds
+        while time.monotonic() < end and not self._closed.wait(RECONNECT_EVERY):
+            with suppress(UserError):
+                if client := Client.connect(self._folder.socket):
+                    return client
+        return None
+
+    def _poll(self) -> None:
+        since = 0.0
+        while self._changed.wait() and not self._closed.is_set():
+            self._changed.clear()
+            began, first = time.thread_time(), not since
+            with suppress(UserError), Journal.read(self._folder) as journal:
+                since = self._fetch(journal, since)
+            self._closed.wait(1 if first else min(max(1, _REST * (time.thread_time() - began)), 15))
+
+    def _fetch(self, journal: Journal, since: float) -> float:
+        """Returns where the next fetch starts."""
+        points = journal.timeline(since)
+        self._bring(TimelineUpdate(since, points), urgent=False)
+        return max(since, max((point.time for point in points), default=0) - _LATE)

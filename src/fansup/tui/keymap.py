@@ -1,0 +1,132 @@
+"""Every action and its keys. The footer, the help, the palette and `[keymap]` are all made from this."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from textual.binding import Binding
+from textual.keys import Keys, format_key
+
+from fansup.common.errors import UserError
+from fansup.plan.toml.reader import suggest
+
+
+class Action(NamedTuple):
+    id: str
+    keys: str
+    label: str
+    help: str
+
+
+GROUPS = {
+    "Steer the run": (
+        Action("pause", "p", "Pause", "Pause or resume launches"),
+        Action("probe", "b", "Probe", "Resume a tripped breaker: probe now"),
+        Action("requeue", "s", "Re-queue", "Re-queue all skipped units"),
+        Action("retry", "r", "Retry", "Retry this unit, or this group of failures"),
+        Action("retry_failed", "R", "Retry all", "Retry all failed units"),
+        Action("cancel", "x", "Cancel", "Cancel this unit"),
+        Action("cap_up", "+,=", "Cap", "Raise the cap by one"),
+        Action("cap_down", "-", "Cap", "Lower the cap by one"),
+        Action("stagger_up", "]", "Stagger", "Lengthen the stagger"),
+        Action("stagger_down", "[", "Stagger", "Shorten the stagger"),
+        Action("save", "w", "Save", "Save the cap and the stagger for later runs"),
+    ),
+    "Look": (
+        Action("open", "enter", "Open", "Open this unit, or this group of failures"),
+        Action("back", "escape", "Back", "Go back, or clear the search and the filter"),
+        Action("search", "/", "Search", "Search ids, errors and warnings"),
+        Action("filter", "f", "Filter", "Filter by the next state"),
+        Action("view", "v", "Tiles", "Switch between rows and tiles"),
+        Action("next_running", "n", "Next running", "Select the next running unit"),
+        Action("follow", "a", "Follow", "Keep the running units, or a log's end, in view"),
+        Action("failures", "e", "Failures", "Show failures, grouped by cause"),
+        Action("timeline", "t", "Timeline", "Show the timeline"),
+        Action("notices", "m", "Notices", "Show the run's notices and warnings"),
+        Action("pane", "tab", "Pane", "In a unit: go to the next pane"),
+        Action("raw", "o", "Raw", "In a unit: switch between the readable and the raw log"),
+    ),
+    "Move": (
+        Action("up", "k,up", "Up", "Up"),
+        Action("down", "j,down", "Down", "Down"),
+        Action("left", "h,left", "Attempt", "The tile to the left, or the attempt before"),
+        Action("right", "l,right", "Attempt", "The tile to the right, or the attempt after"),
+        Action("page_up", "pageup,ctrl+b", "Page up", "A page up"),
+        Action("page_down", "pagedown,ctrl+f", "Page down", "A page down"),
+        Action("top", "g,home", "Top", "To the top"),
+        Action("bottom", "G,end", "Bottom", "To the bottom"),
+    ),
+    "The cockpit": (
+        Action("help", "?", "Help", "Show every key"),
+        Action("palette", ":,ctrl+p", "Commands", "Search the commands and the themes"),
+        Action("detach", "d", "Detach", "Leave, and let the run go on"),
+        Action("quit", "q", "Quit", "Quit; asks first while agents are running"),
+    ),
+}
+ACTIONS = {action.id: action for actions in GROUPS.values() for action in actions}
+
+# With priority, keys are handled in the order typed, so what follows `/` is always search text.
+BINDINGS = [
+    Binding(action.keys, f"perform('{id}')", action.label, id=id, tooltip=action.help, priority=True)
+    for id, action in ACTIONS.items()
+]
+
+INTERRUPT = "ctrl+c"
+_NAMED = {key.value for key in Keys}
+_SHOWN = {"escape": "esc", "up": "↑", "down": "↓", "left": "←", "right": "→", "pageup": "pgup"}
+_SHOWN |= {"pagedown": "pgdn"}
+_SPELLED = {shown: name for name, shown in _SHOWN.items()} | {"return": "enter"}
+# A terminal sends the same byte for both.
+_SPELLED |= {"ctrl+i": "tab", "ctrl+m": "enter", "ctrl+h": "backspace", "ctrl+[": "escape"}
+
+
+class Keymap:
+    def __init__(self, chosen: Mapping[str, str], error: Callable[[str, str], UserError]) -> None:
+        """`error` makes the complaint about one entry of `chosen`."""
+        for id in chosen:
+            if id not in ACTIONS:
+                remedy = suggest(id, ACTIONS, f"The ids are: {', '.join(ACTIONS)}.")
+                raise error(id, f"no action has this id. {remedy}")
+        self._keys: dict[str, list[str]] = {}
+        owners: dict[str, str] = {}
+        # The defaults go first, so that a clash is laid at the user's own line.
+        for id in (*(id for id in ACTIONS if id not in chosen), *chosen):
+            try:
+                self._keys[id] = _parse(chosen.get(id, ACTIONS[id].keys))
+            except ValueError as fault:
+                raise error(id, str(fault)) from None
+            for key in self._keys[id]:
+                if (owner := owners.setdefault(key, id)) != id:
+                    clash = f'"{_shown(key)}" is also the key of {owner}'
+                    raise error(id, f"{clash}. Choose another, or give {owner} a new key too.")
+        self.changes = {id: ",".join(self._keys[id]) for id in chosen}
+
+    def first(self, id: str) -> str:
+        return _shown(self._keys[id][0])
+
+    def every(self, id: str) -> list[str]:
+        return [_shown(key) for key in self._keys[id]]
+
+
+def _parse(keys: str) -> list[str]:
+    """The names that Textual gives to these keys."""
+    names = []
+    for key in ["comma"] if keys.strip() == "," else map(str.strip, keys.split(",")):
+        key = _SPELLED.get(key, key)
+        if re.fullmatch(r"shift\+[a-z]", key):
+            key = key[-1].upper()
+        if key == INTERRUPT:
+            raise ValueError(f"{INTERRUPT} always quits. Choose another key.")
+        bare = re.sub(r"^((ctrl|alt|shift|super)\+)+", "", key)
+        if not (bare in _NAMED or (bare and len(_shown(bare)) == 1)):
+            examples = 'Write keys such as "P", "ctrl+r" or "f5", with commas between them.'
+            raise ValueError(f'"{key}" is not a key. {suggest(key, sorted(_NAMED), examples)}')
+        names += [binding.key for binding in Binding.make_bindings([(key, "")])]
+    return list(dict.fromkeys(names))
+
+
+def _shown(key: str) -> str:
+    """As it is written in `[keymap]`."""
+    return _SHOWN.get(key) or (
+        character if len(character := format_key(key)) == 1 and character.isascii() else key
+    )

@@ -1,0 +1,1 @@
+"""Styled text, formats and themes."""

@@ -1,0 +1,99 @@
+"""How states, figures and times are written."""
+
+import re
+import time
+
+from fansup.common.text import one_line
+from fansup.common.time import countdown, format_duration
+from fansup.core.model import Unit
+from fansup.core.states import Reason, State
+from fansup.tui.render.spans import Span
+
+GLYPHS = {
+    State.RUNNING: "●",
+    State.RETRYING: "↻",
+    State.QUEUED: "·",
+    State.DONE: "✓",
+    State.FAILED: "✗",
+    State.INTERRUPTED: "◐",
+    State.SKIPPED: "○",
+    State.CANCELLED: "×",
+}
+WARNED = "!"
+_HELD_BY = {
+    Reason.DEPENDENCY: "a phase that it needs has failures",
+    Reason.BUDGET: "the budget is spent",
+    Reason.GUARD: "the guard said no",
+}
+_HASH_TAIL = re.compile(r"(?<=#[0-9a-f]{4})[0-9a-f]{8}\b")
+
+
+def brief_id(unit: Unit) -> str:
+    """With shorter hashes, where they only tell apart the few units of one source."""
+    return _HASH_TAIL.sub("", unit.id) if unit.source else unit.id
+
+
+def mark(unit: Unit) -> tuple[str, str]:
+    """A unit's glyph and its ink."""
+    if unit.warning and unit.state is State.DONE:
+        return WARNED, "warning"
+    return GLYPHS[unit.state], unit.state.value
+
+
+def doing(unit: Unit, now: float, width: int) -> Span:
+    """What it is doing, or why it is not."""
+    text, style = "", "muted"
+    match unit.state:
+        case State.RUNNING:
+            text, style = unit.activity, ""
+        case State.RETRYING:
+            when = f"retry in {countdown((unit.retry_at or now) - now)}"
+            text, style = f"{when} · {unit.error}" if unit.error else when, "retrying"
+        case State.FAILED:
+            text, style = unit.error or "it left no message", "failed"
+        case State.DONE if unit.warning:
+            text, style = unit.warning, "warning"
+        case State.SKIPPED | State.INTERRUPTED if unit.limit:
+            text = f"held by limit {unit.limit}"
+        case State.SKIPPED | State.INTERRUPTED if unit.reason in _HELD_BY:
+            text = _HELD_BY[unit.reason]
+            text += f": {unit.error}" if unit.reason is Reason.GUARD and unit.error else ""
+        case State.INTERRUPTED:
+            text = unit.activity if unit.ended_at is None and unit.activity else "will be continued"
+        case State.QUEUED if unit.error:
+            text = f"to be retried · {unit.error}"
+        case State.QUEUED if unit.resumable:
+            text = "will be continued"
+    return Span(one_line(text, max(width, 2)), style)
+
+
+def took(started_at: float | None, ended_at: float | None) -> str:
+    if started_at is None or ended_at is None:
+        return ""
+    seconds = max(0, ended_at - started_at)
+    return f"{seconds:.1f}s" if seconds < 9.95 else format_duration(seconds)
+
+
+def run_time(unit: Unit, now: float) -> str:
+    if unit.state is State.RUNNING and unit.started_at:
+        return countdown(int(now - unit.started_at))
+    return took(unit.started_at, unit.ended_at)
+
+
+def amount(count: int) -> str:
+    """In five cells at most."""
+    for size, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
+        if count >= size * 0.9995:
+            return f"{count / size:.1f}{suffix}" if count < size * 99.95 else f"{count / size:.0f}{suffix}"
+    return str(count)
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:.3f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
+
+
+def local_time(moment: float, now: float, seconds: bool = False) -> str:
+    """With its day, unless that is today."""
+    local = time.localtime(moment)
+    day = "" if local[:3] == time.localtime(now)[:3] else "%a " if abs(moment - now) < 5e5 else "%d %b "
+    return time.strftime(day + ("%H:%M:%S" if seconds else "%H:%M"), local)

@@ -1,0 +1,255 @@
+"""The cockpit's one screen: which page is up, and what the keys do there."""
+
+from dataclasses import replace
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Container, Horizontal, Vertical
+from textual.screen import Screen
+from textual.widget import Widget
+
+from fansup.core.commands import Cancel, Requeue
+from fansup.core.model import Unit
+from fansup.core.states import State
+from fansup.tui.commands import CommandSender
+from fansup.tui.state import UiState
+from fansup.tui.unit_list import UnitFilter
+from fansup.tui.widgets.detail.page import Detail, Preview
+from fansup.tui.widgets.failures import FailureDigest, Failures
+from fansup.tui.widgets.footer import Footer, KeyHint
+from fansup.tui.widgets.header import NextStart, Pace, Progress, Title
+from fansup.tui.widgets.help_and_notices import HelpPage, NoticesPage
+from fansup.tui.widgets.limits import LimitsPanel
+from fansup.tui.widgets.panel import Handlers, Panel
+from fansup.tui.widgets.timeline import MiniTimeline, Timeline
+from fansup.tui.widgets.units.grid import Grid
+
+_LARGE_WIDTH, _TALL = 140, 34
+
+
+class MainScreen(Screen[None], inherit_bindings=False):
+    AUTO_FOCUS = ""
+
+    def __init__(self, ui: UiState, sender: CommandSender) -> None:
+        super().__init__()
+        self.ui, self._sender = ui, sender
+        self.grid = Grid(ui)
+        self.detail = Detail(ui)
+        self._failures = Failures(ui, "failures")
+        self._preview = Preview(ui, lambda: self.grid.featured)
+        self._pages: dict[str, Widget] = {
+            "units": Horizontal(self.grid, Vertical(self._preview, FailureDigest(ui), id="side"), id="units"),
+            "unit": self.detail,
+            "failures": self._failures,
+            "timeline": Timeline(ui, "timeline"),
+            "notices": NoticesPage(ui, "notices"),
+            "help": HelpPage(ui, "help"),
+        }
+        self._page_stack = ["units"]
+        self._panels: list[Panel] = []
+
+    @property
+    def page(self) -> str:
+        return self._page_stack[-1]
+
+    def compose(self) -> ComposeResult:
+        ui = self.ui
+        yield Title(ui)
+        yield Container(Progress(ui), Pace(ui), MiniTimeline(ui), id="top")
+        yield LimitsPanel(ui)
+        yield NextStart(ui)
+        for page in self._pages.values():
+            page.add_class("page")
+            yield page
+        yield Footer(ui, self._key_hints)
+
+    def on_mount(self) -> None:
+        self._panels = list(self.query(Panel))
+        self._measure()
+        self._turn()
+
+    def on_resize(self) -> None:
+        self._measure()
+
+    def _measure(self) -> None:
+        ui, (width, height) = self.ui, self.app.size
+        ui.tall = height >= _TALL
+        ui.large = ui.tall and width >= _LARGE_WIDTH
+        self.set_class(ui.large, "large")
+        self.set_class(not ui.tall, "short")
+        for panel in self._panels:
+            panel.refresh(layout=True)
+
+    def redraw(self, skip_preview: bool = False) -> None:
+        """`skip_preview` leaves the preview, which reads files, to the next frame."""
+        if self.page == "unit":
+            self.detail.catch_up()
+        elif self.page == "notices":
+            self.ui.unread = 0
+        for panel in self._panels:
+            shown = all(node.display for node in panel.ancestors_with_self)
+            if shown and not (skip_preview and panel is self._preview):
+                panel.redraw()
+
+    def repaint(self) -> None:
+        for panel in self._panels:
+            panel.refresh()
+
+    def _turn(self) -> None:
+        for name, page in self._pages.items():
+            page.display = name == self.page
+        self.set_class(self.page != "units", "away")
+
+    def _go(self, page: str) -> None:
+        """To a page, or back if it is already up."""
+        if page == self.page != "units":
+            self._page_stack.pop()
+        elif page in self._page_stack:
+            del self._page_stack[self._page_stack.index(page) + 1 :]
+        else:
+            self._page_stack.append(page)
+        self._turn()
+
+    def _back(self) -> None:
+        unit_filter = self.ui.unit_list.unit_filter
+        if self.page != "units":
+            self._go(self.page)
+        elif unit_filter:
+            self.grid.set_filter(UnitFilter())
+            if unit_filter.cause:
+                self._go("failures")
+
+    def _open(self) -> None:
+        if self.page == "failures":
+            if group := self._failures.group:
+                self.grid.set_filter(UnitFilter(cause=group[0]))
+                self._go("units")
+            return
+        self.grid.select_nearest()
+        if unit := self.grid.unit:
+            self.detail.open(unit)
+            self._go("unit")
+
+    def _target(self) -> Unit | None:
+        if self.page == "unit":
+            return self.detail.shown.unit
+        if self.grid.unit is None:
+            self._sender.refuse("Select a unit first.")
+        return self.grid.unit
+
+    def _retry(self) -> None:
+        if self.page == "failures":
+            if group := self._failures.group:
+                self._sender.send(Requeue(tuple(group[1])))
+        elif unit := self._target():
+            self._sender.send(Requeue((unit.id,)))
+
+    def _cancel(self) -> None:
+        if unit := self._target():
+            self._sender.send(Cancel((unit.id,)))
+
+    def _search(self) -> None:
+        self._go("units")
+        self.ui.searching = True
+        self._search_for("")
+
+    def _search_for(self, text: str) -> None:
+        if text != self.ui.unit_list.unit_filter.text:
+            self.grid.set_filter(replace(self.ui.unit_list.unit_filter, text=text))
+
+    def typed(self, event: events.Key | events.Paste) -> None:
+        """Take a key, or a paste, while the search is open."""
+        text = self.ui.unit_list.unit_filter.text
+        if isinstance(event, events.Paste):
+            self._search_for(text + event.text.strip().partition("\n")[0][:500])
+        elif event.key in ("enter", "escape"):
+            self.ui.searching = False
+            self._search_for(text if event.key == "enter" else "")
+        elif event.key in ("backspace", "ctrl+u"):
+            self._search_for(text[:-1] if event.key == "backspace" else "")
+        elif event.key in ("up", "down"):
+            self.grid.handlers()[event.key]()
+        elif event.is_printable:
+            self._search_for(text + (event.character or ""))
+
+    def point(self, verb: str, what: str) -> None:
+        """Take a click on something that names a state, a pane or an attempt."""
+        if verb == "only":
+            self._go("units")
+            self.grid.only("" if self.ui.unit_list.unit_filter.state == what else what)
+        elif verb == "pane":
+            self.detail.activate(what)
+        else:
+            self.detail.shown.number = int(what)
+
+    def handlers(self) -> Handlers:
+        """The actions that mean something on this page."""
+        handlers = {
+            **self._sender.handlers(),
+            "back": self._back,
+            "search": self._search,
+            "failures": lambda: self._go("failures"),
+            "timeline": lambda: self._go("timeline"),
+            "notices": lambda: self._go("notices"),
+            "help": lambda: self._go("help"),
+        }
+        match self._pages[self.page]:
+            case Detail() as page:
+                return {**handlers, **page.handlers(), "retry": self._retry, "cancel": self._cancel}
+            case Failures() as page:
+                return {**handlers, **page.handlers(), "retry": self._retry, "open": self._open}
+            case HelpPage() | NoticesPage() as page:
+                return {**handlers, **page.handlers()}
+            case Timeline():
+                return handlers
+        own = {"retry": self._retry, "cancel": self._cancel, "open": self._open}
+        return {**handlers, **self.grid.handlers(), **own}
+
+    def _key_hints(self) -> list[KeyHint]:
+        """The most useful first, since a narrow footer drops the last."""
+        ui, overview = self.ui, self.ui.overview
+        live, in_progress, counts = ui.live, ui.in_progress, overview.counts
+        pause = ("pause", "Resume" if overview.paused else "", in_progress)
+        hints: list[tuple[str, str, object]]
+        if self.page == "units":
+            hints = [
+                ("back", "Show all", ui.unit_list.unit_filter),
+                pause,
+                ("probe", "", live and (overview.active_limits or overview.outages)),
+                ("requeue", "", live and counts[State.SKIPPED]),
+                ("failures", "", counts[State.FAILED]),
+                ("retry_failed", "", live and not in_progress and counts[State.FAILED]),
+                ("save", "", ui.unsaved and not ui.large),
+                ("open", "", True),
+                ("view", "Rows" if self.grid.tiled else "", True),
+                ("cap_down cap_up", "", in_progress),
+                ("search", "", True),
+                ("filter", "", True),
+                ("stagger_down stagger_up", "", in_progress),
+                ("retry", "", live),
+                ("cancel", "", in_progress),
+                ("detach", "", in_progress),
+                ("next_running", "", in_progress),
+                ("timeline", "", True),
+                ("palette", "", True),
+            ]
+        elif self.page == "unit":
+            hints = [
+                ("back", "", True),
+                ("pane", "", True),
+                ("raw", "Readable" if self.detail.shown.raw else "", True),
+                ("left right", "", len(self.detail.shown.details.attempts) > 1),
+                ("retry", "", live),
+                ("cancel", "", in_progress),
+                pause,
+            ]
+        elif self.page == "failures" and ui.unit_list.failures:
+            hints = [
+                ("back", "", True),
+                ("open", "Its units", True),
+                ("retry", "Retry group", live),
+                ("retry_failed", "", live),
+            ]
+        else:
+            hints = [("back", "", True), ("down up", "Scroll", self.page in ("help", "notices")), pause]
+        return [(ids, label) for ids, label, apt in hints if apt]

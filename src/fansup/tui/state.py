@@ -1,0 +1,49 @@
+"""Everything that the panels draw from."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from fansup.core.overview import Overview
+from fansup.tui.journal_reader import JournalReader
+from fansup.tui.keymap import Keymap
+from fansup.tui.notices import Notice
+from fansup.tui.render.spans import Line, Span
+from fansup.tui.render.theme import Styles
+from fansup.tui.timeline_series import TimelineSeries
+from fansup.tui.unit_list import UnitList
+
+
+@dataclass
+class UiState:
+    journal: JournalReader
+    keys: Keymap
+    styles: Styles
+    live: bool
+    """A supervisor is on the line."""
+    loaded: bool = False
+    overview: Overview = field(default_factory=lambda: Overview(plan=""))
+    unit_list: UnitList = field(default_factory=UnitList)
+    timeline: TimelineSeries = field(default_factory=TimelineSeries)
+    notices: deque[Notice] = field(default_factory=lambda: deque(maxlen=500))
+    unread: int = 0
+    now: float = field(default_factory=time.time)
+    closes_at: float | None = None
+    """On the monotonic clock, while the cockpit counts down to closing."""
+    searching: bool = False
+    large: bool = False
+    tall: bool = False
+    box_heights: dict[type, int] = field(default_factory=dict)
+    """What each box of the header needs, so that they can all be as tall as the tallest."""
+
+    @property
+    def in_progress(self) -> bool:
+        return self.live and self.overview.exit_code is None
+
+    @property
+    def unsaved(self) -> bool:
+        return self.live and any(setting.source == "live" for setting in self.overview.settings.values())
+
+    def hint(self, action: str, words: str) -> Line:
+        """A key and what it does, as something to click."""
+        return [Span(self.keys.first(action), "accent bold", action), Span(f" {words}", "muted", action)]

@@ -1,0 +1,109 @@
+"""One unit's record, read from the journal and put into words."""
+
+import shlex
+
+from fansup.common.text import one_line, plural
+from fansup.core.model import Unit
+from fansup.core.states import State
+from fansup.journal.rows import Attempt
+from fansup.tui.render.format import GLYPHS, amount, doing, dollars, local_time, mark, run_time, took
+from fansup.tui.render.spans import DOT, Line, Span, at_most, flow, wrap
+from fansup.tui.state import UiState
+
+_STATE_OF = {
+    None: State.RUNNING,
+    "done": State.DONE,
+    "failed": State.FAILED,
+    "quota": State.SKIPPED,
+    "auth": State.SKIPPED,
+    "interrupted": State.INTERRUPTED,
+    "cancelled": State.CANCELLED,
+}
+_LONGEST_COMMAND = 20_000
+
+
+def _spending(record: Unit | Attempt) -> list[str]:
+    return [
+        f"{amount(record.tokens)} tokens" if record.tokens else "",
+        plural(record.tool_calls, "tool call") if record.tool_calls else "",
+        dollars(record.cost_usd) if record.cost_usd else "",
+    ]
+
+
+def _labelled(label: str, text: str | None, width: int) -> list[Line]:
+    return wrap(text, width, lead=Span(f"{label:13}", "muted")) if text else []
+
+
+class UnitDetails:
+    """It is good for as long as its `stamp` is the unit's."""
+
+    def __init__(self, ui: UiState, unit: Unit) -> None:
+        self._ui, self.id = ui, unit.id
+        self.attempts = ui.journal.attempts(unit.id)
+        self.result = ui.journal.result(unit.id) if unit.state is State.DONE else None
+        self.stamp = stamp_of(unit)
+
+    def summary(self, unit: Unit, width: int, most: int) -> list[Line]:
+        """Its state and figures, and up to `most` lines on what it is doing or came to."""
+        (glyph, style), now = mark(unit), self._ui.now
+        figures = [f"attempt {unit.attempts}" if unit.attempts else "", run_time(unit, now), *_spending(unit)]
+        parts = [
+            [Span(f"{glyph} {unit.state}", f"{style} bold")],
+            *([Span(text)] for text in figures if text),
+        ]
+        note = doing(unit, now, most * width)
+        if not note.text and unit.state is State.DONE:
+            note = Span(one_line(self._ui.journal.result_preview(unit), most * width))
+        return [
+            *flow(parts, width, DOT),
+            *(at_most(most, wrap(note.text, width - 1, note.style)) if most > 1 else [[note]]),
+        ]
+
+    def history(self, width: int, shown: Attempt | None) -> list[Line]:
+        """Each attempt, the newest first."""
+        lines: list[Line] = []
+        for attempt in reversed(self.attempts):
+            state = _STATE_OF.get(attempt.outcome, State.RETRYING)
+            facts = [
+                local_time(attempt.started_at, self._ui.now, seconds=True),
+                took(attempt.started_at, attempt.ended_at),
+                f"exit {attempt.exit_code}" if attempt.exit_code else "",
+                "probe" if attempt.probe else "",
+                "continued" if attempt.continues else "",
+                *_spending(attempt),
+            ]
+            outcome = [Span(f"{GLYPHS[state]} {attempt.outcome or 'running'}", f"{state} bold")]
+            rows = flow([outcome, *([Span(fact, "muted")] for fact in facts if fact)], width - 5, DOT)
+            rows += wrap(attempt.evidence, width - 5) if attempt.evidence else []
+            click = f"attempt {attempt.number}"
+            number = Span(f"{'▸' if attempt is shown else ' '}{attempt.number:<4}", "accent bold", click)
+            for y, row in enumerate(rows):
+                lines.append([Span(" " * 5) if y else number, *(span._replace(action=click) for span in row)])
+        return lines or [[Span("It has not started yet.", "muted")]]
+
+    def command_and_prompt(self, unit: Unit, attempt: Attempt | None, width: int) -> list[Line]:
+        """The command and the prompt of an attempt."""
+        if attempt is None:
+            item = None if unit.item is None else str(unit.item)[:_LONGEST_COMMAND]
+            note = wrap("Its command and its prompt are here once it has started.", width, "muted")
+            return [*_labelled("item", item, width), *note]
+        prompt = self._ui.journal.prompt(unit.id, attempt.number).rstrip("\n")
+        return [
+            *wrap(shlex.join(attempt.argv)[:_LONGEST_COMMAND], width, "accent", Span("$ ", "muted")),
+            *_labelled("directory", attempt.cwd, width),
+            *_labelled("branch", unit.branch, width),
+            *_labelled("conversation", attempt.conversation or unit.conversation, width),
+            *([[], *wrap(prompt, width)] if prompt else []),
+        ]
+
+    def outcome(self, unit: Unit, width: int) -> list[Line]:
+        lines = wrap(unit.warning, width, "warning", Span("! ", "warning bold")) if unit.warning else []
+        if unit.state is State.FAILED:
+            return lines + wrap(unit.error or "It failed, and left no message.", width, "failed")
+        if self.result:
+            return lines + wrap(self.result, width)
+        return [*lines, [Span("It is empty." if unit.state is State.DONE else "There is none yet.", "muted")]]
+
+
+def stamp_of(unit: Unit) -> tuple[object, ...]:
+    return unit.id, unit.state, unit.attempts, unit.ended_at, unit.conversation

@@ -1,0 +1,46 @@
+"""The last line: the keys that matter most just now, or the search as it is typed."""
+
+from collections.abc import Callable, Sequence
+
+from fansup.common.text import one_line
+from fansup.tui.keymap import ACTIONS
+from fansup.tui.render.spans import Line, Span, flow, join, length, restyled, spread, squeeze
+from fansup.tui.state import UiState
+from fansup.tui.widgets.panel import Panel
+
+KeyHint = tuple[str, str]
+"""The ids of one or two actions, and a label if theirs does not suit the moment."""
+_BETWEEN = Span("  ")
+
+
+class Footer(Panel):
+    MARGIN = 0
+
+    def __init__(self, ui: UiState, hints: Callable[[], Sequence[KeyHint]]) -> None:
+        super().__init__(ui)
+        self._key_hints = hints
+
+    @property
+    def framed(self) -> bool:
+        return False
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        if self.ui.searching:
+            right = [
+                Span("enter", "accent bold"),
+                Span(" Keep  "),
+                Span("esc", "accent bold"),
+                Span(" Clear"),
+            ]
+            text = squeeze(one_line(self.ui.unit_list.unit_filter.text), max(8, width - 32))
+            left = [Span("/", "accent bold"), Span(text), Span("▏", "accent")]
+        else:
+            right = join([self._key("help", ""), self._key("quit", "")], _BETWEEN)
+            keys = (self._key(*offer) for offer in self._key_hints())
+            left = next(iter(flow(keys, width - length(right) - 4, _BETWEEN)), [])
+        return [restyled([Span(" "), *spread(left, right, width - 2), Span(" ")], "bar")]
+
+    def _key(self, actions: str, label: str) -> Line:
+        ids = actions.split()
+        keys = join(([Span(self.ui.keys.first(id), "accent bold", id)] for id in ids), Span(" "))
+        return [*keys, Span(f" {label or ACTIONS[ids[0]].label}", "", ids[-1])]

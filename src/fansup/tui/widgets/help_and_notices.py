@@ -1,0 +1,73 @@
+"""The pages that are only read: the help and the notices."""
+
+from itertools import zip_longest
+
+from fansup.core.states import State
+from fansup.tui.keymap import ACTIONS, GROUPS
+from fansup.tui.render.format import GLYPHS, WARNED, local_time
+from fansup.tui.render.spans import Line, Span, cells, fill, padded, wrap
+from fansup.tui.widgets.panel import ScrollPanel
+
+_MEANINGS = {
+    State.RUNNING: "Its process is alive",
+    State.RETRYING: "In backoff after a refusal",
+    State.QUEUED: "Waiting its turn",
+    State.DONE: "It succeeded",
+    State.FAILED: "Its own work failed, or its attempts ran out",
+    State.INTERRUPTED: "Cut off after it began; it will be continued",
+    State.SKIPPED: "Held before it did any work",
+    State.CANCELLED: "You dropped it",
+}
+_COLUMN = 66
+_STYLES = {"information": "", "warning": "warning", "error": "failed"}
+
+
+class HelpPage(ScrollPanel):
+    def heading(self) -> tuple[Line, Line]:
+        return [Span("Help", "bold")], []
+
+    def caption(self) -> tuple[Line, Line]:
+        return [Span("[keymap] in the config changes keys, by the ids on the right", "muted")], []
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        two = width >= 2 * _COLUMN + 4
+        column = min((width - 4) // 2, 84) if two else width
+        steer, look, move, cockpit = (self._group(title, column) for title in GROUPS)
+        if two:
+            pairs = zip_longest(steer + look, move + cockpit + self._legend(), fillvalue=list[Span]())
+            lines = [[*fill(left, column + 4), *right] for left, right in pairs]
+        else:
+            lines = steer + look + move + cockpit + self._legend()
+        return [lines[number] for number in self.window(len(lines), height)]
+
+    def _group(self, title: str, width: int) -> list[Line]:
+        lines = [[Span(title, "bold")]]
+        keys = {id: " ".join(self.ui.keys.every(id)) for id in ACTIONS}
+        room = max(map(cells, keys.values())) + 2
+        for action in GROUPS[title]:
+            lead = Span(padded(keys[action.id], room), "accent bold")
+            first, *rest = wrap(action.help, width - 13, lead=lead)
+            lines += [[*fill(first, max(1, width - 12)), Span(action.id, "muted")], *rest]
+        return [*lines, []]
+
+    def _legend(self) -> list[Line]:
+        rows = [(f"{GLYPHS[state]} {state}", state.value, meaning) for state, meaning in _MEANINGS.items()]
+        rows.insert(4, (f"{WARNED} done", "warning", "Done, with a warning such as denied tools"))
+        return [
+            [Span("States", "bold")],
+            *([Span(f"{word:15}", style), Span(text)] for word, style, text in rows),
+        ]
+
+
+class NoticesPage(ScrollPanel):
+    def heading(self) -> tuple[Line, Line]:
+        return [Span("Notices ", "bold"), Span("newest first", "muted")], []
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        lines: list[Line] = []
+        for text, severity, time in reversed(self.ui.notices):
+            when = local_time(time, self.ui.now, seconds=True) if time else "earlier"
+            lead = Span(f"{when:8} {' ' if severity == 'information' else WARNED} ", "muted")
+            lines += wrap(text, width, _STYLES[severity], lead)
+        lines = lines or [[Span("The run has had nothing to say.", "muted")]]
+        return [lines[number] for number in self.window(len(lines), height)]

@@ -1,0 +1,118 @@
+"""The limit panel: one entry for each active limit or outage, however many units it holds."""
+
+import time
+
+from fansup.common.text import one_line
+from fansup.common.time import countdown
+from fansup.core.model import LimitKind
+from fansup.core.outcomes import ACCOUNT, Finding
+from fansup.core.overview import ActiveLimit, Trouble
+from fansup.core.states import State
+from fansup.tui.render.format import GLYPHS, local_time
+from fansup.tui.render.spans import DOT, Line, Span, flow, join, length, spread
+from fansup.tui.widgets.panel import Panel
+
+_NAMES = {
+    LimitKind.QUOTA: "Usage limit",
+    LimitKind.AUTH: "Account needs you",
+    LimitKind.STREAK: "Failure streak",
+    LimitKind.RESERVE: "Reserve reached",
+    LimitKind.OVERAGE: "Paid extra usage",
+}
+
+
+class LimitsPanel(Panel):
+    def frame_style(self) -> str:
+        return "warning"
+
+    def heading(self) -> tuple[Line, Line]:
+        count = len(self.ui.overview.active_limits)
+        title = "Outage" if not count else "Limit" if count == 1 else f"{count} limits"
+        hint = self.ui.hint("probe", "resumes now" if count else "probes now")
+        return [Span(title, "warning bold")], hint if self.ui.live else []
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        active_limits, outages = self.ui.overview.active_limits, self.ui.overview.outages
+        alone = len(active_limits) + len(outages) == 1
+        lines = [line for active in active_limits for line in self._entry(active, width, alone)]
+        lines += [line for outage in outages for line in self._outage(outage, width)]
+        if len(lines) <= max(4, self.app.size.height // 5):
+            return lines
+        return [
+            *(self._brief(one, width) for one in active_limits),
+            *(self._outage(o, width)[0] for o in outages),
+        ]
+
+    def _outage(self, outage: Trouble, width: int) -> list[Line]:
+        name = [Span(f"{one_line(outage.pool, 60)} is not answering", "warning bold")]
+        facts = [
+            [Span(outage.finding.sentence if outage.finding is Finding.OUTAGE else "No unit is charged.")]
+        ]
+        if self.ui.in_progress:
+            facts.append(
+                [
+                    Span(
+                        f"next probe at {self._when(outage.next_probe)}"
+                        if outage.next_probe
+                        else "a probe is out"
+                    )
+                ]
+            )
+        if outage.rule:
+            facts.append(self.ui.hint("notices", "shows a rule for it"))
+        since = [Span(f"since {self._when(outage.outage_since or 0)}")]
+        message = [Span(one_line(outage.evidence, 600), "muted")]
+        return [spread(name, since, width), message, *flow(facts, width, DOT)]
+
+    def _entry(self, active: ActiveLimit, width: int, alone: bool) -> list[Line]:
+        name, reset = self._which(active), self._reset(active)
+        message = [Span(one_line(active.limit.message, 600), "muted")]
+        facts = [*self._held(active), self._probe(active)]
+        facts += [[Span(active.limit.advice)]] if active.limit.advice else []
+        if length(both := join([join(facts, DOT), message])) <= width:
+            return [join([name, reset]), both]
+        if not reset:
+            return [join([name, message]), *flow(facts, width, DOT)]
+        return [spread(name, reset, width), *([message] if alone else []), *flow(facts, width, DOT)]
+
+    def _brief(self, active: ActiveLimit, width: int) -> Line:
+        held = [Span(f"{active.skipped + active.interrupted:,} held")]
+        return spread(join([self._which(active), held], DOT), self._reset(active), width)
+
+    def _which(self, active: ActiveLimit) -> Line:
+        limit = active.limit
+        where = limit.pool if limit.scope == ACCOUNT else f"{limit.pool}, {limit.scope} only"
+        return [Span(f"{limit.id} {_NAMES[limit.kind]}", "warning bold"), DOT, Span(one_line(where, 60))]
+
+    def _reset(self, active: ActiveLimit) -> Line:
+        at, now = active.limit.resets_at, self.ui.now
+        if at is None:
+            return []
+        local = f"{self._when(at)} {time.localtime(at).tm_zone}"
+        if at <= now:
+            return [Span(f"the reset was due at {local}")]
+        return [
+            Span("resets "),
+            Span(local, "bold"),
+            Span(", in "),
+            Span(countdown(at - now), "warning bold"),
+        ]
+
+    def _held(self, active: ActiveLimit) -> list[Line]:
+        counts = {State.SKIPPED: active.skipped, State.INTERRUPTED: active.interrupted}
+        return [
+            [Span(f"{GLYPHS[state]} {n:,} {state}", state, f"only {state}")] for state, n in counts.items()
+        ]
+
+    def _probe(self, active: ActiveLimit) -> Line:
+        if not self.ui.in_progress:
+            return []
+        if active.probing:
+            return [Span("a probe is out", "running")]
+        if active.next_probe is None:
+            return [Span("waits for you")]
+        # A time of day, since the line below the panel has the supervisor's own countdown.
+        return [Span(f"next probe at {self._when(active.next_probe)}")]
+
+    def _when(self, moment: float) -> str:
+        return local_time(moment, self.ui.now, seconds=abs(moment - self.ui.now) < 600)

@@ -1,0 +1,1 @@
+"""The list of units, as rows or as tiles."""

@@ -1,0 +1,81 @@
+"""The grid as rows: a line for each unit."""
+
+from fansup.common.text import one_line
+from fansup.core.model import Unit
+from fansup.core.states import State
+from fansup.tui.render.format import amount, brief_id, doing, mark, run_time
+from fansup.tui.render.spans import Line, Span, cut, fill, padded, restyled, squeeze
+from fansup.tui.state import UiState
+
+_WIDE_NAME = 40
+
+
+class Rows:
+    """A layout for one frame."""
+
+    head = 1
+
+    def __init__(self, ui: UiState, width: int) -> None:
+        self._ui, self._width = ui, width
+        self.total = len(ui.unit_list.shown)
+        self._narrow = width < 90
+
+    def line_of(self, index: int) -> int:
+        return index
+
+    def index_at(self, x: int, line: int) -> int | None:
+        return line if line < self.total else None
+
+    def shifted(self, index: int, lines: int) -> int:
+        return max(0, min(index + lines, self.total - 1))
+
+    def draw(self, lines: range, selected: int | None) -> list[Line]:
+        units = [self._ui.unit_list.at(index) for index in lines]
+        self._size_columns(units)
+        name = cut(f"UNIT ({units[0].phase})" if self._prefix else "UNIT", self._name)
+        figures = self._figures("TRY", "TIME", "TOK" if self._narrow else "TOKENS", "TOOLS")
+        rows = [[Span(f"{'STATE':{self._state}} {name:{self._name}}{figures}DOING", "muted")]]
+        for index, unit in zip(lines, units, strict=True):
+            row = self._row(unit)
+            rows.append(restyled(fill(row, self._width), "selected") if index == selected else row)
+        return rows
+
+    def _size_columns(self, units: list[Unit]) -> None:
+        """On a narrow screen, a column takes only what it needs. With long ids, a phase is named on top."""
+        ui, narrow, counts = self._ui, self._narrow, self._ui.overview.counts
+        self._state = 10 if narrow and not (counts[State.INTERRUPTED] or counts[State.CANCELLED]) else 13
+        self._metered = not narrow or ui.overview.tokens > 0
+        room = self._width - self._state - 1 - len(self._figures("", "", "", ""))
+        most = max(room // 2, room - 60)
+        self._crowded = ui.unit_list.longest_id > most
+        unprefixed = units and self._crowded and most < _WIDE_NAME and units[0].id != units[0].phase
+        self._prefix = f"{units[0].phase}:" if unprefixed else ""
+        self._name = max(4, min(ui.unit_list.longest_id, most))
+        self._doing = max(0, room - self._name)
+
+    def _figures(self, attempt: str, time: str, tokens: str, tools: str) -> str:
+        meters = f"{tokens:>{6 if self._narrow else 8}}{tools:>6}" if self._metered else ""
+        return f"{attempt:>4}{time:>7}{meters}  "
+
+    def _row(self, unit: Unit) -> Line:
+        ui, (glyph, style) = self._ui, mark(unit)
+        running = unit.state is State.RUNNING
+        figures = self._figures(
+            str(unit.attempts or ""),
+            run_time(unit, ui.now),
+            amount(unit.tokens) if unit.tokens else "",
+            amount(unit.tool_calls) if unit.tool_calls else "",
+        )
+        note = doing(unit, ui.now, self._doing)
+        if unit.state is State.DONE and not note.text:
+            note = Span(ui.journal.result_preview(unit), "muted")
+        name = one_line((brief_id(unit) if self._crowded else unit.id).removeprefix(self._prefix))
+        name = squeeze(name, self._name, keep_head=not (self._prefix and "/" in name))
+        return [
+            Span(f"{glyph} {unit.state:{self._state - 1}}", style),
+            Span(
+                padded(name, self._name), "bold" if running else "muted" if unit.state is State.QUEUED else ""
+            ),
+            Span(figures, "" if running else "muted"),
+            Span(cut(note.text, self._doing), note.style),
+        ]
