@@ -19,7 +19,9 @@ from pathlib import Path
 
 import anyio
 import psutil
+from msgspec.structs import force_setattr
 
+from fansup.agents.registry import load_registry
 from fansup.core.events import Setting
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
@@ -37,6 +39,13 @@ PUBLICATIONS = 20
 """A second, like the real supervisor's."""
 
 
+def change(unit, **fields):
+    """The load stands in for the scheduler, so it changes units in place."""
+    for name, value in fields.items():
+        force_setattr(unit, name, value)
+    return unit
+
+
 class Load:
     """A run that is half done. A quarter of its updates start a unit, and a quarter end one."""
 
@@ -50,12 +59,11 @@ class Load:
     def move(self, unit, state):
         self.counts.update({unit.state: -1})
         self.counts[state] += 1
-        unit.state = state
-        return unit
+        return change(unit, state=state)
 
     def start(self, journal, now):
         unit = self.move(self.waiting.popleft(), State.RUNNING)
-        unit.attempts, unit.started_at = 1, now
+        change(unit, attempts=1, started_at=now)
         self.running.append(unit)
         journal.put_attempt(Attempt(unit.id, 1, "claude", ["claude"], ".", "", now))
         journal.put_point(TimelinePoint(now, "start", unit.id))
@@ -63,7 +71,7 @@ class Load:
 
     def end(self, journal, now):
         unit = self.move(self.running.popleft(), State.FAILED if random.random() < 0.02 else State.DONE)
-        unit.ended_at, unit.error = now, f"{unit.id}: exit 1" if unit.state is State.FAILED else None
+        change(unit, ended_at=now, error=f"{unit.id}: exit 1" if unit.state is State.FAILED else None)
         journal.put_attempt(Attempt(unit.id, 1, "claude", ["claude"], ".", "", now, outcome=unit.state.value))
         journal.put_result(unit.id, "No problems found.")
         journal.put_point(TimelinePoint(now, unit.state.value, unit.id))
@@ -71,10 +79,8 @@ class Load:
 
     def work(self, journal, now):
         unit = random.choice(self.running)
-        unit.tokens += 1234
-        unit.tool_calls += 1
-        unit.activity = f"Read src/other_{random.randrange(1000)}.py"
-        return unit
+        activity = f"Read src/other_{random.randrange(1000)}.py"
+        return change(unit, tokens=unit.tokens + 1234, tool_calls=unit.tool_calls + 1, activity=activity)
 
     async def supervise(self):
         server = Server(self.folder.socket, lambda: self.units, None, lambda: None)
@@ -147,7 +153,12 @@ def main():
     if options.cockpit:
         folder = RunFolder(options.cockpit)
         run_cockpit(
-            folder, Client.connect(folder.socket), owner=False, stored=None, config=load_ui_config(os.environ)
+            folder,
+            Client.connect(folder.socket),
+            owner=False,
+            stored=None,
+            config=load_ui_config(os.environ),
+            agents=load_registry(),
         )
         return
     with tempfile.TemporaryDirectory() as scratch:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import NODEFAULT, inspect
 
+from fansup.agents.registry import AGENTS
 from fansup.common.time import format_duration
 from fansup.core.states import TRANSITIONS, Move
 from fansup.plan import schema
@@ -66,7 +67,7 @@ def default(field):
 
 
 def kind(field):
-    if options := choices(field.type):
+    if options := AGENTS if field.name == "agent" else choices(field.type):
         return ", ".join(f"`{option}`" for option in options)
     text = describe(field.type)
     for long, short in SHORT_TYPES.items():

@@ -5,9 +5,10 @@ from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from fansup.agents import ADAPTERS
 from fansup.agents.base import NOTHING, Ending
+from fansup.agents.registry import load_registry
 
+ADAPTERS = load_registry()
 DATA = Path(__file__).parent / "data"
 ROWS = [json.loads(line) for path in sorted(DATA.glob("*.jsonl")) for line in path.read_bytes().splitlines()]
 

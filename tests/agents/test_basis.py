@@ -4,10 +4,9 @@ import re
 
 import pytest
 
-from fansup.agents import ADAPTERS
 from fansup.classify.rules import Rule
 from fansup.core.outcomes import Basis, Outcome
-from tests.agents.endings import ROWS, ending, feed, recorded, replay
+from tests.agents.endings import ADAPTERS, ROWS, ending, feed, recorded, replay
 
 AGENTS = [name for name, adapter in ADAPTERS.items() if adapter.structured]
 

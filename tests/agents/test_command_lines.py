@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from fansup.agents import ADAPTERS
 from fansup.agents.base import Call
+from tests.agents.endings import ADAPTERS
 
 AGENTS = [name for name, adapter in ADAPTERS.items() if adapter.structured]
 

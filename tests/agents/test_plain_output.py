@@ -2,9 +2,8 @@
 
 import pytest
 
-from fansup.agents import ADAPTERS
 from fansup.core.outcomes import Basis
-from tests.agents.endings import NOW, ending, feed
+from tests.agents.endings import ADAPTERS, NOW, ending, feed
 
 AGENTS = [name for name, adapter in ADAPTERS.items() if adapter.structured]
 

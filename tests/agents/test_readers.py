@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fansup.agents import ADAPTERS
 from fansup.agents.base import Answered, Called, Metered, Refused, Retried, Returned, Said, Spent
-from tests.agents.endings import NOW, ROWS, ending, feed, recorded, replay
+from tests.agents.endings import ADAPTERS, NOW, ROWS, ending, feed, recorded, replay
 
 AGENTS = [name for name, adapter in ADAPTERS.items() if adapter.structured]
 STREAMS = [row for row in ROWS if row["agent"] != "command" and row["stdout"]]

@@ -1,10 +1,9 @@
 import re
 from dataclasses import replace
 
-from fansup.agents import ADAPTERS
 from fansup.classify.rules import Rule
 from fansup.core.outcomes import Basis, Outcome
-from tests.agents.endings import NOW, ending, recorded, replay
+from tests.agents.endings import ADAPTERS, NOW, ending, recorded, replay
 
 
 def rule(pattern, outcome="quota", exit_code=None):

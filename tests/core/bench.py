@@ -2,23 +2,25 @@
 
 from random import Random
 
+from fansup.core.events import EventQueue
 from fansup.core.model import Unit
-from fansup.core.outcomes import Basis, Outcome, Verdict
+from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
 from fansup.core.phases import PhaseState
-from fansup.core.pools.doubts import Control
-from fansup.core.scheduler import Idle, Open, Scheduler
+from fansup.core.scheduler import Control, Idle, Open, Scheduler
 from tests.core.simulation import EPOCH, at, policy
 
 
 class Bench:
     def __init__(self, names="abcdef", phases=None, unstructured=False, control=False, **settings):
         settings = {"stagger": 0, "adaptive": False, "concurrency": 2, "reset_margin": 0, **settings}
+        self.events = EventQueue()
         self.scheduler = Scheduler(
             policy(**settings),
             phases or [PhaseState("work", unstructured=unstructured, has_control=control)],
+            self.events,
             Random(1),
         )
-        self.units = self.scheduler.queue.units
+        self.units = self.scheduler.units
         self.now = at(0)
         for name in names:
             self.add(name)
@@ -44,19 +46,22 @@ class Bench:
         resets_at = None if resets_in is None else self.now.wall + resets_in
         self.scheduler.ended(id, Verdict(Outcome(outcome), evidence, resets_at, scope, basis), self.now)
 
+    def end_locally(self, id, outcome, evidence=""):
+        self.scheduler.ended(id, LocalVerdict(LocalOutcome[outcome.upper()], evidence), self.now)
+
     def end_control(self, outcome):
         """None is a control that could not be run."""
         self.scheduler.control_ended(self.control, outcome and Verdict(Outcome(outcome)), self.now)
 
     def told(self, kind):
-        return [event for event in self.scheduler.events if isinstance(event, kind)]
+        return [event for event in self.events if isinstance(event, kind)]
 
     def states(self):
         return " ".join(unit.state for unit in self.units.values())
 
     @property
     def why(self):
-        return self.scheduler.gate.why(self.now)
+        return self.scheduler.overview(self.now).why
 
     @property
     def over(self):
@@ -65,6 +70,5 @@ class Bench:
     @property
     def limits(self):
         return [
-            (one.kind, one.active, one.resets_at and one.resets_at - EPOCH)
-            for one in self.scheduler.limits.history
+            (one.kind, one.active, one.resets_at and one.resets_at - EPOCH) for one in self.scheduler.limits
         ]

@@ -9,11 +9,11 @@ from itertools import count
 from random import Random
 
 from fansup.common.time import Now
-from fansup.core.model import Unit
+from fansup.core.events import EventQueue
+from fansup.core.model import Progress, Unit
 from fansup.core.outcomes import Basis, Outcome, Verdict
 from fansup.core.phases import PhaseState
-from fansup.core.pools.doubts import Control
-from fansup.core.scheduler import Idle, Scheduler, Start
+from fansup.core.scheduler import Control, Idle, Scheduler, Start
 from fansup.plan.settings import Layers
 from fansup.simulator.account import Account
 from fansup.simulator.agent import LONGEST_RETRY_AFTER, retry_delay
@@ -83,7 +83,8 @@ class Simulation:
         """`units` is how many, or the units of an earlier run."""
         self.account, self.agents = account or Account(), agents or Agents()
         phase = PhaseState("work", unstructured=self.agents.unstructured, has_control=self.agents.has_control)
-        self.scheduler = Scheduler(policy(**settings), [phase], Random(seed))
+        self.events = EventQueue()
+        self.scheduler = Scheduler(policy(**settings), [phase], self.events, Random(seed))
         self.blackout = blackout
         self.launches = []
         self.time = 0.0
@@ -96,7 +97,7 @@ class Simulation:
 
     @property
     def counts(self):
-        return {state.value: number for state, number in self.scheduler.queue.counts().items() if number}
+        return dict(Counter(unit.state.value for unit in self.scheduler.units.values()))
 
     @property
     def refused(self):
@@ -104,7 +105,7 @@ class Simulation:
         return self.account.refused["overloaded"] + self.account.refused["throttled"]
 
     def told(self, kind):
-        return [event for event in self.scheduler.events if isinstance(event, kind)]
+        return [event for event in self.events if isinstance(event, kind)]
 
     def run(self, until=math.inf):
         while True:
@@ -113,7 +114,9 @@ class Simulation:
             decision = self.scheduler.decide(at(self.time))
             if isinstance(decision, Start):
                 unit = decision.unit
-                self.launches.append(Launch(self.time, unit.id, decision.probe, len(self.scheduler.slots)))
+                self.launches.append(
+                    Launch(self.time, unit.id, decision.probe, len(self.scheduler.slot_holders()))
+                )
                 self._step(self._attempt(self.launches[-1], unit))
             elif isinstance(decision, Control):
                 self._step(self._control(decision))
@@ -160,7 +163,7 @@ class Simulation:
             silent = min(turn.generating, self._rng.uniform(*self.agents.first_answer))
             yield silent
             if not self.agents.unstructured:
-                unit.resumable = True
+                self.scheduler.progressed(unit, Progress(worked=True))
                 self.scheduler.answered(unit.id, at(self.time))
             yield turn.generating - silent
             self.account.release()

@@ -1,6 +1,7 @@
 import pytest
 
 from fansup.core.events import ResetMoved, Tripped
+from fansup.core.model import Progress
 from fansup.core.outcomes import Outcome, Usage, Verdict, Window
 from tests.core.bench import Bench
 
@@ -14,7 +15,7 @@ def tripped(outcome="quota", resets_in=600, **settings):
 
 def test_a_unit_that_had_begun_is_interrupted_and_later_goes_first():
     bench = tripped()
-    bench.units["b"].resumable = True
+    bench.scheduler.progressed(bench.units["b"], Progress(worked=True))
     bench.end("b", "quota", resets_in=600)
     assert bench.states() == "skipped interrupted skipped skipped skipped skipped"
     assert bench.wait(600).starts() == "c"
@@ -113,7 +114,7 @@ def test_manual_stays_stopped_until_told():
     assert bench.starts() == "c"
 
 
-@pytest.mark.parametrize("attended", [False, True])
+@pytest.mark.parametrize("interactive", [False, True])
 def test_auth_waits_for_a_person_only_if_there_is_one(interactive):
     bench = tripped("auth", interactive=interactive)
     bench.end("b")
@@ -239,7 +240,7 @@ def test_a_quiet_probe_admits_another_that_first_needs_the_guard():
     bench = Bench(unstructured=True, guarded=True)
 
     def start():
-        bench.scheduler.cleared(id := bench.starts()[0], bench.now)
+        bench.end_locally(id := bench.starts()[0], "prepared")
         return id if id in bench.starts() else None
 
     bench.scheduler.tune(1, None)

@@ -85,7 +85,7 @@ def test_a_command_without_a_probe_is_not_run_again_and_its_streak_names_the_key
     assert bench.units["a"].state == "failed"
     for number in 1, 2:
         fail(bench, bench.starts(), words=f"lost 0DAE:25E807:1F2A3{number}")
-    assert "`probe`" in bench.scheduler.limits.history[0].advice
+    assert "`probe`" in bench.scheduler.limits[0].advice
 
 
 def in_an_outage(names="abcdef", **settings):
@@ -162,7 +162,7 @@ def test_a_pool_that_has_never_worked_stops_as_a_streak_with_the_evidence():
     bench = Bench(control=True)
     assert len(drive(bench, "failed", bad="abcdef")) <= 5
     assert set(bench.states().split()) == {"skipped"}
-    (limit,) = bench.scheduler.limits.history
+    (limit,) = bench.scheduler.limits
     assert (limit.kind, limit.message) == ("streak", "flux inverted")
     assert not bench.told(OutageBegan)
 
@@ -197,7 +197,7 @@ def test_a_doubt_survives_a_restart_and_its_unit_is_not_run_again():
 
 def test_a_control_waits_for_the_pause_the_stagger_and_the_guard():
     bench = working("a", stagger=5, jitter=0, guarded=True)
-    bench.scheduler.cleared(bench.starts(), bench.now)
+    bench.end_locally(bench.starts(), "prepared")
     fail(bench, bench.starts())
     assert bench.starts() == ""
     bench.scheduler.pause(True)

@@ -1,5 +1,6 @@
 import pytest
 
+from fansup.core.model import Progress
 from fansup.core.phases import PhaseState
 from fansup.core.states import IllegalMove, Move
 from tests.core.bench import Bench
@@ -43,7 +44,7 @@ def test_a_throttle_holds_the_pool_for_its_stated_wait_and_skips_nothing():
 def test_the_third_stall_fails_the_unit():
     bench = Bench("a")
     for _ in range(3):
-        bench.scheduler.stalled(bench.wait(60).starts(), "silent", bench.now)
+        bench.end_locally(bench.wait(60).starts(), "stalled", "silent")
     assert bench.states() == "failed"
 
 
@@ -69,8 +70,8 @@ def test_first_tries_only_that_many_units_but_retries_those():
 def test_a_spent_budget_skips_what_waits_and_interrupts_what_had_begun():
     bench = Bench("abc", budget_usd=1.0)
     bench.starts()
-    bench.scheduler.spend(1.0)
-    bench.units["a"].resumable = True
+    bench.scheduler.spend(0, 1.0)
+    bench.scheduler.progressed(bench.units["a"], Progress(worked=True))
     bench.end("a", "overloaded")
     bench.end("b")
     assert bench.states() == "interrupted done skipped"
@@ -82,19 +83,20 @@ def test_a_guard_is_asked_again_after_a_hold():
     bench = Bench("ab", guarded=True)
     assert bench.starts() == "ab"
     assert bench.states() == "queued queued"
-    bench.scheduler.cleared("a", bench.now)
+    bench.end_locally("a", "prepared")
     bench.starts()
-    bench.scheduler.cleared("b", bench.now)
+    bench.end_locally("b", "prepared")
     bench.end("a", "quota", resets_in=5)
     assert bench.wait(5).starts() == "b"
-    assert bench.scheduler.slots["b"].preparing
+    assert bench.scheduler.has_slot("b")
+    assert bench.units["b"].state != "running"
 
 
 def test_a_probe_that_the_guard_refuses_waits_for_the_next_probe_time():
     bench = Bench("ab", guarded=True, concurrency=1, probe_every=100)
-    bench.scheduler.cleared(bench.starts(), bench.now)
+    bench.end_locally(bench.starts(), "prepared")
     bench.end(bench.starts(), "quota", resets_in=1000)
-    bench.scheduler.barred(bench.wait(100).starts(), "no", bench.now)
+    bench.end_locally(bench.wait(100).starts(), "guard_refused", "no")
     assert {unit.reason for unit in bench.units.values()} == {"limit"}
     assert bench.wait(99).starts() == ""
     assert bench.wait(1).starts() == "b"
@@ -155,5 +157,5 @@ def test_phases_side_by_side_share_the_slots_within_their_own_caps():
 def test_an_illegal_move_raises_and_changes_nothing():
     bench = Bench("a")
     with pytest.raises(IllegalMove):
-        bench.scheduler.queue.move(bench.units["a"], Move.SUCCEED)
-    assert bench.scheduler.queue.counts()["queued"] == 1
+        bench.scheduler._queue.move(bench.units["a"], Move.SUCCEED)
+    assert bench.scheduler.overview(bench.now).counts["queued"] == 1

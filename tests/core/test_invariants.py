@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from fansup.common.time import Now
-from fansup.core.model import Unit
-from fansup.core.outcomes import Basis, Outcome, Usage, Verdict, Window
+from fansup.core.events import EventQueue
+from fansup.core.model import Progress, Unit
+from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Usage, Verdict, Window
 from fansup.core.phases import PhaseState
-from fansup.core.pools.doubts import Control
-from fansup.core.scheduler import Idle, Prepare, Scheduler, Start
+from fansup.core.scheduler import Control, Idle, Prepare, Scheduler, Start
 from tests.core.simulation import EPOCH, policy
 
 ACCOUNTS = [("claude", "opus"), ("claude", "sonnet"), ("claude", ""), ("codex", "")]
@@ -42,7 +42,8 @@ class Run(RuleBasedStateMachine):
             PhaseState("beside", concurrency=2, has_control=True),
             PhaseState("after", needs=[first]),
         ]
-        self.scheduler = Scheduler(self.policy, phases, rng)
+        self.scheduler = Scheduler(self.policy, phases, EventQueue(), rng)
+        self.phases = {phase.name: phase for phase in phases}
         self.now, self.last_start = Now(0, EPOCH), None
         self.running, self.preparing, self.done = [], [], set()
         self.controls = []
@@ -56,22 +57,22 @@ class Run(RuleBasedStateMachine):
 
     def decide(self):
         while True:
-            active = [limit for limit in self.scheduler.limits.history if limit.active]
+            active = [limit for limit in self.scheduler.limits if limit.active]
             due = {
                 breaker.limit.id: breaker.probes.opens_at(self.now) <= self.now.mono
-                for pool in self.scheduler.pools.values()
+                for pool in self.scheduler._pools.values()
                 for breaker in pool.breakers.values()
             }
             decision = self.scheduler.decide(self.now)
             if isinstance(decision, Idle):
                 assert decision.until > self.now.mono
-                assert self.scheduler.gate.why(self.now)
+                assert self.scheduler.overview(self.now).why
                 return decision
             if isinstance(decision, Control | Prepare | Start):
                 assert not self.paused
                 assert len(self.running + self.preparing + self.controls) < self.policy.concurrency
             if isinstance(decision, Control):
-                assert self.scheduler.queue.phases[decision.sample.phase].has_control
+                assert self.phases[decision.sample.phase].has_control
                 assert all(other.sample.pool != decision.sample.pool for other in self.controls)
                 self.controls.append(decision)
             if isinstance(decision, Prepare | Start):
@@ -111,7 +112,7 @@ class Run(RuleBasedStateMachine):
     )
     def ends(self, n, outcome, wait, scope, began, text):
         unit = self.running.pop(n % len(self.running))
-        unit.resumable |= began
+        self.scheduler.progressed(unit, Progress(worked=began))
         attempts_counted = unit.attempts_counted
         self.scheduler.ended(
             unit.id, self.verdict(outcome, wait, scope, Basis.TEXT if text else Basis.REPORT), self.now
@@ -142,10 +143,12 @@ class Run(RuleBasedStateMachine):
             self.scheduler.control_ended(control, outcome and Verdict(Outcome(outcome)), self.now)
 
     @precondition(lambda self: self.running)
-    @rule(n=pick, how=st.sampled_from(["interrupted", "returned", "cancelled", "stalled", "failed"]))
+    @rule(
+        n=pick,
+        how=st.sampled_from([how for how in LocalOutcome if how.name not in ("PREPARED", "GUARD_REFUSED")]),
+    )
     def is_cut_off(self, n, how):
-        words = ["why"] if how in ("stalled", "failed") else []
-        getattr(self.scheduler, how)(self.running.pop(n % len(self.running)).id, *words, self.now)
+        self.scheduler.ended(self.running.pop(n % len(self.running)).id, LocalVerdict(how, "why"), self.now)
         self.decide()
 
     @precondition(lambda self: self.running)
@@ -164,10 +167,13 @@ class Run(RuleBasedStateMachine):
         self.decide()
 
     @precondition(lambda self: self.preparing)
-    @rule(n=pick, how=st.sampled_from(["cleared"] * 4 + ["barred", "failed", "cancelled", "returned"]))
+    @rule(
+        n=pick,
+        how=st.sampled_from(["PREPARED"] * 4 + ["GUARD_REFUSED", "FAILED", "CANCELLED", "NOT_STARTED"]),
+    )
     def is_prepared(self, n, how):
-        words = ["why"] if how in ("barred", "failed") else []
-        getattr(self.scheduler, how)(self.preparing.pop(n % len(self.preparing)).id, *words, self.now)
+        unit = self.preparing.pop(n % len(self.preparing))
+        self.scheduler.ended(unit.id, LocalVerdict(LocalOutcome[how], "why"), self.now)
         self.decide()
 
     @rule(verb=st.sampled_from(["pause", "probe", "cap", "stagger", "requeue", "cancel", "finish"]), n=pick)
@@ -180,7 +186,7 @@ class Run(RuleBasedStateMachine):
             scheduler.probe(self.now)
         elif verb in ("cap", "stagger"):
             scheduler.tune(*((n % 6 + 1, None) if verb == "cap" else (None, n % 3)))
-        elif unit.id not in scheduler.slots and unit.state != "done":
+        elif not scheduler.has_slot(unit.id) and unit.state != "done":
             if verb == "requeue":
                 scheduler.requeue(unit)
             elif verb == "finish":
@@ -192,14 +198,16 @@ class Run(RuleBasedStateMachine):
 
     @invariant()
     def every_state_is_true(self):
-        active = [limit for limit in self.scheduler.limits.history if limit.active]
-        assert +Counter(self.scheduler.queue.counts()) == Counter(unit.state for unit in self.units)
+        active = [limit for limit in self.scheduler.limits if limit.active]
+        assert +Counter(self.scheduler.overview(self.now).counts) == Counter(
+            unit.state for unit in self.units
+        )
         assert len({(limit.pool, limit.scope) for limit in active}) == len(active)
         for unit in self.units:
             covering = [one.id for one in active if one.pool == unit.pool and one.covers(unit.family)]
             assert (unit.state == "running") == (unit in self.running)
             assert (unit.state == "done") == (unit.id in self.done)
-            assert bool(unit.doubt) == (unit.id in self.scheduler.pools[unit.pool].doubts.cases)
+            assert bool(unit.doubt) == (unit.id in self.scheduler._pools[unit.pool].doubts.cases)
             assert not unit.doubt or unit.state in ("queued", "skipped", "interrupted")
             assert unit.state != "skipped" or unit.reason
             assert unit.limit in covering if unit.reason == "limit" else unit.limit is None
@@ -217,7 +225,7 @@ class Run(RuleBasedStateMachine):
                 scheduler.ended(unit.id, Verdict(Outcome.DONE), self.now)
                 self.done.add(unit.id)
             for unit in self.preparing:
-                scheduler.cleared(unit.id, self.now)
+                scheduler.ended(unit.id, LocalVerdict(LocalOutcome.PREPARED), self.now)
             for control in self.controls:
                 self.end_control(control, "done")
             self.running, self.preparing, self.controls = [], [], []

@@ -24,7 +24,7 @@ def hasty(limits, agents=None, units=300, seed=0, **settings):
 
 
 def pace(run):
-    return run.scheduler.pools["command"].pace
+    return run.scheduler._pools["command"].pace
 
 
 def served(limits, agents, seconds, seed=0, **settings):
@@ -60,7 +60,7 @@ def test_under_a_limit_half_as_many_requests_are_refused_and_nearly_as_many_serv
     paced, unpaced = (hasty(limits, claude(tries), adaptive=on).run(until=3000) for on in (True, False))
     assert paced.refused < unpaced.refused / 2
     assert paced.account.accepted > 0.9 * unpaced.account.accepted
-    (pacing,) = paced.scheduler.gate.pacing()
+    (pacing,) = paced.scheduler.pacing()
     assert pacing.concurrency <= 25
 
 
@@ -81,14 +81,14 @@ def test_agents_that_retry_their_first_request_do_not_keep_a_limit_on_bursts_shu
 def test_a_long_conversation_that_is_cut_off_again_and_again_still_gets_done():
     run = hasty({"overload_rate": 0.3}, claude(1), units=20, attempts=8).run()
     assert run.counts == {"done": 20}
-    assert max(unit.attempts for unit in run.scheduler.queue.units.values()) > 8
+    assert max(unit.attempts for unit in run.scheduler.units.values()) > 8
 
 
 # Agents and commands that make one.
 
 
 def test_a_limit_on_bursts_widens_the_stagger_and_leaves_the_cap():
-    (pacing,) = hasty({"burst": (3, 10)}).run(until=600).scheduler.gate.pacing()
+    (pacing,) = hasty({"burst": (3, 10)}).run(until=600).scheduler.pacing()
     assert pacing.concurrency == 64
     assert 10 / 3 < pacing.stagger < 4.5
     assert "bursts" in pacing.why
@@ -96,7 +96,7 @@ def test_a_limit_on_bursts_widens_the_stagger_and_leaves_the_cap():
 
 def test_a_ceiling_lowers_the_cap_and_is_kept_full():
     run = hasty({"ceiling": 10}).run(until=4500)
-    assert [pacing.concurrency for pacing in run.scheduler.gate.pacing()] == [10]
+    assert [pacing.concurrency for pacing in run.scheduler.pacing()] == [10]
     assert run.account.accepted > 0.93 * 10 * 4500 / 180
 
 
@@ -139,7 +139,7 @@ def test_no_noise_hides_a_limit_for_good():
 def test_an_outage_teaches_no_gap():
     run = hasty({"outage": (600, 1500)}, units=650).run(until=1900)
     assert run.told(OutageBegan)
-    assert len(run.scheduler.slots) > 55
+    assert len(run.scheduler.slot_holders()) > 55
 
 
 def test_plain_commands_are_not_held_back():
@@ -151,10 +151,10 @@ def test_the_wait_for_a_reset_is_not_taken_for_the_gap_that_the_provider_wants()
     bench.wait(1).starts(), bench.wait(1).starts()
     for id in "abcd":
         bench.end(id, "overloaded")
-    assert bench.scheduler.gate.pacing()
+    assert bench.scheduler.pacing()
     bench.end("e", "quota", resets_in=60)
     bench.end(bench.wait(60).starts())
-    assert not bench.scheduler.gate.pacing()
+    assert not bench.scheduler.pacing()
 
 
 # Both kinds.
@@ -167,7 +167,7 @@ def test_the_wait_for_a_reset_is_not_taken_for_the_gap_that_the_provider_wants()
 )
 def test_it_recovers_when_the_limit_is_lifted(limits, agents):
     run = hasty(limits, agents, units=1200).run(until=900)
-    assert run.scheduler.gate.pacing()
+    assert run.scheduler.pacing()
     run.account.burst = run.account.ceiling = None
     assert max(launch.running for launch in run.run().launches[-300:]) == 64
 
@@ -176,7 +176,7 @@ def test_failures_and_quota_trips_do_not_slow_it():
     run = hasty({"quota": (100, 3600)}, failing=range(0, 300, 2))
     while not run.scheduler.is_over(at(run.time)) or not run.launches:
         run.run(until=run.time + 30)
-        assert not run.scheduler.gate.pacing()
+        assert not run.scheduler.pacing()
     assert run.counts == {"done": 150, "failed": 150}
 
 
@@ -195,13 +195,13 @@ def test_a_live_change_takes_effect_at_once(limits, agents, change):
     run = hasty(limits, agents).run(until=1500)
     before = len(run.launches)
     run.scheduler.tune(*change)
-    assert not run.scheduler.gate.pacing()
+    assert not run.scheduler.pacing()
     assert len(run.run(until=1502).launches) > before
 
 
 def test_nothing_is_slowed_with_adaptive_off():
     run = hasty({"ceiling": 8}, claude(), adaptive=False).run(until=600)
-    assert (len(run.scheduler.slots), run.scheduler.gate.pacing()) == (64, [])
+    assert (len(run.scheduler.slot_holders()), run.scheduler.pacing()) == (64, [])
 
 
 @pytest.mark.parametrize(
@@ -213,9 +213,9 @@ def test_a_state_that_is_saved_loaded_and_asked_about_at_any_moment_runs_the_sam
     for until in range(7, 1400, 7):
         plain.run(until), disturbed.run(until)
         saved = msgspec.json.encode(pace(disturbed))
-        disturbed.scheduler.gate.why(at(until + 500)), disturbed.scheduler.gate.pacing()
+        disturbed.scheduler.overview(at(until + 500)), disturbed.scheduler.pacing()
         assert msgspec.json.encode(pace(disturbed)) == saved
-        disturbed.scheduler.pools["command"].pace = msgspec.json.decode(saved, type=Pacer)
+        disturbed.scheduler._pools["command"].pace = msgspec.json.decode(saved, type=Pacer)
     assert disturbed.launches == plain.launches
     assert plain.refused
 

@@ -45,7 +45,7 @@ def first_refusal(run):
 
 def test_a_limit_stops_every_start_and_skips_the_rest_under_one_id():
     run = limited(on_limit="exit").run()
-    units = run.scheduler.queue.units.values()
+    units = run.scheduler.units.values()
     assert max(launch.at for launch in run.launches) <= first_refusal(run)
     assert run.counts == {"done": 490, "skipped": 160}
     assert {(unit.reason, unit.limit) for unit in units if unit.state == "skipped"} == {("limit", "L1")}
@@ -83,8 +83,8 @@ def test_a_long_wait_is_probed_every_half_hour_and_told_once():
 def test_a_second_run_finishes_what_the_limit_left():
     first = limited(on_limit="exit").run()
     second = Simulation([], on_limit="exit")
-    second.scheduler.restore(first.scheduler.limits.history, 0, at(0))
-    for unit in first.scheduler.queue.units.values():
+    second.scheduler.restore(first.scheduler.limits, at(0))
+    for unit in first.scheduler.units.values():
         second.scheduler.add(unit, at(0))
     second.run()
     assert len(second.launches) == 160
@@ -92,14 +92,14 @@ def test_a_second_run_finishes_what_the_limit_left():
     assert second.counts == {"done": 650}
 
 
-@pytest.mark.parametrize(("attended", "done"), [(False, 490), (True, 650)])
+@pytest.mark.parametrize(("interactive", "done"), [(False, 490), (True, 650)])
 def test_only_an_unattended_run_gives_up_on_a_reset_beyond_max_wait(interactive, done):
     run = limited(max_wait=HOUR, interactive=interactive).run()
     assert run.counts["done"] == done
     assert interactive or run.time < first_refusal(run) + 300
 
 
-@pytest.mark.parametrize("mute", [False, True])
+@pytest.mark.parametrize("unstructured", [False, True])
 @pytest.mark.parametrize("attempts", [3, 25])
 def test_an_hour_of_nothing_but_529s_ends_with_every_unit_done(unstructured, attempts):
     run = Simulation(

@@ -12,7 +12,6 @@ import httpx
 
 from fansup.core.policy import Backoff
 from fansup.gateway.server import Gateway
-from fansup.gateway.standalone import serving
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Raw
 from fansup.simulator.scripts import in_turn
@@ -52,7 +51,7 @@ class Notes:
         self.upstreams = {"a": upstream, "b": upstream}
         self.stagger = 0.0
         self.limits = {}
-        self.waiting = Counter()
+        self.now_waiting = Counter()
         self.waits = 0
         self.answers, self.retries, self.refusals, self.usages = [], [], [], []
 
@@ -66,7 +65,7 @@ class Notes:
         return self.limits.get(tag, -math.inf)
 
     def waiting(self, tag, held):
-        self.waiting[tag] += 1 if held else -1
+        self.now_waiting[tag] += 1 if held else -1
         self.waits += held
 
     def answered(self, tag):
@@ -75,8 +74,8 @@ class Notes:
     def retried(self, tag, verdict):
         self.retries.append(verdict)
 
-    def refused(self, tag, verdict, model):
-        self.refusals.append((verdict, model))
+    def refused(self, tag, verdict):
+        self.refusals.append(verdict)
 
     def metered(self, tag, usage):
         self.usages.append(usage)
@@ -98,7 +97,7 @@ class Rig(contextlib.ExitStack):
         )
         self.gateway = Gateway(self.notes, backoff, environ={} if environ is None else environ)
         self._serving = self.enter_context(contextlib.ExitStack())
-        self._serving.enter_context(serving(self.gateway))
+        self._serving.enter_context(self.gateway.in_thread())
 
     def stop(self):
         self._serving.close()

@@ -175,7 +175,7 @@ def test_only_a_throttle_with_a_stated_wait_holds_other_requests():
     listener = StandaloneListener("", 0, 0)
     listener.retried(TAG, Verdict(Outcome.OVERLOADED, resets_at=time.time() + 100))
     listener.retried(TAG, Verdict(Outcome.RATE_LIMITED))
-    listener.refused(TAG, Verdict(Outcome.QUOTA, resets_at=time.time() + 100), None)
+    listener.refused(TAG, Verdict(Outcome.QUOTA, resets_at=time.time() + 100))
     assert listener.throttled_until(TAG) < time.monotonic()
 
     listener.retried(TAG, Verdict(Outcome.RATE_LIMITED, resets_at=time.time() + 100))
@@ -185,11 +185,11 @@ def test_only_a_throttle_with_a_stated_wait_holds_other_requests():
 
 def test_a_limit_is_over_only_if_an_answer_followed_its_last_refusal():
     listener = StandaloneListener("", 0, 0)
-    listener.refused(TAG, Verdict(Outcome.AUTH), None)
+    listener.refused(TAG, Verdict(Outcome.AUTH))
     listener.answered(TAG)
     assert [limit.active for limit in listener.limits] == [False]
 
-    listener.refused(TAG, Verdict(Outcome.AUTH), None)
+    listener.refused(TAG, Verdict(Outcome.AUTH))
 
     assert [limit.active for limit in listener.limits] == [True]
 

@@ -16,7 +16,6 @@ import pytest
 from fansup.common.errors import UserError
 from fansup.gateway.exchange import LARGEST_BODY
 from fansup.gateway.server import Gateway, check_upstream, default_upstream
-from fansup.gateway.standalone import serving
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, Raw
 from fansup.simulator.scripts import in_turn
@@ -138,15 +137,15 @@ def test_it_cuts_off_what_waits_when_it_stops_and_can_come_back_at_the_same_addr
     rig.start(Answer())
     rig.notes.limits["b"] = math.inf
     held = rig.ask_later(tag="b")
-    eventually(lambda: rig.notes.waiting["b"])
+    eventually(lambda: rig.notes.now_waiting["b"])
     rig.ask()
 
     rig.stop()
 
     assert isinstance(held.exception(), httpx.TransportError)
-    assert rig.notes.waiting["b"] == 0
+    assert rig.notes.now_waiting["b"] == 0
     eventually(lambda: rig.provider.connections == 0)
-    with serving(Gateway(rig.notes, QUICK, port=rig.gateway.port, token=rig.gateway.token, environ={})):
+    with Gateway(rig.notes, QUICK, port=rig.gateway.port, token=rig.gateway.token, environ={}).in_thread():
         assert rig.ask().status_code == 200
 
 

@@ -31,14 +31,14 @@ def test_later_requests_pass_those_that_wait_for_the_stagger(rig):
     rig.notes.stagger = HOUR
     rig.ask(subagent(1))
     second = rig.ask_later(subagent(2))
-    eventually(lambda: rig.notes.waiting["a"] == 1)
+    eventually(lambda: rig.notes.now_waiting["a"] == 1)
 
     assert rig.ask(subagent(1)).status_code == 200
     assert (second.done(), rig.notes.waits) == (False, 1)
 
     rig.notes.stagger = 0
     assert second.result().status_code == 200
-    assert rig.notes.waiting["a"] == 0
+    assert rig.notes.now_waiting["a"] == 0
 
 
 def test_a_client_that_names_no_conversation_is_staggered_until_it_has_had_an_answer(rig):
@@ -60,7 +60,7 @@ def test_a_retry_does_not_wait_for_the_stagger(rig):
 def test_a_request_in_backoff_delays_no_other(rig):
     rig.start(Overloaded(), Answer(), backoff=Backoff(HOUR, HOUR))
     backing_off = rig.ask_later(subagent(1))
-    eventually(lambda: rig.notes.waiting["a"] == 1)
+    eventually(lambda: rig.notes.now_waiting["a"] == 1)
 
     assert rig.ask(subagent(2)).status_code == 200
     assert not backing_off.done()
@@ -71,7 +71,7 @@ def test_a_held_tag_sends_nothing_and_blocks_no_other(rig, messages):
     rig.start(Answer())
     rig.notes.limits["a"] = math.inf
     held = rig.ask_later(messages=messages)
-    eventually(lambda: rig.notes.waiting["a"] == 1)
+    eventually(lambda: rig.notes.now_waiting["a"] == 1)
 
     assert rig.ask(tag="b").status_code == 200
     assert len(rig.provider.requests) == 1
@@ -85,9 +85,9 @@ def test_a_hold_catches_a_request_that_is_in_line_for_the_stagger(rig):
     rig.notes.stagger = HOUR
     rig.ask(tag="b")
     held = rig.ask_later()
-    eventually(lambda: rig.notes.waiting["a"] == 1)
+    eventually(lambda: rig.notes.now_waiting["a"] == 1)
     behind = rig.ask_later(tag="b")
-    eventually(lambda: rig.notes.waiting["b"] == 1)
+    eventually(lambda: rig.notes.now_waiting["b"] == 1)
 
     rig.notes.limits["a"] = math.inf
     rig.notes.stagger = 0
@@ -103,7 +103,7 @@ def test_a_hold_that_outlasts_the_client_asks_it_to_come_again(rig):
     response = rig.ask({"x-stainless-timeout": "0.1"})
 
     assert (response.status_code, response.headers["x-should-retry"]) == (503, "true")
-    assert (rig.provider.requests, rig.notes.waiting["a"]) == ([], 0)
+    assert (rig.provider.requests, rig.notes.now_waiting["a"]) == ([], 0)
 
 
 def test_a_retry_that_is_held_for_too_long_ends_in_the_providers_error(rig):
@@ -124,7 +124,7 @@ def test_a_client_that_hangs_up_while_it_waits_is_never_sent(rig):
     rig.notes.limits["a"] = math.inf
 
     with rig.dial():
-        eventually(lambda: rig.notes.waiting["a"] == 1)
+        eventually(lambda: rig.notes.now_waiting["a"] == 1)
 
-    eventually(lambda: rig.notes.waiting["a"] == 0)
+    eventually(lambda: rig.notes.now_waiting["a"] == 0)
     assert not rig.provider.requests

@@ -185,9 +185,8 @@ def test_a_plans_limit_passes_and_is_reported_with_its_reset_and_scope(rig, wind
 
     assert response.status_code == 429
     assert response.headers["anthropic-ratelimit-unified-representative-claim"] == window
-    [(verdict, model)] = rig.notes.refusals
+    [verdict] = rig.notes.refusals
     assert (verdict.outcome, verdict.resets_at, verdict.scope) == (Outcome.QUOTA, resets_at, scope)
-    assert model == "claude-opus-5"
 
 
 @pytest.mark.parametrize(
@@ -209,7 +208,7 @@ def test_a_refusal_is_never_retried(rig, refusal, outcome, has_reset):
     rig.start(refusal, Answer())
 
     assert rig.ask().json()["type"] == "error"
-    [(verdict, _)] = rig.notes.refusals
+    [verdict] = rig.notes.refusals
     assert (verdict.outcome, bool(verdict.resets_at)) == (outcome, has_reset)
     assert len(rig.provider.requests) == 1
 
@@ -218,7 +217,7 @@ def test_a_key_that_the_provider_quotes_is_not_reported(rig):
     rig.start(error(401, f"Incorrect API key provided: {KEY}"))
 
     assert KEY in rig.ask().text
-    assert rig.notes.refusals[0][0].evidence == "Incorrect API key provided: [hidden]"
+    assert rig.notes.refusals[0].evidence == "Incorrect API key provided: [hidden]"
 
 
 @pytest.mark.parametrize("overage", [False, True])

@@ -3,9 +3,11 @@
 stored/N holds a run as format N left it, with what `status` and `results` said of it then.
 """
 
+import fcntl
 import json
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from fansup.core.model import Unit
 from fansup.journal import schema
 from fansup.journal.database import Journal, Unwritable
 from fansup.journal.folder import RunFolder
+from tests.project import UNTIL_GO
 
 STORED = Path(__file__).with_name("stored")
 
@@ -46,6 +49,49 @@ def test_a_stored_run_opens_whole_and_carries_on(project, version):
     fresh, continued = project.lines("calls")
     assert fresh.endswith("<- held")
     assert "--resume the-conversation" in continued
+
+
+@pytest.mark.parametrize("ending", ["finishes", "is cancelled"])
+def test_a_live_agent_of_the_first_release_is_adopted(project, ending):
+    """The records, the wrapper and the mark are written here as that release wrote them."""
+    restore(project, 1)
+    id, name = "work:#f35460121b74", "work-f35460121b74-66e15466e8"
+    attempt = {
+        "unit": id,
+        "number": 2,
+        "agent": "claude",
+        "argv": [],
+        "cwd": ".",
+        "host": "",
+        "started_at": 1,
+    }
+    with closing(sqlite3.connect(project.folder.journal)) as db, db:
+        running = (
+            "json_remove(json_set(record, '$.state', 'running', '$.attempts', 2), '$.reason', '$.limit')"
+        )
+        db.execute(f"UPDATE units SET state = 'running', record = {running} WHERE id = ?", [id])
+        db.execute("INSERT INTO attempts VALUES (?, 2, NULL, ?)", [id, json.dumps(attempt)])
+    folder = project.folder.path / "units/66" / name / "2"
+    folder.mkdir()
+    mark = f"683a61.{project.folder.path.stat().st_ino}/{name}/2"
+    wrapper = ["/bin/sh", "-c", (project.path / "wrapper.sh").read_text(), "fansup-child", mark]
+    with (folder / "exit").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        agent = subprocess.Popen(
+            [*wrapper, folder, "/dev/null", "cat", "sh", "-c", f"{UNTIL_GO}; sh agent.sh adopted"],
+            stdin=lock,
+            cwd=project.path,
+            env=project.env | {"FANSUP_MARK": mark},
+            start_new_session=True,
+        )
+
+    running = project.start()
+    assert "0 new, 0 changed, 0 gone; 1 adopted" in running.output
+    project.touch("go") if ending == "finishes" else project.ctl("cancel", id)
+    agent.wait(60)
+    assert running.wait() == 1
+    unit = project.units()[id]
+    assert (unit["state"], unit["attempts"]) == ("done" if ending == "finishes" else "cancelled", 2)
 
 
 def test_an_older_format_is_read_unchanged_and_migrated_by_its_next_writer(project, monkeypatch):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fansup.agents import ADAPTERS
+from fansup.agents.registry import load_registry
 from fansup.common.errors import UserError
 from fansup.plan.load import load
 
@@ -33,7 +33,9 @@ class Desk:
         self.write("plan.toml", text)
         environ = {"XDG_CONFIG_HOME": str(self.path / ".config"), **(environ or {})}
         state = self.path / "state"
-        return load(Path("plan.toml"), ADAPTERS, state=state, saved=self.saved, environ=environ, **options)
+        return load(
+            Path("plan.toml"), load_registry(), state=state, saved=self.saved, environ=environ, **options
+        )
 
     def error(self, text, **options):
         with pytest.raises(UserError) as raised:

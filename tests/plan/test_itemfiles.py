@@ -1,40 +1,48 @@
 import csv
 import io
 import json
+import re
 
 import pytest
-from hypothesis import assume, example, given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fansup.common.encoding import decode_text
 from fansup.common.errors import UserError
+from fansup.common.text import field_name
 from fansup.plan.items.files import lines, read_items
-from fansup.plan.items.tables import field_name, read_table
+from fansup.plan.items.tables import read_table
+from fansup.plan.schema import ForEach
 
 CLEAN = 'code,name\n007,Zoë\n12,"a, b"\n'
 RECORDS = [{"code": "007", "name": "Zoë"}, {"code": "12", "name": "a, b"}]
 
 
 @pytest.fixture
-def numbered(tmp_path):
-    def read(name, content):
+def warnings():
+    return []
+
+
+@pytest.fixture
+def numbered(tmp_path, warnings):
+    def read(name, content, **keys):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(read_items(path, name))
+        return list(read_items(path, ForEach(file=name, **keys), (), warnings.append))
 
     return read
 
 
 @pytest.fixture
 def items(numbered):
-    return lambda name, content: [item for _, item in numbered(name, content)]
+    return lambda *file, **keys: [item for _, item in numbered(*file, **keys)]
 
 
 @pytest.fixture
 def error(numbered):
-    def message(name, content):
+    def message(name, content, **keys):
         with pytest.raises(UserError) as raised:
-            numbered(name, content)
+            numbered(name, content, **keys)
         assert "\n" not in str(raised.value)
         return str(raised.value)
 
@@ -42,9 +50,7 @@ def error(numbered):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_encodings_and_line_ends_change_nothing(encoding, end, numbered):
     assert numbered("a.csv", CLEAN.replace("\n", end).encode(encoding)) == list(enumerate(RECORDS, 2))
 
@@ -54,18 +60,47 @@ def test_encodings_and_line_ends_change_nothing(encoding, end, numbered):
     [
         (b"PK\x03\x04\x14\x00", "a:1: this is a workbook"),
         (b"one\ntw\0o and more text\n", "a:2: a NUL byte"),
-        (b"\x89PNG\r\n\x1a\n\x02\xff", "a:3: binary data"),
-        ("Zoë\r\nRené\r\n".encode() + b"caf\xe9\n", "a:3: byte 0xE9 is not valid UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "a:3: a NUL byte, so this is binary data"),
+        ("Zoë\n".encode("utf-16-le"), "a:1: .* UTF-16 without a byte-order mark"),
+        ("one\n".encode("utf-16-be"), "a:1: .* UTF-16 without a byte-order mark"),
+        ("バグを修正\n".encode("shift_jis"), "a:1: this is not UTF-8, .* for_each.encoding"),
     ],
 )
-def test_what_is_not_text_is_named(data, message):
-    with pytest.raises(UserError, match=message):
-        decode_text(data, "a")
+def test_what_cannot_be_read_as_text_is_named(data, message, error):
+    assert re.match(message, error("a", data))
+
+
+@example("1–½")
+@given(st.text("ab 1,\néß€–“→★©°½И修😀×«ÀÃ\xa0\x1b"))
+def test_utf8_is_never_taken_for_anything_else(text):
+    assert decode_text(text.encode(), "a", pytest.fail) == text
+
+
+@pytest.mark.parametrize(
+    ("data", "shown"),
+    [("one\nИсправить".encode("cp1251"), "Èñïðàâèòü"), ("one\nZoë\n".encode() + b"caf\xe9", "ZoÃ«")],
+)
+def test_a_guess_at_the_code_page_is_shown(data, shown, items, warnings):
+    items("a", data)
+    assert warnings == [
+        f'a:2: this is not UTF-8, so it is read as Windows-1252. If "{shown}" is wrong, '
+        "name its encoding in for_each.encoding."
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "utf-16-le", "koi8-r"])
+def test_the_plan_can_name_the_encoding(encoding, items, warnings):
+    assert (items("a", "Исправить\r\n".encode(encoding), encoding=encoding), warnings) == (["Исправить"], [])
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "klingon", "base64"])
+def test_an_encoding_that_does_not_fit_is_named(encoding, error):
+    assert error("a", "Zoë", encoding=encoding).startswith(f"a cannot be read as {encoding}: ")
 
 
 def test_a_missing_file_is_the_users_to_mend(tmp_path):
     with pytest.raises(UserError, match=r"gone\.csv: No such file"):
-        read_items(tmp_path / "gone.csv", "gone.csv")
+        read_items(tmp_path / "gone.csv", ForEach(file="gone.csv"), (), pytest.fail)
 
 
 def test_lines_end_only_at_real_line_ends():
@@ -148,9 +183,9 @@ def test_a_cell_may_be_huge_and_span_lines(numbered):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b\n1,x\n2,y,z\n", "a.csv:3: the header on line 1 has 2 cells, but this row has 3"),
-        ("a,b\n1,x\n2\n", "a.csv:3: the header on line 1 has 2 cells, but this row has 1"),
-        ("a,b\nx,y,z\nu,v,w\n", "a.csv:2: the header on line 1 has 2 cells"),
+        ("a,b\n1,x\n2,y,z\n", "a.csv:3: line 1 has 2 cells, but this row has 3"),
+        ("a,b\n1,x\n2\n", "a.csv:3: line 1 has 2 cells, but this row has 1"),
+        ("a,b\nx,y,z\nu,v,w\n", "a.csv:2: line 1 has 2 cells"),
         ("Name,name \nx,y\n", 'a.csv:1: columns 1 and 2 are both "name"'),
         ('a,b\n1,x\n2,"y\n3,z\n', "a.csv:3: a cell opens with a quote"),
         ("a;b,c\n1;2,5\n", "a.csv:1: either the comma or the semicolon"),
@@ -161,15 +196,42 @@ def test_a_cell_may_be_huge_and_span_lines(numbered):
         ("Name,\nAnn,late\nBob,\n", "a.csv:1: either this line or line 2"),
         ("Things to do\n\nalpha\nbeta\n", "a.csv:1: either this line or line 3"),
         ("a,b\n1,x\na,b\n2,y\n", "a.csv:3: this repeats the header"),
-        ("a,b\nx,2\nTotal,2\n", "a.csv:3: the last row looks like a total"),
-        ("part,mass\n,kg\nbolt,2\nnut,1\n", "a.csv:2: this row looks like a part of the header"),
-        ("part,mass\n(name),[kg]\nbolt,2\n", "a.csv:2: this row looks like a part of the header"),
-        ("| a | b |\n|---|---|\n| 1 | 2 |\n", "a.csv:2: this row looks like a part of the header"),
         ("```csv\na,b\n1,2\n```\n", "a.csv:1: the items are inside a Markdown code fence"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_the_line_and_the_cause(text, message, error):
     assert error("a.csv", text).startswith(message)
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "message"),
+    [
+        ("label,count\napples,1\ntotal,5\n", 2, "a.csv:3: the last row looks like a total"),
+        ("name,version\nfoo,latest\n1,2\n3,4\n", 3, "a.csv:2: this row looks like a part of the header"),
+        ("part,mass\n,kg\nbolt,2\nnut,1\n", 3, "a.csv:2: this row looks like a part of the header"),
+        ("part,mass\n(name),[kg]\nbolt,2\n", 2, "a.csv:2: this row looks like a part of the header"),
+        ("| a | b |\n|---|---|\n| 1 | 2 |\n", 2, "a.csv:2: this row looks like a part of the header"),
+    ],
+)
+def test_a_row_that_may_be_no_item_is_read_with_a_warning(text, count, message, items, warnings):
+    assert len(items("a.csv", text)) == count
+    assert [warning[: len(message)] for warning in warnings] == [message]
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "records"),
+    [
+        ("a;b,c\n1;2,5\n", {"delimiter": ";"}, [{"a": "1", "b_c": "2,5"}]),
+        ("a:b\n1:2\n", {"delimiter": ":"}, [{"a": "1", "b": "2"}]),
+        ("1,Ann\n2,Bob\n", {"header": False}, [{"c1": "1", "c2": "Ann"}, {"c1": "2", "c2": "Bob"}]),
+        ("a.py\na.py.bak\n", {"header": False}, [{"c1": "a.py"}, {"c1": "a.py.bak"}]),
+        ("Name\nLee,Ann\nRay,Bob\n", {"header": True}, [{"name": "Lee,Ann"}, {"name": "Ray,Bob"}]),
+        ("Task,\nFix login,\n", {"header": True}, [{"task": "Fix login"}]),
+        ("2025,2026\n1,2\n", {"header": True}, [{"2025": "1", "2026": "2"}]),
+    ],
+)
+def test_the_plan_can_settle_any_doubt_about_a_table(text, keys, records, items):
+    assert items("a.csv", text, **keys) == records
 
 
 @given(
@@ -180,12 +242,7 @@ def test_a_well_formed_table_is_never_misread(rows, delimiter):
     saved = io.StringIO()
     csv.writer(saved, delimiter=delimiter, lineterminator="\n").writerows([["a", "b"], *rows])
     expected = [{"a": a, "b": b} for a, b in rows if (a + b).strip()]
-    try:
-        records = [record for _, record in read_table(saved.getvalue(), "a.csv")]
-    except UserError as error:
-        # A word above a column of numbers may be its unit, and that doubt is an error.
-        assume(not ("1" in saved.getvalue() and "such as its units" in str(error)))
-        raise
+    records = [record for _, record in read_table(saved.getvalue(), "a.csv", (), len)]
     assert records == expected
 
 
@@ -193,7 +250,7 @@ def test_a_well_formed_table_is_never_misread(rows, delimiter):
 @given(st.text('aA1 ,;|\t"\n#:', max_size=30))
 def test_any_text_gives_records_or_an_error_with_a_line(text):
     try:
-        outcome = all(record for _, record in read_table(text, "a.csv"))
+        outcome = all(record for _, record in read_table(text, "a.csv", (), len))
     except UserError as error:
         outcome = str(error).split(":")[1].isdigit()
     assert outcome

@@ -6,11 +6,11 @@ import subprocess
 import time
 from collections import Counter
 
-from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, OverloadedInStream, ToolCall, Tools, UsageLimit
 from fansup.simulator.scripts import in_turn
 from tests.project import FANSUP
 from tests.real import clis
+from tests.simulator.vendors import Provider
 
 SUBAGENTS = 8
 REFUSALS = 4

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, ToolCall, Tools, UsageLimit
 from tests.editing.repository import Repository, units
 from tests.real import clis
+from tests.simulator.vendors import Provider
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "migrate"
 SIGNATURES = {

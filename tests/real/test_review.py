@@ -1,8 +1,8 @@
 """The review example, as it is written, with the real Claude CLI."""
 
-from fansup.simulator.provider import Provider
 from tests import examples
 from tests.real import clis
+from tests.simulator.vendors import Provider
 
 
 def test_claude_reviews_verifies_and_summarises(project, tmp_path):

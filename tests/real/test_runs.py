@@ -6,12 +6,12 @@ from collections import Counter
 
 import pytest
 
-from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, Shell, UsageLimit
 from fansup.simulator.scripts import in_turn
 from tests.project import of_type, toml
 from tests.real import clis
 from tests.real.test_gateway import SUBAGENTS, fan_out
+from tests.simulator.vendors import Provider
 
 # Claude refuses `all` as root, which is who runs the tests in many containers.
 MAY_RUN_COMMANDS = {"claude": 'permissions = "edit"\nargs = ["--allowedTools", "Bash"]'}

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from fansup.process.reaper import MARK
-from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Shell, UsageLimit
 from tests.project import UNTIL_GO, eventually, of_type, toml
 from tests.real import clis
 from tests.real.cluster import CPUS, NODES, running
+from tests.simulator.vendors import Provider
 
 SRUN = ["srun", "-N1", "-n1"]
 # The nodes are on this machine, where fansup would find a task by its mark and end it without Slurm.

@@ -2,6 +2,8 @@
 
 import json
 
+from tests.project import UNTIL_GO, eventually
+
 WORK = """
     [[phase]]
     name = "work"
@@ -132,3 +134,39 @@ def test_hostile_items_stay_text_and_inside_the_state_folder(project):
         state.parent,
     }
     assert len(list(state.glob("units/*/*/1"))) == len(hostile)
+
+
+def test_an_adopted_attempt_is_charged_to_the_pool_that_it_was_started_on(project):
+    refused = 'echo "Claude AI usage limit reached|4000000000" >&2; exit 1'
+    line = f"[ -e second ] && exit 0; touch up; {UNTIL_GO}; {refused}"
+    project.shell(line, "ab", 'pool = "old"', run="concurrency = 1")
+    running = project.start()
+    eventually((project.path / "up").exists)
+    running.kill()
+    project.touch("second")
+    project.shell(line, "ab", 'pool = "new"', run="concurrency = 1")
+    running = project.start()
+    project.touch("go")
+    assert running.wait() == 0
+    assert "Limit L1 on old" in running.output
+    assert project.states() == {"work:a": "done", "work:b": "done"}
+
+
+def test_the_command_that_lists_the_items_runs_only_when_its_items_are_needed(project):
+    project.write("items", "a\nb\n")
+    lister = 'for_each.command = "echo >>listed; cat items"'
+    project.plan(f"[[phase]]\nname = 'work'\nshell = '{UNTIL_GO}'\n{lister}", run="concurrency = 1")
+    running = project.start()
+    project.until(running=1)
+    assert "already running" in project.fansup("run", "plan.toml", code=2).stderr
+    running.kill()
+    project.ctl("cancel", "work:b")
+    project.fansup("stop", "plan.toml")
+    assert (len(project.lines("listed")), list(project.states().values())) == (
+        1,
+        ["interrupted", "cancelled"],
+    )
+
+    project.write("items", "a\nb\nc\n")
+    project.ctl("cancel", "work:c")
+    assert (len(project.lines("listed")), project.states()["work:c"]) == (2, "cancelled")

@@ -9,9 +9,9 @@ import pytest
 
 from fansup.simulator import replies
 from fansup.simulator.account import Account
-from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Shell, ToolCall, Tools, UsageLimit
 from fansup.simulator.scripts import in_turn, metered
+from tests.simulator.vendors import Provider
 
 MESSAGES = "/v1/messages"
 RESPONSES = "/v1/responses"

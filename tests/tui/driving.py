@@ -9,6 +9,8 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
+from fansup.agents.registry import load_registry
+from fansup.core.commands import Command
 from fansup.core.events import Setting
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
@@ -18,7 +20,8 @@ from fansup.ipc.client import Client
 from fansup.ipc.messages import Request, Update
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
-from fansup.tui.app import Cockpit, load_ui_config
+from fansup.tui.app import Cockpit
+from fansup.tui.config import load_ui_config
 
 SMALL, LARGE = (80, 24), (200, 60)
 
@@ -73,7 +76,7 @@ class Seat:
 @asynccontextmanager
 async def seated(folder, client, stored, size=SMALL, owner=False, environ=None):
     config = load_ui_config({"XDG_CONFIG_HOME": str(folder.path / "config"), **(environ or {})})
-    app = Cockpit(folder, client, owner, stored, config)
+    app = Cockpit(folder, client, owner, stored, config, load_registry())
     async with app.run_test(size=size, notifications=True) as pilot:
         seat = Seat(pilot)
         await seat.until(lambda: app.ui.loaded)
@@ -132,7 +135,8 @@ class Stage:
     def commands(self):
         with suppress(BlockingIOError):
             self._heard += self._ours.recv(1 << 20, socket.MSG_DONTWAIT)
-        return [msgspec.json.decode(line, type=Request).command for line in self._heard.splitlines()[1:]]
+        requests = (msgspec.json.decode(line, type=Request) for line in self._heard.splitlines()[1:])
+        return [msgspec.json.decode(request.command, type=Command) for request in requests]
 
     def seated(self, **options):
         return seated(self.folder, Client(self._theirs), lambda: snapshot(self.folder)[0], **options)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from fansup.agents.claude import Claude
 from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.journal.rows import Attempt
@@ -87,14 +88,14 @@ def test_a_huge_binary_log_is_read_from_its_tail(stage):
     stage.output(
         UNIT, 1, "stdout", b"x" * 3_000_000 + b"\n\xff\x00\x1b[2J\n" + "日本".encode() * 40 + b"\nend"
     )
-    lines = read(Transcript(stage.folder, UNIT.id, attempt(1, "command"), False, 1000, 50))
+    lines = read(Transcript(stage.folder, UNIT.id, attempt(1, "command"), None, 1000, 50))
     assert "3,000,001 bytes are left out" in lines[0]
     assert "�\\x00\\x1b[2J" in lines
     assert lines[-1] == "end"
 
 
 def test_a_log_that_keeps_growing_stays_bounded(stage):
-    transcript = Transcript(stage.folder, UNIT.id, attempt(1, "command"), False, 10_000, 50)
+    transcript = Transcript(stage.folder, UNIT.id, attempt(1, "command"), None, 10_000, 50)
     for number in range(30):
         stage.output(UNIT, 1, "stdout", f"line {number}\n" * 20)
         lines = read(transcript)
@@ -104,7 +105,7 @@ def test_a_log_that_keeps_growing_stays_bounded(stage):
 
 def test_an_event_that_arrives_in_pieces_is_shown_once_whole(stage):
     event = claude("assistant", type="text", text="héllo")
-    transcript = Transcript(stage.folder, UNIT.id, attempt(1), False, 10_000, 50)
+    transcript = Transcript(stage.folder, UNIT.id, attempt(1), Claude(), 10_000, 50)
     stage.output(UNIT, 1, "stdout", event[:30])
     assert read(transcript) == []
     stage.output(UNIT, 1, "stdout", event[30:])
@@ -114,5 +115,5 @@ def test_an_event_that_arrives_in_pieces_is_shown_once_whole(stage):
 def test_the_output_of_setup_and_check_is_in_the_log(stage):
     for step, text in (("setup", "installed\n"), (1, "worked\n"), ("1.check", "2 tests failed\n")):
         stage.output(UNIT, step, "stdout", text)
-    lines = read(Transcript(stage.folder, UNIT.id, attempt(1, "command"), False, 10_000, 50))
+    lines = read(Transcript(stage.folder, UNIT.id, attempt(1, "command"), None, 10_000, 50))
     assert lines == ["── setup ──", "installed", "── output ──", "worked", "── check ──", "2 tests failed"]

@@ -79,6 +79,8 @@ class Spent:
 
 
 NOTHING = Spent()
+SIGNAL_CODES = (129, 130, 137, 143)
+"""The exit codes with which a shell reports HUP, INT, KILL and TERM."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +137,10 @@ class Adapter(ABC):
     """Also the program's name on PATH."""
     structured: bool = True
     """Its output is a stream of events. Otherwise no line is fed, and all of stdout is the result."""
+    reports_usage: bool = False
+    """Its output tells how much of the account's quota is used."""
+    uses_gateway: bool = False
+    """It sends requests in Anthropic's API to ANTHROPIC_BASE_URL, so the gateway can carry them."""
     base_url_variable: str | None = None
     key_variables: tuple[str, ...] = ()
     """API keys that the CLI would bill in place of a subscription login."""

@@ -54,6 +54,8 @@ _RECENT_MESSAGES = 256
 
 class Claude(Adapter):
     name = "claude"
+    reports_usage = True
+    uses_gateway = True
     base_url_variable = "ANTHROPIC_BASE_URL"
     key_variables = ("ANTHROPIC_API_KEY",)
     unset_permissions = (
@@ -79,7 +81,7 @@ class Claude(Adapter):
         return {k: v for k, v in inherited.items() if not k.startswith("CLAUDE_CODE_RETRY_WATCHDOG")}
 
     def family(self, model: str | None) -> str:
-        return _family(model or "")
+        return family_of(model or "")
 
     def reader(self, earlier: Spent = NOTHING) -> Reader:
         return ClaudeReader(earlier)
@@ -253,7 +255,7 @@ class ClaudeReader(StreamReader):
                     condense(name),
                     number(each.get("utilization")),
                     from_epoch(number(each.get("resetsAt")), now),
-                    _family(name) or ACCOUNT,
+                    family_of(name) or ACCOUNT,
                 )
                 for name, each in windows.items()
             ),
@@ -332,7 +334,7 @@ class ClaudeReader(StreamReader):
             self.cost_usd = mine(cost, self.earlier.cost_usd or 0, self._increments.cost_usd or 0)
 
 
-def _family(name: str) -> str:
+def family_of(name: str) -> str:
     found = _FAMILY.search(name)
     return found[0].lower() if found else ""
 
@@ -349,4 +351,4 @@ def _refusal(info: Record, now: float) -> Verdict | None:
         return None
     evidence = condense(f"Claude's {window.replace('_', ' ')} limit is used up")
     resets_at = from_epoch(number(info.get("resetsAt")), now)
-    return Verdict(Outcome.QUOTA, evidence, resets_at, _family(window) or ACCOUNT)
+    return Verdict(Outcome.QUOTA, evidence, resets_at, family_of(window) or ACCOUNT)

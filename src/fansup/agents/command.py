@@ -12,6 +12,7 @@ from fansup.core.outcomes import Basis, Outcome, Verdict
 class PlainCommand(Adapter):
     name = "command"
     structured = False
+    uses_gateway = True
 
     def arguments(self, call: Call) -> list[str]:
         return list(call.args)

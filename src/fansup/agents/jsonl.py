@@ -13,6 +13,7 @@ from typing import ClassVar
 
 from fansup.agents.base import (
     NOTHING,
+    SIGNAL_CODES,
     AgentEvent,
     Answered,
     Called,
@@ -35,7 +36,8 @@ _UNREAD_LINES = 40
 _TELLING_INPUTS = (
     "command", "cmd", "pattern", "file_path", "filePath", "path", "dir_path", "url", "query", "description",
 )  # fmt: skip
-_SIGNALLED = (124, 129, 130, 137, 143)
+_TIMEOUT_CODE = 124
+"""The exit code of `timeout` when it has ended its command."""
 
 
 class StreamReader(Reader):
@@ -120,7 +122,7 @@ class StreamReader(Reader):
             self.warn("format", "its output was not in the expected format, and is the result as it stands")
             return Verdict(Outcome.DONE)
         verdict = classify_output(loose, self.own_stderr(ending), ending.now, ending.zone, agent=True)
-        if self.succeeded or ending.exit_code < 0 or ending.exit_code in _SIGNALLED:
+        if self.succeeded or ending.exit_code < 0 or ending.exit_code in (_TIMEOUT_CODE, *SIGNAL_CODES):
             # What the agent printed on the way is not what ended it.
             basis = Basis.REPORT if self.succeeded else Basis.NOTHING
             return Verdict(Outcome.FAILED, verdict.evidence, basis=basis)

@@ -7,8 +7,9 @@ import sys
 import click
 import msgspec
 
+from fansup.agents.registry import load_registry
 from fansup.core.overview import WORK_LEFT
-from fansup.engine.config import RunOptions
+from fansup.engine.options import RunOptions
 from fansup.ipc.client import Client
 
 _READY = b"ready\n"
@@ -36,7 +37,9 @@ def run_interactive(options: RunOptions) -> int:
         supervisor.terminate()
         raise
     client = Client.connect(folder.socket)
-    reason = run_cockpit(folder, client, owner=True, stored=lambda: snapshot(folder)[0], config=config)
+    reason = run_cockpit(
+        folder, client, owner=True, stored=lambda: snapshot(folder)[0], config=config, agents=load_registry()
+    )
     if client:
         client.close()
     if reason is not ExitReason.ENDED and options.throwaway:
@@ -75,6 +78,6 @@ def supervise_in_background(encoded: str) -> int:
 
     printer = Printer(1)
     try:
-        return supervise(options, Log(printer), ready)
+        return supervise(options, load_registry(), Log(printer), ready)
     finally:
         printer.close()

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from fansup.journal.folder import RunFolder
 
 F = TypeVar("F", bound=Callable[..., Any])
-AGENTS = ("claude", "codex", "gemini", "opencode")
 CAP = click.IntRange(1, 1_000_000)
 
 
@@ -85,6 +84,10 @@ def running(function: F) -> F:
 
 def flags(concurrency: int | None, stagger: float | None, on_limit: str | None) -> dict[str, Any]:
     return {"run.concurrency": concurrency, "run.stagger": stagger, "limits.on_limit": on_limit}
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {message}", err=True)
 
 
 def existing_run(plan: str, state_dir: str | None) -> "RunFolder":

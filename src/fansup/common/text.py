@@ -1,6 +1,8 @@
-"""Users' and agents' text, made safe to show."""
+"""Users' and agents' text, made safe to show, shortened, or turned into names."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -17,6 +19,22 @@ def one_line(text: str, width: int | None = None) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A sentence that offers the known name which is nearest to a mistyped one."""
+    import difflib
+
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return f'Did you mean "{spellings[close[0]]}"?' if close else otherwise
+
+
+def field_name(header: str) -> str:
+    """What templates call a column: "First Name " is `first_name`."""
+    text = unicodedata.normalize("NFKC", header).lower()
+    words = "".join(letter if f"_{letter}".isidentifier() else " " for letter in text).split()
+    return "_".join(words) or text.strip()
 
 
 LINE_WIDTH = 300

@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from typing import NamedTuple
 
 
@@ -13,6 +14,11 @@ class Now(NamedTuple):
 
     mono: float
     wall: float
+
+
+def now() -> Now:
+    """Read the clocks. The core never calls this: it is handed the time."""
+    return Now(time.monotonic(), time.time())
 
 
 _SECONDS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}

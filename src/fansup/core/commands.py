@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class _Command(Struct, frozen=True, tag=str.lower, tag_field="verb"):
+class _Command(Struct, frozen=True, tag=str.lower, tag_field="verb", forbid_unknown_fields=True):
     pass
 
 

@@ -29,6 +29,11 @@ def same_words(one: str, other: str) -> bool:
     return _REQUEST_ID.sub("", one) == _REQUEST_ID.sub("", other)
 
 
+def is_wordless(error: str) -> bool:
+    """Whether an error gives only the exit code, as for a process that printed nothing."""
+    return bool(re.fullmatch(r"(exited \d+)?", error))
+
+
 def suggest_rule(error: str) -> str | None:
     """A `[[rule]]` that would have an error retried. It matches the longest run of words without an id."""
     runs: list[list[str]] = [[]]

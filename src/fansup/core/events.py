@@ -134,3 +134,16 @@ Event = (
     | Progressed
     | RunEnded
 )
+
+
+class EventQueue(list[Event]):
+    """Events in the order of their happening, until the journal has their changes and they are published."""
+
+    def __init__(self) -> None:
+        self._warnings: set[str] = set()
+
+    def warn(self, message: str) -> None:
+        """Each warning is given once."""
+        if message not in self._warnings:
+            self._warnings.add(message)
+            self.append(Noticed(message, warning=True))

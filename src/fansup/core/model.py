@@ -1,6 +1,6 @@
 """The records of a run. The scheduler changes them, the journal stores them and the socket carries them.
 
-Times are epoch seconds.
+Times are epoch seconds. A field's `name` is its key in stored journals, and must never change.
 """
 
 from enum import StrEnum, auto
@@ -18,46 +18,59 @@ class Doubt(StrEnum):
     MODEL_CALL = auto()
     NO_RESULT = auto()
     TRIP = auto()
-    """It reported a limit in free text for the second time, although others succeed."""
+    """The unit reported a limit in free text for the second time, although other units succeed."""
 
 
-class Unit(Struct, omit_defaults=True, gc=False):
+class Target(Struct, frozen=True):
+    """Where an attempt was sent. Its ending is read and charged by this, whatever the plan says by then."""
+
+    agent: str
+    model: str | None
+    pool: str
+    family: str
+
+
+class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One item's work. It is frozen to all but the scheduler's `UnitQueue`, which changes it in place."""
+
     id: str
     phase: str
     item: Any = None
     position: int = 0
-    """Its place among the items of its phase, or of its source."""
+    """The unit's place among the items of its phase, or of its source."""
     source: str | None = None
     pool: str = "command"
     family: str = ""
-    """The scope that a limit on its model would have. Empty when the model is the agent's choice."""
+    """The scope that a limit on the unit's model would have. It is empty if the agent picks the model."""
 
     state: State = State.QUEUED
     reason: Reason | None = None
     limit: str | None = None
     error: str | None = None
     warning: str | None = None
+    stage: str | None = None
+    """The stage that the unit has reached since its agent succeeded. A restart carries on from there."""
 
     attempts: int = 0
-    """Starts of its process, whatever came of them."""
+    """How often the unit's process was started, whatever came of it."""
     attempts_counted: int = field(default=0, name="charged")
     """The attempts that count toward `retry.attempts`."""
     stalls: int = 0
     check_retries_used: int = field(default=0, name="mends")
-    """How often a failing check has been sent back to the agent."""
     resumable: bool = field(default=False, name="began")
-    """It has done work that is worth continuing."""
+    """The unit has done work, so its next attempt continues the conversation."""
     in_streak: bool = field(default=False, name="streaked")
+    """The unit's failure was part of a streak. It is retried last, and its next failure stands."""
     doubt: Doubt | None = None
-    """Set while its last failure awaits a verdict. It does not start meanwhile."""
+    """Set while the unit's last failure awaits a verdict. The unit does not start meanwhile."""
     unknown_errors: int = 0
     """How often a model call that failed for an unknown reason has been tried again."""
     tripped: str | None = None
-    """The free text with which it last tripped a breaker."""
+    """The free text with which the unit last tripped a breaker."""
     prepared: bool = False
-    """Its worktree and its `setup` are in place."""
+    """The unit's worktree exists, and its `setup` has run."""
     gone: bool = False
-    """The plan no longer names it."""
+    """The plan no longer names the unit."""
 
     queued_at: float | None = None
     started_at: float | None = None
@@ -71,10 +84,24 @@ class Unit(Struct, omit_defaults=True, gc=False):
     cwd: str | None = None
     branch: str | None = None
     definition: str | None = None
-    """A digest of the prompt, command line and directory that it last ran with."""
+    """A digest of the prompt, command line and directory that the unit last ran with."""
     feedback: str | None = None
     """The output of a failed check, until the agent has answered it."""
     activity: str = ""
+
+
+class Progress(Struct, frozen=True):
+    """What an attempt's output has shown so far. The figures cover all attempts of the unit."""
+
+    tokens: int = 0
+    tool_calls: int = 0
+    cost_usd: float | None = None
+    conversation: str | None = None
+    warning: str | None = None
+    worked: bool = False
+    """The model has answered in this attempt."""
+    continued: bool = False
+    """This attempt resumed an earlier conversation."""
 
 
 class LimitKind(StrEnum):
@@ -97,7 +124,7 @@ class Limit(Struct):
     resets_at: float | None = None
     closed_at: float | None = None
     families: list[str] = []
-    """Families beside its scope that it turned out to cover, such as an agent's default model."""
+    """Other model families that the limit turned out to cover, such as that of an agent's default model."""
     advice: str = ""
 
     @property

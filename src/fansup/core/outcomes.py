@@ -66,6 +66,39 @@ class Verdict:
     basis: Basis = Basis.REPORT
 
 
+class LocalOutcome(Enum):
+    """A way for a unit to give up its slot that says nothing about the provider."""
+
+    PREPARED = auto()
+    """The unit is set up and the guard allows it, so it comes to the gate again, at the head of its lane."""
+    GUARD_REFUSED = auto()
+    NOT_STARTED = auto()
+    NEEDS_SETUP = auto()
+    """No process started, because the unit's directory is gone or its plan has changed since `setup`."""
+    INVALID = auto()
+    """No process started, because the unit's templates cannot be rendered."""
+    STARVED = auto()
+    """The machine ran out of disk space or of processes."""
+    CONVERSATION_GONE = auto()
+    INTERRUPTED = auto()
+    SUSPENDED = auto()
+    """The agent succeeded, and its remaining stages are left for the next run."""
+    CANCELLED = auto()
+    STALLED = auto()
+    """The process went silent, or something other than fansup killed it."""
+    CHECK_FAILED = auto()
+    FAILED = auto()
+    """The unit failed on fansup's own terms, such as a timeout or an answer that is not JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class LocalVerdict:
+    outcome: LocalOutcome
+    evidence: str = ""
+    feedback: str | None = None
+    """What a failed check printed, for the agent."""
+
+
 @dataclass(frozen=True, slots=True)
 class Window:
     """One quota window, such as `five_hour`, and the share of it that is used."""

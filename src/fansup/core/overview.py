@@ -51,7 +51,7 @@ class Trouble(Struct):
 
 
 class Overview(Struct, kw_only=True):
-    plan: str
+    plan: str = ""
     pid: int | None = None
     """Of the supervisor. None when there is none."""
     paused: bool = False

@@ -28,11 +28,15 @@ class PhaseState:
     has_control: bool = False
     """A control can tell whether its provider works: it runs an agent, or has a `probe`."""
     sets_up: bool = False
+    check_retries: int = 0
 
     status: PhaseStatus = PhaseStatus.WAITING
     counts: dict[State, int] = field(default_factory=lambda: dict.fromkeys(State, 0))
     unfinished: int = 0
     slots: int = 0
+    timed: int = 0
+    seconds: float = 0
+    """How long the `timed` units that are done took in all."""
     ended: bool = False
     has_failures: bool = False
 

@@ -1,30 +1,44 @@
 """Carrying out the user's commands. Each returns a line on what it did, or raises UserError."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from fansup.common.errors import UserError
 from fansup.common.text import plural
-from fansup.common.time import format_duration
+from fansup.common.time import format_duration, now
 from fansup.core import commands
 from fansup.core.model import Unit
+from fansup.core.scheduler import Scheduler
 from fansup.core.states import State
-from fansup.engine.attempt.launcher import Work
-from fansup.engine.reconcile import Roster
-from fansup.engine.run import Run, now
+from fansup.engine.attempt.collector import Collector
+from fansup.engine.children import Children
+from fansup.engine.config import RunConfig
+from fansup.engine.jobs import JobFactory
+from fansup.engine.reconcile import Reconciler
 from fansup.engine.snapshot import find_unit
+from fansup.engine.stages import worktrees
 from fansup.engine.stages.results import Result
-from fansup.engine.stages.step import StepFailed, Steps
-from fansup.engine.stages.worktrees import path_of
+from fansup.engine.stages.runner import StageRunner
+from fansup.engine.stages.stages import write_output
+from fansup.engine.stages.step import StepFailed, StepRunner
+from fansup.journal.database import Journal
 from fansup.journal.rows import Intent
 from fansup.plan.answers import NoJson
 
 
-class Steering:
-    def __init__(self, run: Run, roster: Roster, work: Work) -> None:
-        self._run, self._roster, self._work, self._scheduler = run, roster, work, run.scheduler
+@dataclass
+class CommandHandler:
+    config: RunConfig
+    scheduler: Scheduler
+    journal: Journal
+    children: Children
+    jobs: JobFactory
+    reconciler: Reconciler
+    collector: Collector
+    stages: StageRunner
 
     async def execute(self, command: commands.Command) -> str:
-        scheduler, units = self._scheduler, self._run.units.values()
+        scheduler, units = self.scheduler, self.scheduler.units.values()
         match command:
             case commands.Pause():
                 scheduler.pause(True)
@@ -38,7 +52,7 @@ class Steering:
             case commands.Probe():
                 if not scheduler.probe(now()):
                     return "No breaker is open."
-                return "It will probe when the pause ends." if scheduler.gate.paused else "Probing now."
+                return "It will probe when the pause ends." if scheduler.paused else "Probing now."
             case commands.Tune(concurrency, stagger):
                 return self._tune(concurrency, stagger)
             case commands.Save():
@@ -59,42 +73,45 @@ class Steering:
                 return self.stop("stopped")
 
     def _find(self, ids: Iterable[str], unless: tuple[State, ...]) -> list[Unit]:
-        """All of them or none, so that a mistyped id does not leave a command half done."""
-        units = [find_unit(id, self._run.units) for id in dict.fromkeys(ids)]
+        """Every id is checked before any unit changes, so that a typo does not leave a command half done."""
+        units = [find_unit(id, self.scheduler.units) for id in dict.fromkeys(ids)]
         for unit in units:
             if unit.state in unless:
                 remedy = " Cancel it first." if unit.state is State.RUNNING else ""
                 raise UserError(f"{unit.id} is {unit.state}.{remedy}")
+            if self.scheduler.is_reserved(unit.id):
+                raise UserError(f"{unit.id} is being marked as done.")
         return units
 
     def _tune(self, concurrency: int | None, stagger: float | None) -> str:
         if (concurrency is not None and concurrency < 1) or (stagger is not None and stagger < 0):
             raise UserError("the cap must be at least 1, and the stagger at least 0.")
-        self._scheduler.tune(concurrency, stagger)
+        self.scheduler.tune(concurrency, stagger)
         for name, value in ("concurrency", concurrency), ("stagger", stagger):
             if value is not None:
-                self._run.plan.layers.set(f"run.{name}", value, "live")
-        return f"Cap {self._run.policy.concurrency}, stagger {format_duration(self._run.policy.stagger)}."
+                self.config.plan.layers.set(f"run.{name}", value, "live")
+        policy = self.scheduler.policy
+        return f"Cap {policy.concurrency}, stagger {format_duration(policy.stagger)}."
 
     def _save(self) -> str:
+        path, policy = self.config.folder.saved, self.scheduler.policy
         try:
-            self._run.plan.layers.save(self._run.folder.saved)
+            self.config.plan.layers.save(path)
         except OSError as error:
-            raise UserError(f"{self._run.folder.saved} cannot be written: {error.strerror}.") from None
-        policy = self._run.policy
+            raise UserError(f"{path} cannot be written: {error.strerror}.") from None
         return f"Saved cap {policy.concurrency} and stagger {format_duration(policy.stagger)}."
 
     def _requeue(self, units: list[Unit], kind: str) -> str:
-        scheduler = self._scheduler
-        units = [unit for unit in units if unit.id not in scheduler.slots]
+        scheduler = self.scheduler
+        units = [
+            unit for unit in units if not (scheduler.has_slot(unit.id) or scheduler.is_reserved(unit.id))
+        ]
         if not units:
             return f"There are no {kind} units to re-queue."
         for unit in units:
             scheduler.requeue(unit)
         done = f"Re-queued {plural(len(units), 'unit')}"
-        if self._run.options.visiting:
-            for unit in units:
-                scheduler.limits.label(unit, None)
+        if scheduler.closed:
             return f"{done}. `fansup run` starts them."
         if scheduler.probe(now(), units):
             return f"{done}; one goes first, as a probe."
@@ -102,64 +119,66 @@ class Steering:
         return f"{done}; the {held} still holds some." if held else f"{done}."
 
     def _cancel(self, units: list[Unit]) -> str:
-        active = self._work.following.keys() | self._work.busy.keys()
-        self._work.end([unit.id for unit in units], Intent.CANCEL)
+        self._end([unit.id for unit in units], Intent.CANCEL)
         for unit in units:
-            if unit.id not in active and unit.state is not State.CANCELLED:
-                self._let_go(unit, "cancelled")
-                self._scheduler.cancel(unit)
+            if not self.scheduler.has_slot(unit.id) and unit.state is not State.CANCELLED:
+                self._close_leftovers(unit, "cancelled")
+                self.scheduler.cancel(unit)
         return f"Cancelled {units[0].id if len(units) == 1 else plural(len(units), 'unit')}."
 
-    def _let_go(self, unit: Unit, outcome: str) -> None:
-        """An earlier supervisor may have left its `setup` or its check running, and its attempt open."""
-        run = self._run
-        if any(run.child(unit.id, step).is_alive() for step in ("setup", f"{unit.attempts}.check")):
-            run.reaper.terminate_all(run.mark(unit.id), now().mono)
-        for attempt in run.journal.attempts(unit.id) if unit.attempts else ():
+    def _close_leftovers(self, unit: Unit, outcome: str) -> None:
+        """An earlier supervisor may have left the unit's `setup` or check running, and its attempt open."""
+        if any(self.children.child(unit.id, step).is_alive() for step in ("setup", f"{unit.attempts}.check")):
+            self.children.terminate_unit(unit.id)
+        for attempt in self.journal.attempts(unit.id) if unit.attempts else ():
             if attempt.outcome is None:
                 attempt.outcome = outcome
-                run.journal.put_attempt(attempt)
+                self.journal.put_attempt(attempt)
 
     async def _finish(self, unit: Unit, answer: str) -> str:
-        run, scheduler, phase = self._run, self._scheduler, self._run.plan.phases[unit.phase]
-        if unit.id in scheduler.slots:
+        scheduler, phase = self.scheduler, self.config.plan.phases[unit.phase]
+        if scheduler.has_slot(unit.id):
             raise UserError(f"{unit.id} is being set up. Cancel it first.")
         try:
             result = Result.of(answer or ("null" if phase.wants_json else ""), phase)
         except NoJson as error:
             raise UserError(f"{unit.id} needs a JSON result, and {error}.") from None
         # With no result to put there, an `output` stays as the user may have written it.
-        output = self._roster.job(unit).output if answer and phase.spec.output else None
-        # The unit keeps its place meanwhile, or a run that waits for nothing else would end.
-        steps = Steps(run, unit)
+        output = self.jobs.job(unit, scheduler.units).output if answer and phase.spec.output else None
+        steps = StepRunner(unit.id, self.children, scheduler)
+        # The commit and the write take time, in which an agent must not start on the unit.
+        scheduler.reserve(unit)
         try:
-            if path_of(run.folder, unit).exists():
-                await self._work.chores.commit(steps)
+            if unit.branch and worktrees.path_of(self.config.folder, unit).exists():
+                await worktrees.commit(steps, unit)
             if output:
-                await self._work.chores.write(steps, result, output)
+                await write_output(steps, result, output)
+            result.keep(self.journal, unit.id)
+            fed = self.reconciler.fed_by(unit, now())
+            self._close_leftovers(unit, "done")
+            scheduler.finish(unit, now())
         except StepFailed as failure:
             raise UserError(f"{unit.id} is unchanged: {failure}") from None
         finally:
-            unit.activity = ""
-            run.touch(unit)
-        if unit.id in scheduler.slots or unit.state is State.DONE:
-            raise UserError(f"{unit.id} was started meanwhile.")
-        result.keep(run.journal, unit.id)
-        self._let_go(unit, "done")
-        scheduler.finish(unit, now())
-        self._roster.feed(unit, now())
+            scheduler.unreserve(unit)
+        self.reconciler.apply(fed, now(), warn=True)
         return f"{unit.id} is done."
 
     def drain(self) -> str:
-        gate, slots = self._scheduler.gate, self._scheduler.slots
-        gate.closed = gate.closed or "stopped"
-        self._work.end([id for id, slot in slots.items() if slot.preparing], Intent.STOP)
-        self._work.controls.stop()
-        running = sum(not slot.preparing for slot in slots.values())
-        return f"Starting nothing more, and waiting for {plural(running, 'running unit')}."
+        self.scheduler.close(self.scheduler.closed or "stopped")
+        holders = self.scheduler.slot_holders()
+        preparing = [unit.id for unit in holders if unit.state is not State.RUNNING]
+        self._end(preparing, Intent.STOP)
+        return (
+            f"Starting nothing more, and waiting for {plural(len(holders) - len(preparing), 'running unit')}."
+        )
 
     def stop(self, why: str) -> str:
-        self._scheduler.gate.closed, self._run.stopping = why, True
-        self._work.end(list(self._scheduler.slots), Intent.STOP)
-        self._work.controls.stop()
-        return f"Ending {plural(len(self._scheduler.slots), 'running unit')}."
+        self.scheduler.close(why)
+        self.collector.stopping = True
+        self._end(ids := [unit.id for unit in self.scheduler.slot_holders()], Intent.STOP)
+        return f"Ending {plural(len(ids), 'running unit')}."
+
+    def _end(self, ids: list[str], intent: Intent) -> None:
+        self.collector.end(ids, intent, now())
+        self.stages.abort(ids, intent)

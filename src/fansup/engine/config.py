@@ -1,29 +1,57 @@
-"""What a call of `fansup run` asks for."""
+"""What a run is to do: its options, its plan, its agents and its rules."""
 
+import os
+import re
+from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec import Struct
-
+from fansup.agents.registry import Registry
+from fansup.classify.rules import Rule
+from fansup.common.errors import UserError
+from fansup.core.model import Unit
+from fansup.engine.options import RunOptions
+from fansup.engine.stages.worktrees import git
 from fansup.journal.folder import RunFolder
+from fansup.plan.load import Plan, load
+from fansup.plan.schema import RuleSpec
 
 
-class RunOptions(Struct, kw_only=True):
-    plan: str
-    state_dir: str | None = None
-    flags: dict[str, int | float | str | None] = {}
-    """Settings by dotted key."""
-    vars: dict[str, str] = {}
-    retry_failed: bool = False
-    rerun_changed: bool = False
-    fresh: bool = False
-    first: int | None = None
-    max_time: float | None = None
-    interactive: bool = False
-    throwaway: bool = False
-    """The demo: it reads no config, and cannot be carried on or left to itself."""
-    visiting: bool = False
-    """Here for one command on a run that has no supervisor: start nothing, and leave its agents be."""
+@dataclass(frozen=True)
+class RunConfig:
+    options: RunOptions
+    folder: RunFolder
+    plan: Plan
+    agents: Registry
+    rules: list[Rule]
 
-    @property
-    def folder(self) -> RunFolder:
-        return RunFolder.of(Path(self.plan), Path(self.state_dir) if self.state_dir else None)
+
+def read_config(
+    options: RunOptions, agents: Registry, thorough: bool = False, stored: list[Unit] | None = None
+) -> RunConfig:
+    """Load and check the plan. `plan.load.load` explains `thorough` and `stored`."""
+    folder = options.folder
+    plan = load(
+        Path(options.plan),
+        agents,
+        state=folder.path,
+        saved=folder.saved,
+        flags=options.flags,
+        vars=options.vars,
+        environ={"XDG_CONFIG_HOME": os.devnull} if options.throwaway else os.environ,
+        thorough=thorough,
+        stored=stored,
+    )
+    for phase in plan.phases.values():
+        cwd = phase.spec.cwd or "."
+        origin = plan.root / os.path.expanduser(cwd)
+        if phase.spec.worktree and "{" not in cwd and origin.is_dir():
+            try:
+                git(origin, "rev-parse", "--verify", "HEAD")
+            except UserError as error:
+                message = f"{origin} needs a git repository with a commit: {error}."
+                raise phase.fault("worktree", message) from None
+    return RunConfig(options, folder, plan, agents, compile_rules(plan.rules))
+
+
+def compile_rules(rules: list[RuleSpec]) -> list[Rule]:
+    return [Rule(re.compile(rule.match, re.MULTILINE), rule.outcome, rule.exit_code) for rule in rules]

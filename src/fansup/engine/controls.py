@@ -6,25 +6,25 @@ in doubt and the least permissions. For a command it is the phase's `probe`.
 
 import os
 import tempfile
-from dataclasses import replace
+from collections.abc import Awaitable
+from dataclasses import dataclass, field, replace
 
-from anyio.abc import TaskGroup
-
-from fansup.agents import ADAPTERS
 from fansup.agents.base import Call, Ending
-from fansup.common.errors import UserError
+from fansup.common.time import now
+from fansup.core.events import EventQueue
 from fansup.core.model import Unit
 from fansup.core.outcomes import Outcome, Verdict
-from fansup.core.pools.doubts import CONTROL, Control
+from fansup.core.scheduler import CONTROL, Control, Scheduler
 from fansup.engine.attempt import invocation
-from fansup.engine.reconcile import Roster
-from fansup.engine.run import Run, now
-from fansup.engine.stages.stages import Chores
-from fansup.engine.stages.step import Aborted, StepFailed, Steps
+from fansup.engine.children import Children
+from fansup.engine.config import RunConfig
+from fansup.engine.debug import explain
+from fansup.engine.jobs import JobFactory
+from fansup.engine.stages.stages import Task, ask_guard
+from fansup.engine.stages.step import Aborted, StepFailed, StepRunner
+from fansup.journal.database import Journal
 from fansup.journal.folder import slug
 from fansup.journal.rows import ControlTotals, Intent
-from fansup.plan.job import Job
-from fansup.plan.phase import PhasePlan
 from fansup.process import output
 
 PROMPT = "Reply with the single word OK. Use no tools."
@@ -33,88 +33,85 @@ AGENT_TIMEOUT = 600.0
 PROBE_TIMEOUT = 120.0
 
 
+@dataclass
 class ControlRunner:
-    def __init__(self, run: Run, roster: Roster, chores: Chores, tasks: TaskGroup) -> None:
-        self._run, self._roster, self._chores, self._tasks = run, roster, chores, tasks
-        self._totals = run.journal.get("controls", ControlTotals) or ControlTotals()
-        self._under_way: dict[str, Steps] = {}
-        self._charge_the_run(self._totals.tokens, self._totals.cost_usd)
+    config: RunConfig
+    scheduler: Scheduler
+    events: EventQueue
+    journal: Journal
+    children: Children
+    jobs: JobFactory
+    _by_pool: dict[str, StepRunner] = field(default_factory=dict)
+    _totals: ControlTotals | None = None
 
-    def start(self, control: Control) -> None:
-        steps = Steps(self._run, Unit(CONTROL, control.sample.phase, pool=control.sample.pool))
-        self._under_way[control.sample.pool] = steps
-        self._tasks.start_soon(self._carry_out, control, steps)
+    def start(self, control: Control) -> Awaitable[None]:
+        self._by_pool[control.sample.pool] = steps = StepRunner(CONTROL, self.children, self.scheduler)
+        return self._run(control, steps)
 
     def stop(self) -> None:
-        for steps in self._under_way.values():
+        for steps in self._by_pool.values():
             steps.intent = Intent.STOP
 
-    async def _carry_out(self, control: Control, steps: Steps) -> None:
-        run, phase = self._run, self._run.plan.phases[control.sample.phase]
+    async def _run(self, control: Control, steps: StepRunner) -> None:
+        scheduler, sample = self.scheduler, control.sample
+        stand_in, verdict = Unit(CONTROL, sample.phase, pool=sample.pool), None
         try:
-            job = self._roster.job(control.sample)
+            task = Task(self.config, scheduler, steps, stand_in, self.jobs.job(sample, scheduler.units))
             if control.prepare:
-                await self._chores.ask_guard(steps, job, step=f"{slug(steps.unit.pool)}.guard")
-                run.scheduler.control_cleared(control)
-            else:
-                verdict = await (self._ask_agent if phase.spec.agent else self._probe)(steps, phase, job)
-                run.scheduler.control_ended(control, verdict, now())
+                await ask_guard(task, step=f"{slug(stand_in.pool)}.guard")
+                scheduler.control_cleared(control)
+                return
+            verdict = await (self._ask_agent if task.phase.spec.agent else self._probe)(task)
         except Aborted:
-            run.scheduler.control_aborted(control)
-        except (StepFailed, UserError, OSError) as error:
-            run.warn(f"A control could not be run: {error}")
-            run.scheduler.control_ended(control, None, now())
+            scheduler.control_aborted(control)
+            return
+        except Exception as error:
+            self.events.warn(f"A control could not be run: {explain(error)}")
         finally:
-            del self._under_way[steps.unit.pool]
-            run.wake()
+            del self._by_pool[stand_in.pool]
+        scheduler.control_ended(control, verdict, now())
 
-    async def _probe(self, steps: Steps, phase: PhasePlan, job: Job) -> Verdict:
-        assert job.probe
-        env, root = invocation.environment(phase, job, steps.unit, 1), str(self._run.plan.root)
+    async def _probe(self, task: Task) -> Verdict:
+        assert task.job.probe
+        name, env, root = slug(task.unit.pool), task.environment(1), str(self.config.plan.root)
         self._count(launches=1)
         try:
-            await steps(
-                slug(steps.unit.pool), "the probe", job.probe, cwd=root, env=env, timeout=PROBE_TIMEOUT
-            )
+            await task.steps.run(name, "the probe", task.job.probe, cwd=root, env=env, timeout=PROBE_TIMEOUT)
         except StepFailed as failure:
             return Verdict(Outcome.FAILED, str(failure))
         return Verdict(Outcome.DONE)
 
-    async def _ask_agent(self, steps: Steps, phase: PhasePlan, job: Job) -> Verdict:
-        adapter, call, name = ADAPTERS[phase.agent], Call(job.model, "read"), slug(steps.unit.pool)
-        env, code = invocation.environment(phase, job, steps.unit, 1, call), 0
+    async def _ask_agent(self, task: Task) -> Verdict:
+        job, adapter, name = task.job, self.config.agents[task.phase.agent], slug(task.unit.pool)
+        call, code = Call(job.model, "read"), 0
+        env = invocation.environment(adapter, task.phase, job, task.unit, 1, call)
         # A program such as ./wrapper may exist only in the directory of its unit.
         program = os.path.join(job.cwd, job.program[0]) if "/" in job.program[0] else job.program[0]
         argv = [program, *job.program[1:], *adapter.arguments(call)]
         self._count(launches=1)
         with tempfile.TemporaryDirectory(prefix="fansup-control-", ignore_cleanup_errors=True) as cwd:
             try:
-                await steps(
-                    name, "a control", argv, cwd=cwd, env=env, timeout=AGENT_TIMEOUT, stdin=PROMPT.encode()
+                stdin = PROMPT.encode()
+                await task.steps.run(
+                    name, "a control", argv, cwd=cwd, env=env, timeout=AGENT_TIMEOUT, stdin=stdin
                 )
             except StepFailed as failure:
                 if failure.code is None:
                     raise
                 code = failure.code
-        child, reader = self._run.child(CONTROL, name), adapter.reader()
+        child, reader = self.children.child(CONTROL, name), adapter.reader()
         ending = Ending(code, output.tail(child.stdout, output.CHUNK), output.tail(child.stderr), now().wall)
         for line in ending.stdout.encode().split(b"\n"):
             reader.feed(line, ending.now)
         self._count(tokens=reader.tokens, cost_usd=reader.cost_usd)
-        verdict = reader.verdict(ending, self._run.rules)
+        verdict = reader.verdict(ending, self.config.rules)
         # Any answer from the model shows that the provider works, whatever the agent made of it.
         return replace(verdict, outcome=Outcome.DONE) if reader.worked else verdict
 
     def _count(self, launches: int = 0, tokens: int = 0, cost_usd: float | None = None) -> None:
-        totals = self._totals
+        self._totals = totals = self._totals or self.journal.get("controls", ControlTotals) or ControlTotals()
         totals.launches, totals.tokens = totals.launches + launches, totals.tokens + tokens
         if cost_usd is not None:
             totals.cost_usd = round((totals.cost_usd or 0) + cost_usd, 8)
-        self._run.journal.put("controls", totals)
-        self._charge_the_run(tokens, cost_usd)
-
-    def _charge_the_run(self, tokens: int, cost_usd: float | None) -> None:
-        self._run.tokens += tokens
-        if cost_usd is not None:
-            self._run.reports_cost = True
-            self._run.scheduler.spend(cost_usd)
+        self.journal.put("controls", totals)
+        self.scheduler.spend(tokens, cost_usd)

@@ -1,29 +1,82 @@
-"""Ending the agents of a run that has no supervisor. It needs no plan, so a broken plan cannot prevent it."""
+"""What `ctl` and `stop` do to a run with no supervisor. They start no agent, and leave living ones alone."""
 
 import time
 from contextlib import suppress
 
-from fansup.engine.run import mark_prefix
+import anyio
+
+from fansup.agents.registry import Registry
+from fansup.common.errors import UserError
+from fansup.common.time import now
+from fansup.core.commands import Cancel, Command, Finish, Requeue
+from fansup.engine.assembly import Engine
+from fansup.engine.children import Children
+from fansup.engine.config import read_config
+from fansup.engine.options import RunOptions
+from fansup.engine.startup import exclusive
 from fansup.journal.database import Journal, Unwritable
 from fansup.journal.folder import RunFolder
 from fansup.journal.rows import Intent
-from fansup.process.locks import is_held
-from fansup.process.reaper import ProcessReaper
+
+
+def execute_offline(options: RunOptions, agents: Registry, command: Command) -> str:
+    """Collect the attempts that have ended, carry out one command, and return its reply."""
+    with exclusive(options.folder, options.plan), Journal.write(options.folder) as journal:
+        options.vars = journal.get("vars", dict[str, str]) or {}
+        named = command.units if isinstance(command, Requeue | Cancel) else ()
+        named = (command.unit,) if isinstance(command, Finish) else named
+        # `for_each.command` has to run only if the user names a unit that it may have added since.
+        stored = journal.units() if all(journal.unit(id) for id in named) else None
+        engine = Engine(read_config(options, agents, stored=stored), journal)
+        engine.scheduler.close("no supervisor is running")
+        engine.reconciler.load(now())
+        return anyio.run(_execute, engine, command)
+
+
+async def _execute(engine: Engine, command: Command) -> str:
+    await _collect(engine)
+    try:
+        reply = await engine.commands.execute(command)
+    finally:
+        await _collect(engine)
+        engine.scheduler.wind_up()
+        saved = engine.store.commit()
+        await engine.children.reap()
+    if not saved:
+        raise UserError(f"{engine.config.folder.journal} cannot be written, so nothing was recorded.")
+    return reply
+
+
+async def _collect(engine: Engine) -> None:
+    """Record every attempt that has ended or is being ended. Stages are left for the next run."""
+    collector = engine.collector
+    while True:
+        engine.children.reaper.sweep(time.monotonic())
+        collector.adopt(now())
+        for answer in collector.poll(now()):
+            collector.suspend(answer, now())
+        while engine.scheduler.open_next():
+            pass
+        monitors = collector.monitors.values()
+        if not (engine.reconciler.to_adopt or any(monitor.behind for monitor in monitors)):
+            if not any(monitor.attempt.intent or not monitor.child.is_alive() for monitor in monitors):
+                return
+            await anyio.sleep(0.02)
 
 
 def end_orphans(folder: RunFolder) -> int:
-    """For the holder of the run's lock. Returns how many children there were."""
+    """End the run's children, and return how many there were. The caller holds the run's lock.
+
+    No plan is read, so a broken plan cannot prevent this.
+    """
     with Journal.write(folder) as journal:
-        prefix = mark_prefix(folder, journal.get("id", str) or "")
+        children = Children(folder, journal.get("id", str) or "")
         for attempt in journal.open_attempts():
-            if is_held(folder.step(attempt.unit, attempt.number) / "exit"):
+            if children.child(attempt.unit, attempt.number).is_alive():
                 attempt.intent = attempt.intent or Intent.STOP
                 journal.put_attempt(attempt)
         with suppress(Unwritable):
             journal.commit()
-    reaper = ProcessReaper()
-    count = reaper.terminate_all(prefix, time.monotonic())
-    while reaper.is_pending():
-        reaper.sweep(time.monotonic())
-        time.sleep(0.02)
+    count = children.reaper.terminate_all(children.prefix, time.monotonic())
+    anyio.run(children.reap)
     return count

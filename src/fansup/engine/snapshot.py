@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
 
+from msgspec.structs import replace
+
 from fansup.common.errors import UserError
 from fansup.core.model import Limit, Unit
 from fansup.core.overview import ActiveLimit, Overview, exit_code
@@ -30,7 +32,7 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
     """The run with its units in plan order, and every limit that it has met."""
     live = locks.is_held(folder.lock) and folder.socket.exists()
     with Journal.read(folder) as journal, journal.frozen():
-        overview = journal.get("overview", Overview) or Overview(plan="")
+        overview = journal.get("overview", Overview) or Overview()
         everyone, limits = journal.units(), journal.limits()
         controls = journal.get("controls", ControlTotals) or ControlTotals()
     units = in_plan_order(everyone, overview.phases)
@@ -57,13 +59,14 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
 
 def _without_supervisor(folder: RunFolder, overview: Overview, units: list[Unit]) -> None:
     orphans = 0
-    for unit in units:
+    for place, unit in enumerate(units):
         if unit.state is State.RUNNING and locks.is_held(folder.step(unit.id, unit.attempts) / "exit"):
             orphans += 1
         elif unit.state is State.RUNNING:
-            unit.state, unit.activity = State.INTERRUPTED, "ended unwatched; the next run collects it"
+            activity = "ended unwatched; the next run collects it"
+            units[place] = replace(unit, state=State.INTERRUPTED, activity=activity)
         elif unit.state is State.RETRYING:
-            unit.state, unit.retry_at = State.QUEUED, None
+            units[place] = replace(unit, state=State.QUEUED, retry_at=None)
     if overview.exit_code is None:
         overview.why = "the supervisor is gone" + (", and agents are still running" if orphans else "")
     overview.pid, overview.paused, overview.stopping, overview.ends_at = None, False, False, None

@@ -1,231 +1,244 @@
-"""The loop. Each turn reads every child, asks the scheduler for one decision, and records it."""
+"""The main loop. Each turn reads every child, asks the scheduler for one decision, and carries it out."""
 
 import math
 import signal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 
 import anyio
-from anyio.abc import TaskGroup
+from anyio.abc import TaskGroup, TaskStatus
 
-from fansup.common.time import Now, format_duration
+from fansup.common.time import Now, format_duration, now
 from fansup.core.commands import Command
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
-from fansup.core.overview import exit_code
-from fansup.core.pools.doubts import Control
-from fansup.core.scheduler import Idle, Open, Prepare, Start
-from fansup.engine.attempt.launcher import Work
-from fansup.engine.commands import Steering
-from fansup.engine.reconcile import Roster
+from fansup.core.overview import WORK_LEFT, exit_code
+from fansup.core.scheduler import Control, Idle, Open, Prepare, Start
+from fansup.engine.assembly import Engine
+from fansup.engine.attempt.launcher import Launcher
+from fansup.engine.controls import ControlRunner
+from fansup.engine.debug import log
 from fansup.engine.reporting.notify import LAST_WORDS, Notifier
-from fansup.engine.reporting.outlook import Outlook
 from fansup.engine.reporting.publisher import Publisher
-from fansup.engine.run import Run, now
 from fansup.engine.warnings import advice
 from fansup.ipc.server import Server
 from fansup.process import machine
 from fansup.process.reaper import GRACE
 
 POLL = 0.1
-"""While children run. Their exits wake the loop at once; their output does not."""
+"""The longest sleep while children run. A child's exit wakes the loop at once, but its output does not."""
 TICK = 1.0
-"""While none do. The wall clock may jump, as after a sleep."""
+"""The longest sleep otherwise. The wall clock may jump meanwhile, as it does when the machine has slept."""
 _OWNER_PATIENCE = 30.0
+"""How long a run that is over waits for the TUI that started it to connect."""
 
 
 class Supervisor:
-    def __init__(self, run: Run, tasks: TaskGroup, tell: Callable[[Event], None]) -> None:
-        self._run, self._tasks, self._scheduler = run, tasks, run.scheduler
-        self._news = anyio.Event()
-        run.wake = lambda: self._news.set()
-        self._roster = Roster(run)
-        self._roster.populate(now())
-        self._work = Work(run, self._roster, tasks)
-        self._steering = Steering(run, self._roster, self._work)
-        self._outlook = Outlook(run, now())
-        self._notifier = Notifier(run, tasks)
-        self._publisher = Publisher(run, self._outlook, self._notifier, tell)
+    _tasks: TaskGroup
+
+    def __init__(self, engine: Engine, tell: Callable[[Event], None]) -> None:
+        config, scheduler, events, store = engine.config, engine.scheduler, engine.events, engine.store
+        self._engine, self._config, self._scheduler, self._events = engine, config, scheduler, events
+        self._collector, self._reaper = engine.collector, engine.children.reaper
+        self._wakeup = anyio.Event()
+        engine.reconciler.start(now())
+        self._gateway = None
+        if config.plan.settings.run.gateway:
+            from fansup.engine.gateway import RunGateway
+
+            self._gateway = RunGateway(config, scheduler, store.journal)
+        self._launcher = Launcher(
+            config, scheduler, events, store, engine.jobs, engine.collector, self._gateway
+        )
+        self._controls = ControlRunner(config, scheduler, events, store.journal, engine.children, engine.jobs)
+        self._notifier = Notifier(config, events, engine.children.mark("notify:"), self._wake)
+        self._server = Server(config.folder.socket, scheduler.units.values, self._execute, self._wake)
+        self._publisher = Publisher(
+            config, scheduler, events, store, self._server, [tell, self._notifier.tell]
+        )
         self._awake: machine.Awake | None = None
         self._signal: int | None = None
 
-    async def supervise(self, ready: Callable[[], None]) -> int:
+    async def run(self, ready: Callable[[], None]) -> int:
         """Run until nothing runs and no pool can go on. Returns the exit code."""
-        run, options = self._run, self._run.options
-        self._publisher.server = server = Server(run.folder.socket, run.units.values, self.execute, run.wake)
-        self._tasks.start_soon(server.serve)
-        await self._tasks.start(self._take_signals)
+        with ExitStack() as gateway_thread:
+            async with anyio.create_task_group() as self._tasks:
+                self._tasks.start_soon(self._server.serve)
+                self._notifier.start(self._tasks)
+                await self._tasks.start(self._take_signals)
+                ready()
+                self._begin()
+                if self._gateway:
+                    gateway_thread.enter_context(self._gateway.serving())
+                await self._loop()
+                await self._leave()
+                self._tasks.cancel_scope.cancel()
+        assert self._publisher.exit_code is not None
+        return self._publisher.exit_code
+
+    def _wake(self) -> None:
+        self._wakeup.set()
+
+    def _in_background(self, work: Awaitable[None]) -> None:
+        async def then_wake() -> None:
+            await work
+            self._wake()
+
+        self._tasks.start_soon(then_wake)
+
+    def _begin(self) -> None:
+        options, plan, tally = self._config.options, self._config.plan, self._engine.reconciler.tally
+        adopted, monitors = tally["adopted"], self._collector.monitors.values()
+        # What ended unwatched is collected before a probe is asked for, because it may have met a limit.
+        self._poll(now())
+        while any(monitor.behind and not monitor.child.is_alive() for monitor in monitors):
+            self._poll(now())
+        self._scheduler.probe(now())
+        notices = advice(self._config)
+        if tally["changed"] and not options.rerun_changed:
+            notices.append(Noticed("Changed units that have ended stay as they are. See --rerun-changed."))
+        counts, settings = self._scheduler.overview(now()).counts, plan.layers.tunable()
+        started = RunStarted(
+            options.plan, counts, settings, tally["new"], tally["changed"], tally["gone"], adopted
+        )
+        self._events[:0] = [started, *notices]
+        self._engine.store.journal.put("vars", options.vars)
+        self._publisher.publish(now(), urgent=True)
         if options.max_time is not None:
-            self._tasks.start_soon(self._stop_in_time, options.max_time)
-        ready()
-        self._open()
-        await self._loop(lambda at: self._should_leave(server, at))
-        await self._leave()
-        await server.flush()
-        assert self._outlook.ended
-        return self._outlook.ended[1]
+            self._in_background(self._stop_in_time(options.max_time))
+        if plan.settings.run.keep_awake and exit_code(self._scheduler.units.values()) == WORK_LEFT:
+            self._in_background(self._stay_awake())
 
-    async def visit(self, command: Command) -> str:
-        """Collect what has ended, carry out one command, and leave the living agents to go on."""
-        self._scheduler.gate.closed = "no supervisor is running"
-        following = self._work.following
-        replied = False
+    async def _loop(self) -> None:
+        while True:
+            self._wakeup = wakeup = anyio.Event()
+            until = self._turn(at := now())
+            self._publisher.publish(at)
+            if until > at.mono and self._should_leave(at):
+                return
+            if until > (mono := now().mono):
+                with anyio.move_on_after(until - mono):
+                    await wakeup.wait()
+            else:
+                await anyio.lowlevel.checkpoint()
 
-        def settled(_: Now) -> bool:
-            return not any(
-                one.behind or one.attempt.intent or not one.child.is_alive() for one in following.values()
-            )
+    def _poll(self, at: Now) -> None:
+        for monitor in self._collector.adopt(at):
+            self._launcher.reconnect(monitor, at)
+        for answer in self._collector.poll(at):
+            self._in_background(self._engine.stages.deliver(answer))
+        if self._gateway:
+            self._gateway.refresh(self._collector.monitors)
 
-        await self._loop(settled)
-        self._tasks.start_soon(self._loop, lambda _: replied)
+    def _turn(self, at: Now) -> float:
+        """Returns when the next turn is due."""
+        engine, monitors = self._engine, self._collector.monitors
+        self._reaper.sweep(at.mono)
+        self._poll(at)
+        if self._scheduler.closed:
+            self._controls.stop()
+        if shortage := self._collector.disks.shortage(self._config.folder.path):
+            self._scheduler.block(shortage, at)
+        match self._scheduler.decide(at := now()):
+            case Open(phase):
+                engine.reconciler.phase_opened(phase, at)
+            case Prepare(unit):
+                self._publisher.resumed()
+                self._in_background(engine.stages.prepare(unit))
+            case Start(unit, probe):
+                self._publisher.resumed()
+                self._launcher.start(unit, probe, at)
+            case Control() as control:
+                self._publisher.resumed()
+                self._in_background(self._controls.start(control))
+            case Idle(cause, until) if not engine.reconciler.to_adopt:
+                self._publisher.waiting_for(cause, at)
+                self._notice_the_end(at)
+                if not any(monitor.behind for monitor in monitors.values()):
+                    pause = POLL if monitors or engine.store.unpublished else TICK
+                    return max(min(until, self._reaper.due, at.mono + pause), at.mono + 1e-6)
+        return -math.inf
+
+    async def _execute(self, command: Command) -> str:
+        log.debug("command: %s", type(command).__name__)
         try:
-            reply = await self.execute(command)
-        finally:
-            replied = True
-            await self._loop(settled)
-            await self._leave()
-        return reply
-
-    async def execute(self, command: Command) -> str:
-        try:
-            reply = await self._steering.execute(command)
-            self._run.emit(Noticed(reply, command=True))
+            reply = await self._engine.commands.execute(command)
+            self._events.append(Noticed(reply, command=True))
             return reply
         finally:
             self._turn(now())
             self._publisher.publish(now(), urgent=True)
-            self._run.wake()
+            self._wake()
 
-    def _open(self) -> None:
-        run, tally, scheduler = self._run, self._roster.tally, self._scheduler
-        adopted = len(self._roster.adopted)
-        self._work.begin(now())
-        scheduler.probe(now())
-        counts, settings = scheduler.queue.counts(), run.plan.layers.tunable()
-        notices = advice(run.plan)
-        if tally["changed"] and not run.options.rerun_changed:
-            notices.append(Noticed("Changed units that have ended stay as they are. See --rerun-changed."))
-        scheduler.events[:0] = [
-            RunStarted(
-                run.options.plan, counts, settings, tally["new"], tally["changed"], tally["gone"], adopted
-            ),
-            *notices,
-        ]
-        run.journal.put("vars", run.options.vars)
-        self._publisher.publish(now(), urgent=True)
-        if run.plan.settings.run.keep_awake and exit_code(run.units.values()) > 1:
-            self._tasks.start_soon(self._stay_awake)
-
-    async def _loop(self, done: Callable[[Now], bool]) -> None:
-        while True:
-            self._news = news = anyio.Event()
-            until = self._turn(at := now())
-            self._publisher.publish(at)
-            if until > at.mono and done(at):
-                return
-            if until > (mono := now().mono):
-                with anyio.move_on_after(until - mono):
-                    await news.wait()
-            else:
-                await anyio.lowlevel.checkpoint()
-
-    def _turn(self, at: Now) -> float:
-        """Returns when the next turn is due."""
-        run, work = self._run, self._work
-        run.reaper.sweep(at.mono)
-        work.poll(at)
-        if shortage := run.disk_shortage():
-            run.obstruct(shortage)
-        match self._scheduler.decide(at := now()):
-            case Open(phase):
-                self._roster.opened(phase, at)
-            case Prepare(unit):
-                self._outlook.ended = None
-                work.prepare(unit)
-            case Start(unit, probe):
-                self._outlook.ended = None
-                work.start(unit, probe, at)
-            case Control() as control:
-                self._outlook.ended = None
-                work.controls.start(control)
-            case Idle(until, cause) if not self._roster.adopted:
-                self._outlook.spend(cause, at)
-                self._judge_the_end(at)
-                if not any(following.behind for following in work.following.values()):
-                    pause = POLL if work.following or run.unpublished else TICK
-                    return max(min(until, run.reaper.due, at.mono + pause), at.mono + 1e-6)
-        return -math.inf
-
-    def _judge_the_end(self, at: Now) -> None:
-        run, outlook = self._run, self._outlook
+    def _notice_the_end(self, at: Now) -> None:
+        """A run that is over can start again, as when the user of the TUI retries its failures."""
+        publisher, was_over = self._publisher, self._publisher.exit_code is not None
         if not self._scheduler.is_over(at):
-            outlook.ended = None
-        elif outlook.ended is None or run.scheduler.queue.moved:
+            publisher.resumed()
+        elif not was_over or self._scheduler.has_changes:
             self._scheduler.wind_up()
-            code = 128 + self._signal if self._signal else exit_code(run.units.values())
-            first, outlook.ended = outlook.ended is None, (at, code)
-            run.commit()
-            if first and not run.options.visiting:
-                seen = outlook.overview(at)
-                seconds = at.wall - outlook.started.wall
-                run.emit(RunEnded(seen.counts, code, seen.why, seconds, seen.tokens, seen.cost_usd))
+            code = 128 + self._signal if self._signal else exit_code(self._scheduler.units.values())
+            publisher.ended(code, at)
+            self._engine.store.commit()
+            if not was_over:
+                seen, seconds = publisher.overview(at), at.wall - publisher.started.wall
+                self._events.append(
+                    RunEnded(seen.counts, code, seen.why, seconds, seen.tokens, seen.cost_usd)
+                )
 
-    def _should_leave(self, server: Server, at: Now) -> bool:
-        if self._outlook.ended is None:
+    def _should_leave(self, at: Now) -> bool:
+        if self._publisher.exit_code is None:
             return False
-        if not self._run.options.interactive or self._signal:
+        if not self._config.options.interactive or self._signal:
             return True
-        if not server.had_owner:
-            return at.mono > self._outlook.started.mono + _OWNER_PATIENCE
-        return not server.has_owner or self._scheduler.gate.closed is not None
+        if not self._server.had_owner:
+            return at.mono > self._publisher.started.mono + _OWNER_PATIENCE
+        return not self._server.has_owner or self._scheduler.closed is not None
 
     async def _leave(self) -> None:
-        run, since = self._run, now().mono
+        since = now().mono
         if self._awake:
             self._awake.release()
-        self._scheduler.gate.closed = self._scheduler.gate.closed or self._outlook.why(now())
+        self._scheduler.close(self._publisher.overview(now()).why)
         self._scheduler.wind_up()
         while self._notifier.pending and now().mono < since + LAST_WORDS:
-            run.reaper.sweep(now().mono)
+            self._reaper.sweep(now().mono)
             await anyio.sleep(0.02)
-        if self._notifier.pending:
-            self._notifier.give_up()
-        run.reaper.hurry(now().mono)
-        while run.reaper.is_pending():
-            run.reaper.sweep(now().mono)
-            await anyio.sleep(0.02 if run.reaper.is_pending() else 0)
+        self._notifier.give_up()
+        await self._engine.children.reap()
         self._publisher.publish(now(), urgent=True)
+        await self._server.flush()
 
-    async def _take_signals(self, *, task_status: anyio.abc.TaskStatus[None]) -> None:
-        # SIGHUP is caught and not ignored, because children would inherit the ignoring.
+    async def _take_signals(self, *, task_status: TaskStatus[None]) -> None:
+        commands = self._engine.commands
+        # SIGHUP is caught and not ignored, because children would inherit an ignored signal.
         with anyio.open_signal_receiver(
             signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP
         ) as signals:
             task_status.started()
             async for number in signals:
                 if number == signal.SIGINT and self._signal is None:
-                    self._run.emit(Noticed(f"{self._steering.drain()} Press Ctrl-C again to end them."))
+                    self._events.append(Noticed(f"{commands.drain()} Press Ctrl-C again to end them."))
                     self._signal = number
                 elif number in (signal.SIGINT, signal.SIGTERM):
-                    self._run.emit(Noticed(self._steering.stop("stopped")))
+                    self._events.append(Noticed(commands.stop("stopped")))
                     self._signal = number
-                self._run.wake()
+                self._wake()
 
     async def _stop_in_time(self, seconds: float) -> None:
-        """Early enough that an agent which ignores TERM is still gone by then."""
+        """Stop early enough that even an agent which ignores TERM is gone when the time is up."""
         margin = min(GRACE + 1, seconds / 10)
-        started, allowed = self._outlook.started, seconds - margin
-        self._run.policy.deadline = started.mono + allowed
+        started, allowed = self._publisher.started, seconds - margin
+        self._scheduler.policy.deadline = started.mono + allowed
         while (left := allowed - max(now().mono - started.mono, now().wall - started.wall)) > 0:
             await anyio.sleep(min(left, TICK))
-        self._run.reaper.grace = margin * GRACE / (GRACE + 1)
-        self._steering.stop(f"--max-time {format_duration(seconds)} is up")
-        self._run.wake()
+        self._reaper.grace = margin * GRACE / (GRACE + 1)
+        self._engine.commands.stop(f"--max-time {format_duration(seconds)} is up")
 
     async def _stay_awake(self) -> None:
         self._awake = awake = machine.Awake()
         await anyio.sleep(0.5)
         if awake.works:
-            self._run.emit(
-                Noticed(f"{awake.program} keeps this machine from idle sleep. A closed lid still counts.")
-            )
-        elif "run.keep_awake" in self._run.plan.layers.sources and not self._outlook.ended:
-            self._run.warn(f"run.keep_awake has no effect: {awake.program} does not work here.")
+            message = f"{awake.program} keeps this machine from idle sleep. A closed lid still counts."
+            self._events.append(Noticed(message))
+        elif "run.keep_awake" in self._config.plan.layers.sources and self._publisher.exit_code is None:
+            self._events.warn(f"run.keep_awake has no effect: {awake.program} does not work here.")

@@ -3,20 +3,19 @@
 import os
 from collections.abc import Iterator
 
-from fansup.agents import ADAPTERS
 from fansup.core.events import Noticed
-from fansup.engine.attempt.invocation import BEHIND_THE_GATEWAY
-from fansup.plan.load import Plan
+from fansup.engine.config import RunConfig
 
 
-def advice(plan: Plan) -> list[Noticed]:
-    return list(dict.fromkeys(_advice(plan)))
+def advice(config: RunConfig) -> list[Noticed]:
+    return list(dict.fromkeys(_advice(config)))
 
 
-def _advice(plan: Plan) -> Iterator[Noticed]:
+def _advice(config: RunConfig) -> Iterator[Noticed]:
+    plan = config.plan
     yield from (Noticed(text, warning=True) for text in plan.warnings)
     for phase in plan.phases.values():
-        adapter, spec = ADAPTERS[phase.agent], phase.spec
+        adapter, spec = config.agents[phase.agent], phase.spec
         for name in adapter.key_variables:
             # A key that the plan itself sets, or blanks, is no accident.
             if os.environ.get(name) and name not in (spec.env or {}):
@@ -30,10 +29,10 @@ def _advice(plan: Plan) -> Iterator[Noticed]:
             yield Noticed(f"`permissions` is not set, so {adapter.name} {clause}.")
         if not spec.agent and plan.settings.run.budget_usd is not None:
             yield Noticed(f"{phase.name} reports no cost, so run.budget_usd does not count it.", warning=True)
-        metered = phase.agent == "claude" or (plan.settings.run.gateway and phase.agent in BEHIND_THE_GATEWAY)
+        metered = adapter.reports_usage or (plan.settings.run.gateway and adapter.uses_gateway)
         if plan.settings.limits.reserve and not metered:
             yield Noticed(f"{phase.name} reports no usage, so limits.reserve does not stop it.", warning=True)
-        if plan.settings.run.gateway and phase.agent not in BEHIND_THE_GATEWAY:
+        if plan.settings.run.gateway and not adapter.uses_gateway:
             yield Noticed(f"run.gateway does not cover {adapter.name}, which goes direct.", warning=True)
         elif plan.settings.run.gateway and spec.launcher:
             yield Noticed(

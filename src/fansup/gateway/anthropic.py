@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import msgspec
 
-from fansup.agents import ADAPTERS
+from fansup.agents.claude import family_of
 from fansup.classify.classify import classify_error
 from fansup.classify.reset_time import from_epoch, read_reset
 from fansup.common.json_fields import number, parse_json, record, string
@@ -60,10 +60,6 @@ def conversation(headers: Mapping[str, str]) -> tuple[str, str] | None:
 
 def opens_conversation(body: bytes) -> bool:
     return all(turn.role != "assistant" for turn in _outline(body).messages)
-
-
-def model(body: bytes) -> str | None:
-    return condense(_outline(body).model or "") or None
 
 
 def patience(headers: Mapping[str, str]) -> float:
@@ -137,7 +133,7 @@ def _on_overage(headers: Mapping[str, str]) -> bool:
 
 
 def _scope(window: str) -> str:
-    return ADAPTERS["claude"].family(window) or ACCOUNT
+    return family_of(window) or ACCOUNT
 
 
 def _number(text: str | None) -> float | None:

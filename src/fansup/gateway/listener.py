@@ -6,7 +6,7 @@ from fansup.core.outcomes import Usage, Verdict
 
 
 class GatewayListener(Protocol):
-    """`tag` is the path segment after the token. Every call comes on the event loop, and must not block.
+    """`tag` is the path segment after the token. Calls come on the gateway's thread, and must not block.
 
     Only requests for a model's answer are paced and reported. For any other, just `upstream` is asked.
     """
@@ -20,7 +20,7 @@ class GatewayListener(Protocol):
     def throttled_until(self, tag: str) -> float:
         """The `time.monotonic()` before which no request goes upstream. It may be infinite, and may move."""
 
-    def waiting(self, tag: str, held: bool) -> None:
+    def waiting(self, tag: str, waits: bool) -> None:
         """A request begins or stops waiting in the gateway. Calls nest."""
 
     def answered(self, tag: str) -> None:
@@ -29,7 +29,7 @@ class GatewayListener(Protocol):
     def retried(self, tag: str, verdict: Verdict) -> None:
         """An overload, a fault or a throttle, after which the request is about to wait and go again."""
 
-    def refused(self, tag: str, verdict: Verdict, model: str | None) -> None:
+    def refused(self, tag: str, verdict: Verdict) -> None:
         """A quota or auth refusal, which is passed on to the client."""
 
     def metered(self, tag: str, usage: Usage) -> None:

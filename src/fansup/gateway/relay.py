@@ -117,7 +117,7 @@ class Relay:
             text = without_credentials(reply.error.text, exchange.headers)
             verdict = anthropic.judge(reply.error.status, reply.headers, text, now)
             if verdict.outcome in TRIPPING:
-                self._listener.refused(tag, verdict, anthropic.model(exchange.body.content))
+                self._listener.refused(tag, verdict)
         if usage := anthropic.usage(reply.headers, now):
             self._listener.metered(tag, usage)
         if reply.has_content:

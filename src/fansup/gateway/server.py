@@ -10,7 +10,10 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Mapping
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -68,6 +71,30 @@ class Gateway:
         """Free the port of a gateway that will not serve. `serve` does so by itself."""
         self._socket.close()
 
+    @contextlib.contextmanager
+    def in_thread(self) -> Iterator[None]:
+        """Serve from another thread, so that nothing which the caller does can stall a stream."""
+        loop = asyncio.new_event_loop()
+        # The default handler prints, and the terminal belongs to the TUI or to the user's command.
+        loop.set_exception_handler(lambda _loop, context: _log_fault(context.get("exception")))
+        task = loop.create_task(self.serve())
+
+        def run() -> None:
+            loop.run_until_complete(asyncio.wait([task]))
+            loop.run_until_complete(loop.shutdown_asyncgens())
+
+        thread = threading.Thread(target=run, name="gateway", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
+            thread.join()
+            loop.close()
+            self.close()
+        if not task.cancelled():
+            task.result()
+
     async def serve(self) -> None:
         """Until cancelled. Requests that are under way are then cut off."""
         config = uvicorn.Config(
@@ -122,8 +149,7 @@ class Gateway:
         except UserError as error:
             await exchange.decline(Declined(502, str(error)))
         except Exception as error:
-            # Nothing is logged, so the client is the one place where a fault can show. Its text could
-            # quote a header.
+            _log_fault(error)
             await exchange.decline(Declined(500, f"internal error ({type(error).__name__})."))
 
     async def _forward(self, exchange: Exchange) -> None:
@@ -134,16 +160,21 @@ class Gateway:
             raise Declined(400, "the path is not valid.") from None
         if not await exchange.read_body():
             return
-        with anyio.CancelScope() as cancel_scope:
-            hang_up = asyncio.create_task(exchange.hang_up())
-            hang_up.add_done_callback(lambda _: cancel_scope.cancel())
-            try:
-                if anthropic.asks_a_model(exchange.method, path):
-                    await self._relay.model_request(exchange, upstream, url, tag)
-                else:
-                    await self._relay.side_request(exchange, upstream, url)
-            finally:
-                hang_up.cancel()
+        answer = partial(self._relay.side_request, exchange, upstream, url)
+        if anthropic.asks_a_model(exchange.method, path):
+            answer = partial(self._relay.model_request, exchange, upstream, url, tag)
+
+        async def cancel_at_hang_up() -> None:
+            await exchange.hang_up()
+            tasks.cancel_scope.cancel()
+
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(cancel_at_hang_up)
+                await answer()
+                tasks.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
 
     def _resolve(self, path: bytes) -> tuple[str, bytes, Upstream]:
         token, _, rest = path.removeprefix(b"/").partition(b"/")
@@ -156,6 +187,12 @@ class Gateway:
         if address not in self._upstreams:
             self._upstreams[address] = Upstream(address, self._environ)
         return tag, slash + rest, self._upstreams[address]
+
+
+def _log_fault(error: BaseException | None) -> None:
+    """Log where an error was raised, and never its text, which could quote a header."""
+    frames = "".join(traceback.format_tb(error.__traceback__)) if error else ""
+    logging.getLogger("fansup").debug("the gateway raised %s\n%s", type(error).__name__, frames)
 
 
 def _listen(port: int) -> socket.socket:

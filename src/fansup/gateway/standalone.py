@@ -1,16 +1,11 @@
 """The overseer of one command that runs with no plan, and the gateway in a thread beside it."""
 
-import asyncio
-import contextlib
 import math
-import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
 
 from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import Outcome, Usage, Verdict
-from fansup.gateway.server import Gateway
 
 TAG = "command"
 
@@ -38,7 +33,7 @@ class StandaloneListener:
     def throttled_until(self, tag: str) -> float:
         return self._throttled_until
 
-    def waiting(self, tag: str, held: bool) -> None:
+    def waiting(self, tag: str, waits: bool) -> None:
         """There is no idle timeout to keep from running."""
 
     def answered(self, tag: str) -> None:
@@ -51,7 +46,7 @@ class StandaloneListener:
             until = time.monotonic() + verdict.resets_at - time.time()
             self._throttled_until = max(self._throttled_until, until)
 
-    def refused(self, tag: str, verdict: Verdict, model: str | None) -> None:
+    def refused(self, tag: str, verdict: Verdict) -> None:
         kind = LimitKind(verdict.outcome)
         new = Limit(f"L{len(self._limits) + 1}", TAG, kind, verdict.evidence, time.time(), verdict.scope)
         limit = self._limits.setdefault((kind, verdict.scope), new)
@@ -61,28 +56,3 @@ class StandaloneListener:
 
     def metered(self, tag: str, usage: Usage) -> None:
         """The command gets the same headers, and has a gauge of its own."""
-
-
-@contextlib.contextmanager
-def serving(gateway: Gateway) -> Iterator[None]:
-    """Serve from another thread, which leaves this one free to wait for signals."""
-    loop = asyncio.new_event_loop()
-    # The default handler prints, and the terminal is not ours.
-    loop.set_exception_handler(lambda _loop, _context: None)
-    task = loop.create_task(gateway.serve())
-
-    def run() -> None:
-        loop.run_until_complete(asyncio.wait([task]))
-        loop.run_until_complete(loop.shutdown_asyncgens())
-
-    thread = threading.Thread(target=run, name="gateway", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        loop.call_soon_threadsafe(task.cancel)
-        thread.join()
-        loop.close()
-        gateway.close()
-    if not task.cancelled():
-        task.result()

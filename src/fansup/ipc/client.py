@@ -12,7 +12,7 @@ import msgspec
 from fansup.common.errors import UserError
 from fansup.core.commands import Command
 from fansup.ipc.address import address
-from fansup.ipc.messages import FromClient, FromSupervisor, Reply, Request, Watch
+from fansup.ipc.messages import VERSION, FromClient, FromSupervisor, Reply, Request, Watch
 
 _decode = msgspec.json.Decoder(FromSupervisor).decode
 
@@ -59,7 +59,7 @@ class Client:
     def send(self, command: Command) -> int:
         """Returns the number that its reply will carry."""
         number = next(self._numbers)
-        self._write(Request(number, command))
+        self._write(Request(number, msgspec.Raw(msgspec.json.encode(command)), VERSION))
         return number
 
     def messages(self) -> Iterator[FromSupervisor]:
@@ -67,7 +67,12 @@ class Client:
         with suppress(OSError), self._socket.makefile("rb") as lines:
             for line in lines:
                 if line.endswith(b"\n"):
-                    yield _decode(line)
+                    try:
+                        yield _decode(line)
+                    except msgspec.ValidationError as error:
+                        raise UserError(
+                            f"the run was started by a newer fansup ({error}). Upgrade this one."
+                        ) from None
 
     def ask(self, command: Command, patience: float = 30) -> str:
         self._socket.settimeout(patience)
@@ -77,4 +82,6 @@ class Client:
                 if not message.ok:
                     raise UserError(message.message)
                 return message.message
-        raise UserError("the supervisor did not answer. See `fansup status`.")
+        raise UserError(
+            "the supervisor did not answer. It may be too old for this command. See `fansup status`."
+        )

@@ -1,15 +1,19 @@
 """What crosses the socket, as one JSON object a line.
 
 The supervisor sends a snapshot and then numbered updates. A client sends requests, and each gets a reply.
+
+A run lasts for days, so either end may be of another release. Add fields only with defaults, since both ends
+ignore those they lack. A command is stricter: one with an unknown verb or field is refused, with a reply.
 """
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from fansup.core.commands import Command
 from fansup.core.events import Event
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
 
+VERSION = 2
+"""Raise this with each new verb or field. A message without a version is of the first release."""
 LONGEST_MESSAGE = 1 << 30
 
 
@@ -22,13 +26,16 @@ class Watch(Struct, tag=True):
 
 class Request(Struct, tag=True):
     number: int
-    command: Command
+    command: Raw
+    """A `Command`. It is decoded apart, so that a request which is not understood still gets its reply."""
+    version: int = 1
 
 
 class Reply(Struct, tag=True):
     number: int
     ok: bool
     message: str
+    version: int = 1
 
 
 class Update(Struct, tag=True):
@@ -38,6 +45,7 @@ class Update(Struct, tag=True):
     overview: Overview
     units: list[Unit] = []
     events: list[Event] = []
+    version: int = 1
 
 
 FromClient = Watch | Request

@@ -21,11 +21,12 @@ from fansup.core.events import Event
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.ipc.address import address
-from fansup.ipc.messages import LONGEST_MESSAGE, FromClient, Reply, Update, Watch
+from fansup.ipc.messages import LONGEST_MESSAGE, VERSION, FromClient, Reply, Request, Update, Watch
 
 KEPT_EVENTS = 200
 _HUNG_UP = (anyio.EndOfStream, anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
 _decode = msgspec.json.Decoder(FromClient).decode
+_decode_command = msgspec.json.Decoder(Command).decode
 
 
 class _Connection:
@@ -49,7 +50,7 @@ class Server:
         self._path, self._units, self._execute, self._wake = path, units, execute, wake
         self._clients: set[_Connection] = set()
         self._history: deque[Event] = deque(maxlen=KEPT_EVENTS)
-        self._overview = Overview(plan="")
+        self._overview = Overview()
         self.had_owner = False
         self._socket = socket.socket(socket.AF_UNIX)
         try:
@@ -65,10 +66,6 @@ class Server:
     @property
     def has_owner(self) -> bool:
         return any(client.owner for client in self._clients)
-
-    @property
-    def has_watchers(self) -> bool:
-        return any(client.watching for client in self._clients)
 
     def publish(self, overview: Overview, units: dict[str, Unit], events: list[Event]) -> None:
         self._overview = overview
@@ -127,11 +124,26 @@ class Server:
                 client.events.extend(self._history)
                 self._wake()
             else:
-                try:
-                    client.replies.append(Reply(message.number, True, await self._execute(message.command)))
-                except UserError as error:
-                    client.replies.append(Reply(message.number, False, str(error)))
+                client.replies.append(await self._reply(message))
             client.news.set()
+
+    async def _reply(self, request: Request) -> Reply:
+        try:
+            command = _decode_command(request.command)
+        except msgspec.ValidationError as error:
+            remedy = " The run was started by an older fansup; stop it and run it again." * (
+                request.version > VERSION
+            )
+            return Reply(
+                request.number,
+                False,
+                f"the supervisor does not know this command ({error}).{remedy}",
+                VERSION,
+            )
+        try:
+            return Reply(request.number, True, await self._execute(command), VERSION)
+        except UserError as error:
+            return Reply(request.number, False, str(error), VERSION)
 
     async def _send(self, client: _Connection, stream: SocketStream) -> None:
         seq = 0
@@ -143,7 +155,9 @@ class Server:
                 messages: list[Update | Reply] = []
                 if client.stale:
                     seq += 1
-                    messages.append(Update(seq, self._overview, [*client.units.values()], [*client.events]))
+                    messages.append(
+                        Update(seq, self._overview, [*client.units.values()], [*client.events], VERSION)
+                    )
                 data = msgspec.json.Encoder().encode_lines(messages + client.replies)
                 client.stale, client.sending, client.units, client.replies = False, True, {}, []
                 client.events.clear()

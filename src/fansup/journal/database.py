@@ -65,16 +65,20 @@ class Journal:
     def write(cls, folder: RunFolder) -> Self:
         """Open it for the holder of the run's lock. One that is damaged or newer is left as it is."""
         if folder.journal.exists():
-            with cls.read(folder) as journal, _damage(folder):
-                (verdict,) = journal._db.execute("PRAGMA quick_check(1)").fetchone()
-                if verdict != "ok":
-                    raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+            with cls.read(folder) as journal:
+                journal.check_integrity()
         with _damage(folder):
             db = sqlite3.connect(folder.journal, isolation_level=None)
             # NORMAL survives any crash of a process, and never blocks the loop on the disk.
             db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
             _migrate(db, _version(db, folder))
         return cls(folder, db)
+
+    def check_integrity(self) -> None:
+        with _damage(self.folder):
+            (verdict,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise sqlite3.DatabaseError(verdict.splitlines()[-1])
 
     def __enter__(self) -> Self:
         return self

@@ -54,6 +54,10 @@ class RunFolder:
         return self.path / "supervisor.log"
 
     @property
+    def debug_log(self) -> Path:
+        return self.path / "debug.log"
+
+    @property
     def worktrees(self) -> Path:
         return self.path / "worktrees"
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from fansup.core.model import Target
+
 
 class Intent(StrEnum):
     """Why fansup signalled a child. Its exit code cannot tell."""
@@ -33,6 +35,10 @@ class Attempt(Struct, omit_defaults=True):
     route: str | None = None
     """A digest of the gateway's address and its upstream, if it was sent there."""
     intent: Intent | None = None
+    model: str | None = None
+    pool: str | None = None
+    """None in an attempt of the first release, until a later one adopts it."""
+    family: str = ""
 
     ended_at: float | None = None
     exit_code: int | None = None
@@ -43,6 +49,11 @@ class Attempt(Struct, omit_defaults=True):
     tokens: int = 0
     tool_calls: int = 0
     cost_usd: float | None = None
+
+    @property
+    def target(self) -> Target:
+        assert self.pool is not None
+        return Target(self.agent, self.model, self.pool, self.family)
 
 
 class ControlTotals(Struct):

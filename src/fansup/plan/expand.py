@@ -3,43 +3,46 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from fansup.common.text import one_line
+from fansup.common.text import field_name, one_line
 from fansup.core.model import Unit
 from fansup.plan.ids import MissingId, digest, name_of
 from fansup.plan.items.files import is_table
 from fansup.plan.items.sources import TOO_MANY, ItemError, Items, gather, key_of
-from fansup.plan.items.tables import field_name
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import MOST_UNITS, ForEach
 
 
-def plan_units(phases: Iterable[PhasePlan], state: Path) -> dict[str, list[Unit]]:
+def plan_units(phases: Iterable[PhasePlan], state: Path, stored: list[Unit] | None) -> dict[str, list[Unit]]:
+    kept: dict[str, list[Unit]] = {}
     # Counting comes first, so that a plan over the limit is refused before any time goes into its units.
     gathered: dict[PhasePlan, Items | None] = {}
     room = MOST_UNITS
     for phase in phases:
-        if not phase.source:
+        if stored is not None and phase.for_each and phase.for_each.command:
+            own = [unit for unit in stored if unit.phase == phase.name and not unit.gone]
+            kept[phase.name] = [Unit(u.id, u.phase, u.item, u.position, None, u.pool, u.family) for u in own]
+        elif not phase.source:
             gathered[phase] = items = _items(phase, phase.for_each, state) if phase.for_each else None
             room -= len(items.placed) if items else 1
             if room < 0:
                 raise phase.fault("for_each", f"with the phases above, {TOO_MANY}")
-    return {phase.name: _units(phase, items) for phase, items in gathered.items()}
+    return kept | {phase.name: _units(phase, items) for phase, items in gathered.items()}
 
 
 def _items(phase: PhasePlan, each: ForEach, state: Path) -> Items:
     fields = phase.templates.fields | ({field_name(each.id)} if each.id else set())
     try:
-        items = gather(each, phase.root, state, fields)
+        items = gather(each, phase.root, state, fields, phase.warnings.append)
     except ItemError as fault:
         raise phase.fault(key_of(each), str(fault)) from None
     # Nothing in a lone column tells a header from a first item, unless the plan calls the column by name.
-    if each.file and is_table(each.file) and items.placed and not fields:
+    if each.file and is_table(each.file) and items.placed and not fields and each.header is None:
         column, *others = items.placed[0][1]
         if not others and column != "id":
             phase.warn(
                 "for_each.file",
-                f"the first line of {each.file} is read as a header, and is not an item. If it is one, name "
-                f'the file .txt; if not, say for_each.id = "{one_line(column, 60)}".',
+                f"the first line of {each.file} is read as a header, and is not an item. "
+                "Say for_each.header = false if it is one, and true if it is not.",
             )
     return items
 

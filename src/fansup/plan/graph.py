@@ -3,8 +3,9 @@
 import graphlib
 from dataclasses import dataclass, field
 
+from fansup.common.text import suggest
 from fansup.plan import schema
-from fansup.plan.toml.reader import TomlFile, suggest
+from fansup.plan.toml.reader import TomlFile
 
 
 @dataclass

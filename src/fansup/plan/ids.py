@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from fansup.plan.items.tables import field_name
+from fansup.common.text import field_name
 from fansup.plan.templates.jinja import as_text
 
 _canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from fansup.common.text import suggest
 from fansup.core.model import Unit
 from fansup.core.phases import PhaseState
 from fansup.plan import schema
@@ -40,7 +41,9 @@ class Plan:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.layers.warnings, *(text for phase in self.phases.values() for text in phase.warnings)]
+        of_files = (text for file in self.layers.files.values() for text in file.warnings)
+        of_phases = (text for phase in self.phases.values() for text in phase.warnings)
+        return [*of_files, *self.layers.warnings, *of_phases]
 
     def graph(self) -> list[PhaseState]:
         """The phases as the scheduler sees them."""
@@ -55,6 +58,7 @@ class Plan:
                 concurrency=phase.spec.concurrency,
                 unstructured=not phase.spec.agent,
                 has_control=bool(phase.spec.agent or phase.spec.probe),
+                check_retries=phase.spec.check_retries,
                 sets_up=phase.spec.worktree or phase.spec.setup is not None,
             )
         return list(nodes.values())
@@ -70,8 +74,12 @@ def load(
     vars: Mapping[str, str] | None = None,
     environ: Mapping[str, str] = os.environ,
     thorough: bool = False,
+    stored: list[Unit] | None = None,
 ) -> Plan:
-    """`flags` are settings by dotted key. `thorough` renders every unit, however many there are."""
+    """`flags` are settings by dotted key. `thorough` renders every unit, however many there are.
+
+    With the `stored` units of a run, no `for_each.command` is run: its phase keeps the units that it has.
+    """
     file = TomlFile(path)
     document = file.convert(schema.Document)
     if not document.phase:
@@ -80,11 +88,12 @@ def load(
     root = Path(os.path.realpath(path.parent / os.path.expanduser(layers.values.run.root)))
     _check_settings(layers, root)
     _check_rules(file, document.rule)
+    _check_agents(layers, file, document, [name for name, agent in agents.items() if agent.structured])
     values, links = resolve_vars(file, document.vars, vars or {}), link(file, document.phase)
     phases = {
         spec.name: PhasePlan(spec, links[spec.name], layers, root, values, agents) for spec in document.phase
     }
-    units = plan_units(phases.values(), state)
+    units = plan_units(phases.values(), state, stored)
     preflight(phases, units, thorough)
     return Plan(root, layers, values, document.rule, phases, list(links), units)
 
@@ -105,6 +114,17 @@ def _check_rules(file: TomlFile, rules: list[schema.RuleSpec]) -> None:
         except re.error as error:
             hint = "Write a group as (?P<reset>...)." if "(?<r" in rule.match else "Mend the expression."
             raise file.error(("rule", number, "match"), f"{error}. {hint}") from None
+
+
+def _check_agents(layers: Layers, file: TomlFile, document: schema.Document, known: list[str]) -> None:
+    def unknown(name: str) -> str:
+        return f'there is no agent "{name}". ' + suggest(name, known, f"Write one of: {', '.join(known)}.")
+
+    if (name := layers.values.run.agent) is not None and name not in known:
+        raise layers.error("run.agent", unknown(name))
+    for number, spec in enumerate(document.phase):
+        if spec.agent is not None and spec.agent not in known:
+            raise file.error(("phase", number, "agent"), unknown(spec.agent))
 
 
 def _check_settings(layers: Layers, root: Path) -> None:

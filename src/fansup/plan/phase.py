@@ -11,6 +11,7 @@ from msgspec import structs
 from fansup.core.model import Unit
 from fansup.plan import schema
 from fansup.plan.graph import Links
+from fansup.plan.items.files import is_table
 from fansup.plan.job import ErrorAt, Job, JobError
 from fansup.plan.render import JobRenderer
 from fansup.plan.settings import Layers
@@ -23,6 +24,9 @@ _UNFINISHED = dict.fromkeys(("id", "item", "result", "cwd", "branch", "source"),
 
 class AgentTraits(Protocol):
     """What a plan needs to know of an adapter."""
+
+    @property
+    def structured(self) -> bool: ...
 
     @property
     def base_url_variable(self) -> str | None: ...
@@ -56,10 +60,11 @@ class PhasePlan:
         default_idle = AGENT_IDLE_TIMEOUT if spec.agent else 0
         self.idle_timeout: float = default_idle if spec.idle_timeout is None else spec.idle_timeout
         self.wants_json = spec.result == "json" or links.is_split_as_json
+        self.warnings: list[str] = []
+        self._warned_of_prompts = False
         self.templates = PhaseTemplates(spec, self.for_each, self.earlier, self.fault)
         if spec.prompt_file and self.templates.uses("prompt_file") <= {"vars"}:
             self._rendering({"vars": vars}, self.name).prompt_template()
-        self.warnings: list[str] = []
         for key, doubt in self.templates.doubts():
             self.warn(key, doubt)
 
@@ -112,7 +117,13 @@ class PhasePlan:
         return self._rendering(context, unit.id).job(comes_later=bool(self.needs or self.source))
 
     def _rendering(self, context: Context, who: str) -> JobRenderer:
-        return JobRenderer(self.spec, self.root, self.templates, self.fault, context, who)
+        return JobRenderer(self.spec, self.root, self.templates, self.fault, self._warn_once, context, who)
+
+    def _warn_once(self, message: str) -> None:
+        """A prompt file is read for every unit, and there may be thousands that are saved the same way."""
+        if not self._warned_of_prompts:
+            self._warned_of_prompts = True
+            self.warnings.append(message)
 
 
 _OF_AN_AGENT = (*schema.AGENTS_OWN, "permissions")
@@ -150,6 +161,12 @@ def _check_for_each(each: schema.ForEach, blame: ErrorAt) -> None:
         != 1
     ):
         raise blame("for_each", f"give exactly one of: {', '.join(_SOURCES)}.")
+    for key in ("encoding", "delimiter", "header"):
+        if getattr(each, key) is not None and not (each.file and (key == "encoding" or is_table(each.file))):
+            raise blame(
+                f"for_each.{key}",
+                f"only a {'' if key == 'encoding' else '.csv or .tsv '}`file` takes this. Remove it.",
+            )
     if each.split and each.phase is None:
         raise blame("for_each.split", "only a phase's results can be split. Remove it.")
     if each.id is not None and each.phase is not None and each.split != "json":

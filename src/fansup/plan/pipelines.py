@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.core.states import State
@@ -65,8 +67,7 @@ def _unit(phase: PhasePlan, item: object, position: int, source: Context, taken:
         return _failed(phase, name, item, position, source, phase.fault("for_each.id", message))
     except JobError as fault:
         return _failed(phase, name, item, position, source, fault)
-    unit.source = source_id
-    return unit
+    return replace(unit, source=source_id)
 
 
 def _failed(

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from fansup.common.encoding import with_lf
+from fansup.common.encoding import Warn, with_lf
 from fansup.common.errors import UserError
 from fansup.common.text import one_line
 from fansup.plan import schema
@@ -28,6 +28,7 @@ class JobRenderer:
     root: Path
     templates: PhaseTemplates
     blame: ErrorAt
+    warn: Warn
     context: Context
     unit: str
 
@@ -112,7 +113,7 @@ class JobRenderer:
         """The name of the `prompt_file`, and what it holds."""
         name = self._one("prompt_file") or ""
         try:
-            text = read_text(self._path("prompt_file", name), name)
+            text = read_text(self._path("prompt_file", name), name, self.warn)
             template = compiled(with_lf(text) if self.spec.template else text, not self.spec.template)
         except UserError as error:
             raise self.blame("prompt_file", str(error)) from None

@@ -28,7 +28,6 @@ Words = Annotated[list[str], Meta(min_length=1)]
 CommandLine = Words | Annotated[str, Meta(min_length=1)]
 """A program and its arguments, or a line for `sh`."""
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
-AgentName = Literal["claude", "codex", "gemini", "opencode"]
 AGENTS_OWN = ("model", "args", "program")
 """Keys whose values for one agent mean nothing to another."""
 
@@ -40,7 +39,7 @@ class Table(Struct, kw_only=True, forbid_unknown_fields=True):
 class Shared(Table):
     """Keys of a phase that may also stand in `[run]`, as defaults."""
 
-    agent: Annotated[AgentName | None, doc("The agent to run, found on PATH.")] = None
+    agent: Annotated[str | None, doc("The agent to run, found on PATH.")] = None
     model: Annotated[str | None, doc("The agent's model. A template.")] = None
     args: Annotated[list[str] | None, doc("More arguments for the agent. Templates.")] = None
     program: Annotated[Words | None, doc("What to run in the agent's place, such as a wrapper.")] = None
@@ -119,6 +118,15 @@ class ForEach(Table):
     items: Annotated[list[Any] | None, doc("The items themselves.")] = field(default=None, name="list")
     glob: Annotated[str | None, doc("Files that match; folders, if it ends in `/`.")] = None
     file: Annotated[str | None, doc("A file of lines, CSV, JSON or JSON Lines.")] = None
+    encoding: Annotated[str | None, doc("The encoding of `file`, such as `cp1251`, if it needs saying.")] = (
+        None
+    )
+    delimiter: Annotated[
+        Annotated[str, Meta(pattern=r'^[^"\r\n]$')] | None, doc("The one character between a table's cells.")
+    ] = None
+    header: Annotated[
+        bool | None, doc("`true`: a table's first row is its header. `false`: the columns are `c1`, `c2`, ….")
+    ] = None
     command: Annotated[CommandLine | None, doc("A command whose lines are the items.")] = None
     phase: Annotated[str | None, doc("A phase whose results are the items, as they arrive.")] = None
     split: Annotated[Literal["lines", "json"] | None, doc("With `phase`: split each result.")] = None

@@ -37,6 +37,20 @@ def disk_shortage(folder: Path | str) -> str | None:
     return _SHORTAGES[errno.ENOSPC] if full or (stat.f_files and stat.f_ffree < 16) else None
 
 
+class Disks:
+    """Checks for disk space, and goes on checking any folder that has been found full until it has room."""
+
+    def __init__(self) -> None:
+        self._watched: set[str] = set()
+
+    def watch(self, folder: str) -> None:
+        self._watched.add(folder)
+
+    def shortage(self, *folders: Path | str) -> str | None:
+        self._watched = set(filter(disk_shortage, self._watched))
+        return next(filter(None, map(disk_shortage, [*folders, *self._watched])), None)
+
+
 def allow_open_files(wanted: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:

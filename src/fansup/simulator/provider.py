@@ -15,13 +15,11 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Self
 
-from fansup.simulator import anthropic, gemini, openai
+from fansup.simulator import anthropic
 from fansup.simulator.replies import Answer, Raw, Reply, Served, ServerError, Shell, Tools
 from fansup.simulator.wire import Format, Request, Response
 
 Script = Callable[[Request], Reply]
-
-_FORMATS: tuple[Format, ...] = (anthropic, openai, gemini)
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,8 @@ class Provider:
     `side` answers all other requests, in place of the usual token count or 404. With `tls` it speaks HTTPS.
     """
 
+    formats: tuple[Format, ...] = (anthropic,)
+
     def __init__(
         self,
         script: Script,
@@ -60,7 +60,7 @@ class Provider:
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
-        self._server = _Server(self._respond, self._side)
+        self._server = _Server(self._respond, self._side, self.formats)
         if self._tls:
             self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
         self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._server.server_address[1]}"
@@ -107,9 +107,14 @@ class _Server(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, respond: Callable[[Request], Response | Raw], side: SideScript | None) -> None:
+    def __init__(
+        self,
+        respond: Callable[[Request], Response | Raw],
+        side: SideScript | None,
+        formats: tuple[Format, ...],
+    ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.respond, self.side = respond, side
+        self.respond, self.side, self.formats = respond, side, formats
         self.connections: set[socket.socket] = set()
 
     def close(self) -> None:
@@ -156,7 +161,7 @@ class _Handler(BaseHTTPRequestHandler):
         except ValueError:
             body = None
         route = self.path.partition("?")[0]
-        wire = next((wire for wire in _FORMATS if wire.serves(route)), None)
+        wire = next((wire for wire in self.server.formats if wire.serves(route)), None)
         if route.endswith(("/count_tokens", ":countTokens")):
             tokens = Served().input_tokens
             self._aside(sent, Response(200, {"input_tokens": tokens, "totalTokens": tokens}))

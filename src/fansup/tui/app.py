@@ -19,6 +19,7 @@ from textual.filter import LineFilter, NoColor
 from textual.message import Message
 from textual.screen import Screen
 
+from fansup.agents.registry import Registry
 from fansup.common.text import escape_controls
 from fansup.core.commands import Drain, Stop
 from fansup.core.events import Event, Noticed, OutageBegan, RunStarted, Tripped
@@ -70,13 +71,14 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         owner: bool,
         stored: Callable[[], Update],
         config: UiConfig,
+        agents: Registry,
     ) -> None:
         self._config = config
         self._line_filters = [NoColor()] if config.colourless else []
         super().__init__(driver_class=Driver)
         self.terminal = Terminal()
         styles = Styles(config.theme, config.colourless)
-        self.ui = UiState(JournalReader(folder), config.keys, styles, live=client is not None)
+        self.ui = UiState(JournalReader(folder), agents, config.keys, styles, live=client is not None)
         self._owner = owner
         self._connection = Connection(folder, client, owner, stored)
         self._sender = CommandSender(self.ui, self._connection, self._toast)
@@ -295,10 +297,16 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
 
 
 def run_cockpit(
-    folder: RunFolder, client: Client | None, *, owner: bool, stored: Callable[[], Update], config: UiConfig
+    folder: RunFolder,
+    client: Client | None,
+    *,
+    owner: bool,
+    stored: Callable[[], Update],
+    config: UiConfig,
+    agents: Registry,
 ) -> ExitReason:
     """Show a run until the user leaves. It closes `client`; without one, it shows what is `stored`."""
-    cockpit = Cockpit(folder, client, owner, stored, config)
+    cockpit = Cockpit(folder, client, owner, stored, config, agents)
     with cockpit.terminal.borrowed():
         try:
             exit_reason = cockpit.run()

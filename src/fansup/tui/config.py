@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fansup.common.errors import UserError
+from fansup.common.text import suggest
 from fansup.plan.settings import config_folder, load_config
-from fansup.plan.toml.reader import Key, suggest
+from fansup.plan.toml.reader import Key
 from fansup.tui.keymap import Keymap
 from fansup.tui.render.theme import Theme, load_themes
 

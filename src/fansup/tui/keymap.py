@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.keys import Keys, format_key
 
 from fansup.common.errors import UserError
-from fansup.plan.toml.reader import suggest
+from fansup.common.text import suggest
 
 
 class Action(NamedTuple):

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
+from fansup.agents.registry import Registry
 from fansup.core.overview import Overview
 from fansup.tui.journal_reader import JournalReader
 from fansup.tui.keymap import Keymap
@@ -17,12 +18,13 @@ from fansup.tui.unit_list import UnitList
 @dataclass
 class UiState:
     journal: JournalReader
+    agents: Registry
     keys: Keymap
     styles: Styles
     live: bool
     """A supervisor is on the line."""
     loaded: bool = False
-    overview: Overview = field(default_factory=lambda: Overview(plan=""))
+    overview: Overview = field(default_factory=Overview)
     unit_list: UnitList = field(default_factory=UnitList)
     timeline: TimelineSeries = field(default_factory=TimelineSeries)
     notices: deque[Notice] = field(default_factory=lambda: deque(maxlen=500))

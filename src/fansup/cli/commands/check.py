@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fansup.agents.registry import load_registry
 from fansup.cli import parameters
 from fansup.common.text import escape_controls, one_line, plural
 from fansup.common.time import format_duration
 
 if TYPE_CHECKING:
+    from fansup.engine.config import RunConfig
     from fansup.plan.load import Plan
 
 _SHOWN_UNITS, _SHOWN_PROMPT_LINES = 10, 12
@@ -25,30 +27,31 @@ def check(
     concurrency: int | None, stagger: float | None, on_limit: str | None, every: bool, **rest: Any
 ) -> None:
     """Check a plan, and show its units, commands and settings. Starts no agent."""
-    from fansup.engine.config import RunOptions
+    from fansup.engine.config import read_config
+    from fansup.engine.options import RunOptions
     from fansup.engine.reporting.messages import narrate, pace
-    from fansup.engine.startup import read_plan
     from fansup.engine.warnings import advice
 
     options = RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest)
-    plan = read_plan(options, thorough=True)
+    config = read_config(options, load_registry(), thorough=True)
+    plan = config.plan
     total = plural(sum(map(len, plan.units.values())), "unit")
     more = ", and more as results arrive" if len(plan.units) < len(plan.phases) else ""
     lines = [
         f"{options.plan}: {total}{more}; {pace(plan.layers.tunable())}",
-        *(line for name in plan.phases for line in _phase(plan, name, every)),
+        *(line for name in plan.phases for line in _phase(config, name, every)),
         "",
         *_settings(plan),
-        *(f"\n{narrate(notice)}" for notice in advice(plan)),
+        *(f"\n{narrate(notice)}" for notice in advice(config)),
     ]
     click.echo(escape_controls("\n".join(lines)))
 
 
-def _phase(plan: "Plan", name: str, every: bool) -> Iterator[str]:
+def _phase(config: "RunConfig", name: str, every: bool) -> Iterator[str]:
     from fansup.core.model import Unit
     from fansup.engine.attempt.invocation import command_line
 
-    phase, units = plan.phases[name], plan.units.get(name)
+    phase, units = config.plan.phases[name], config.plan.units.get(name)
     size = f"fed by {phase.source}" if units is None else plural(len(units), "unit")
     after = f", after {' and '.join(phase.needs)}" if phase.needs else ""
     yield f"\n{name}: {size}{after}"
@@ -60,7 +63,7 @@ def _phase(plan: "Plan", name: str, every: bool) -> Iterator[str]:
         return
     unit = units[0] if units else Unit(name, name)
     job = phase.job(unit, phase.trial_context(unit.item))
-    yield f"  command: {shlex.join(command_line(phase, job))}"
+    yield f"  command: {shlex.join(command_line(config.agents[phase.agent], phase, job))}"
     yield f"  in: {'a worktree of ' if phase.spec.worktree else ''}{job.cwd}"
     if units:
         yield f"  pool: {unit.pool}"

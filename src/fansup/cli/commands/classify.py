@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import click
 
+from fansup.agents.registry import AGENTS, load_registry
 from fansup.cli import parameters
 
 
@@ -21,7 +22,7 @@ def _instant(_: click.Context, __: click.Parameter, text: str | None) -> float:
 
 
 @click.command()
-@click.option("--agent", required=True, type=click.Choice([*parameters.AGENTS, "command"]))
+@click.option("--agent", required=True, type=click.Choice([*AGENTS, "command"]))
 @click.option("--exit-code", required=True, type=int, metavar="N")
 @click.option("--stdout", type=click.File("rb"), help="What it printed. - is standard input.")
 @click.option("--stderr", type=click.File("rb"))
@@ -38,7 +39,6 @@ def classify(
     as_json: bool,
 ) -> None:
     """Show how an ending is read: its outcome, its reset time and the evidence."""
-    from fansup.agents import ADAPTERS
     from fansup.agents.base import Ending
     from fansup.cli.output.json import iso, print_json
     from fansup.common.text import one_line
@@ -46,11 +46,12 @@ def classify(
 
     rules = []
     if plan:
-        from fansup.engine.run import compile_rules
+        from fansup.engine.config import compile_rules
         from fansup.plan.load import read_rules
 
         rules = compile_rules(read_rules(plan))
-    reader = ADAPTERS[agent].reader()
+    adapter = load_registry()[agent]
+    reader = adapter.reader()
     tails = [
         _feed(file, partial(feed, now=now))
         for file, feed in ((stdout, reader.feed), (stderr, reader.feed_stderr))
@@ -69,7 +70,7 @@ def classify(
     for name, value in shape.items():
         click.echo(f"{name + ':':10} {one_line(value or 'none')}")
     if in_doubt:
-        control = "the phase's `probe`, if it has one," if agent == "command" else "a control launch"
+        control = "a control launch" if adapter.structured else "the phase's `probe`, if it has one,"
         click.echo(f"in doubt:  nothing explains this failure, so {control} would settle whose fault it is")
 
 

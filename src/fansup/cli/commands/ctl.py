@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from fansup.agents.registry import load_registry
 from fansup.cli import parameters
 from fansup.common.errors import UserError
 from fansup.common.text import escape_controls
@@ -44,9 +45,11 @@ def ctl(plan: str, state_dir: str | None, verb: str, words: tuple[str, ...], res
     elif verb in LIVE_ONLY:
         raise UserError(f"{plan} is not running, so there is nothing to {verb}. Start it with `fansup run`.")
     else:
-        from fansup.engine.startup import visit
+        from fansup.engine.offline import execute_offline
+        from fansup.engine.options import RunOptions
 
-        click.echo(escape_controls(visit(plan, state_dir, command)))
+        options = RunOptions(plan=plan, state_dir=state_dir)
+        click.echo(escape_controls(execute_offline(options, load_registry(), command)))
 
 
 def reach(folder: "RunFolder") -> "Client | None":
@@ -83,7 +86,7 @@ def _command(verb: str, words: tuple[str, ...], result: BinaryIO | None) -> "Com
         case "done", [unit]:
             from fansup.common.encoding import decode_text
 
-            text = decode_text(result.read(), result.name) if result else ""
+            text = decode_text(result.read(), result.name, parameters.warn) if result else ""
             return commands.Finish(unit, text.removesuffix("\n").removesuffix("\r"))
     wanted = {"set": "concurrency=N or stagger=D", "cancel": "one or more units", "done": "one unit"}
     raise click.UsageError(f"`{verb}` takes {wanted.get(verb, 'no arguments')}.")

@@ -42,7 +42,7 @@ def gateway(
     """
     from fansup.core.policy import Backoff
     from fansup.gateway.server import Gateway, check_upstream, default_upstream
-    from fansup.gateway.standalone import TAG, StandaloneListener, serving
+    from fansup.gateway.standalone import TAG, StandaloneListener
     from fansup.plan.settings import load_config
     from fansup.process.foreground import Foreground
     from fansup.process.machine import allow_open_files
@@ -62,7 +62,7 @@ def gateway(
         child = Foreground(command, {**os.environ, **proxy.variables(TAG, os.environ)})
         # Only now, so that the command keeps the limit that it was given.
         allow_open_files(_OPEN_FILES)
-        with serving(proxy):
+        with proxy.in_thread():
             code = child.wait()
     # The terminal may be gone, and that must not change the exit code.
     with contextlib.suppress(OSError):

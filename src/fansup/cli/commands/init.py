@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from fansup.cli import parameters
+from fansup.agents.registry import AGENTS
 from fansup.common.errors import UserError
 from fansup.common.text import one_line
 
@@ -47,14 +47,12 @@ prompt = "{prompt}"
 
 @click.command()
 @click.argument("plan", type=click.Path(path_type=Path), default="plan.toml")
-@click.option("--agent", type=click.Choice(parameters.AGENTS), help="Not the first on PATH, but this one.")
+@click.option("--agent", type=click.Choice(AGENTS), help="Not the first on PATH, but this one.")
 def init(plan: Path, agent: str | None) -> None:
     """Write a first plan, for an agent that is on PATH."""
-    agent = agent or next((name for name in parameters.AGENTS if shutil.which(name)), None)
+    agent = agent or next((name for name in AGENTS if shutil.which(name)), None)
     if agent is None:
-        raise UserError(
-            f"none of {', '.join(parameters.AGENTS)} is on PATH. Install one, or try `fansup demo`."
-        )
+        raise UserError(f"none of {', '.join(AGENTS)} is on PATH. Install one, or try `fansup demo`.")
     if suffix := _commonest_code(plan.parent.resolve()):
         phase, for_each = "review", f'{{ glob = "**/*{suffix}" }}'
         prompt = "Review {{ item }}. List its bugs, the worst first, or say that it has none."

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from fansup.agents.registry import AGENTS, load_registry
 from fansup.cli import parameters
 from fansup.cli.commands.run import start
 from fansup.common.errors import UserError
@@ -17,7 +18,7 @@ from fansup.common.errors import UserError
 
 @click.command("map", short_help="Run a prompt or a command for each line of input.")
 @click.argument("words", nargs=-1, required=True, metavar="PROMPT | -- COMMAND...")
-@click.option("--agent", type=click.Choice(parameters.AGENTS), help="Give the prompt to this agent.")
+@click.option("--agent", type=click.Choice(AGENTS), help="Give the prompt to this agent.")
 @click.option("--model", help="The agent's model.")
 @click.option("--permissions", type=click.Choice(["read", "edit", "all"]), help="What the agent may do.")
 @parameters.running
@@ -45,7 +46,7 @@ def map_(
       git ls-files '*.py' | fansup map --agent claude --permissions read 'Review {{ item }}.'
       cat urls.txt | fansup map -- curl -sI {{item}}
     """
-    from fansup.engine.config import RunOptions
+    from fansup.engine.options import RunOptions
 
     chosen = {"agent": agent, "model": model, "permissions": permissions}
     phase = {"name": "map", **_work(words, {key: value for key, value in chosen.items() if value})}
@@ -85,7 +86,7 @@ def _read_lines() -> list[str]:
     if sys.stdin is None or sys.stdin.isatty():
         raise click.UsageError("pipe the items in, one on each line.")
     try:
-        lines = read_lines(sys.stdin.buffer, "standard input")
+        lines = read_lines(sys.stdin.buffer, "standard input", parameters.warn)
     except ItemError as fault:
         raise UserError(f"standard input: {fault}") from None
     places: dict[str, int] = {}
@@ -101,8 +102,8 @@ def _read_lines() -> list[str]:
 
 def _save(phase: dict[str, Any], items: list[str]) -> Path:
     """A call that will not run leaves nothing behind."""
-    from fansup.engine.config import RunOptions
-    from fansup.engine.startup import read_plan
+    from fansup.engine.config import read_config
+    from fansup.engine.options import RunOptions
     from fansup.journal.folder import STATE
     from fansup.plan.ids import digest
 
@@ -114,7 +115,7 @@ def _save(phase: dict[str, Any], items: list[str]) -> Path:
     try:
         if is_new:
             _write(plan, phase, items)
-        read_plan(RunOptions(plan=str(plan)))
+        read_config(RunOptions(plan=str(plan)), load_registry())
     except UserError as error:
         if not is_new:
             raise

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import click
 
+from fansup.agents.registry import load_registry
 from fansup.cli import parameters
 from fansup.common.errors import UserError
 from fansup.common.text import one_line
@@ -16,12 +17,11 @@ from fansup.common.text import one_line
 @click.argument("unit")
 def open_(plan: str, state_dir: str | None, unit: str) -> NoReturn:
     """Open a unit's conversation in its agent, in its directory, to finish it by hand."""
-    from fansup.agents import ADAPTERS
     from fansup.core.states import SETTLED
-    from fansup.engine.config import RunOptions
-    from fansup.engine.jobs import Contexts
+    from fansup.engine.config import read_config
+    from fansup.engine.jobs import JobFactory
+    from fansup.engine.options import RunOptions
     from fansup.engine.snapshot import find_unit, snapshot
-    from fansup.engine.startup import read_plan
     from fansup.journal.database import Journal
 
     folder = parameters.existing_run(plan, state_dir)
@@ -42,14 +42,15 @@ def open_(plan: str, state_dir: str | None, unit: str) -> NoReturn:
         )
     with Journal.read(folder) as journal:
         vars = journal.get("vars", dict[str, str]) or {}
-        loaded = read_plan(RunOptions(plan=plan, state_dir=state_dir, vars=vars))
-        phase = loaded.phases.get(found.phase)
+        options = RunOptions(plan=plan, state_dir=state_dir, vars=vars)
+        config = read_config(options, load_registry(), stored=update.units)
+        phase = config.plan.phases.get(found.phase)
         if phase is None or phase.agent != journal.attempts(unit)[-1].agent:
             raise UserError(f"the plan no longer has the phase and the agent that {unit} ran with.")
-        job = phase.job(found, Contexts(loaded, units, journal).of(found))
+        job = JobFactory(config.plan, journal).job(found, units)
     argv = [
         *job.program[len(phase.spec.launcher or ()) :],
-        *ADAPTERS[phase.agent].open_arguments(found.conversation),
+        *config.agents[phase.agent].open_arguments(found.conversation),
     ]
     done = ["fansup", "ctl", plan, "done", unit, *(["--state-dir", state_dir] if state_dir else [])]
     click.echo(one_line(f"When it is finished: {shlex.join(done)}"), err=True)

@@ -9,7 +9,7 @@ import click
 from fansup.cli import parameters
 
 if TYPE_CHECKING:
-    from fansup.engine.config import RunOptions
+    from fansup.engine.options import RunOptions
 
 
 @click.command()
@@ -33,7 +33,7 @@ def run(
     Exits 0 when all is done, 1 if a unit failed, 75 if work is left that the same command would carry on,
     and 2 for a bad plan.
     """
-    from fansup.engine.config import RunOptions
+    from fansup.engine.options import RunOptions
 
     return start(RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest), no_tui, as_json)
 

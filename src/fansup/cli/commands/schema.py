@@ -2,6 +2,8 @@
 
 import click
 
+from fansup.agents.registry import AGENTS
+
 
 @click.command()
 def schema() -> None:
@@ -10,4 +12,4 @@ def schema() -> None:
 
     from fansup.plan.toml.jsonschema import json_schema
 
-    click.echo(json.dumps(json_schema(), indent=2, ensure_ascii=False))
+    click.echo(json.dumps(json_schema(list(AGENTS)), indent=2, ensure_ascii=False))

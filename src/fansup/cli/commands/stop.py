@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import click
 
+from fansup.agents.registry import load_registry
 from fansup.cli import parameters
 from fansup.cli.commands.ctl import reach
 from fansup.common.errors import UserError
@@ -29,8 +30,9 @@ def stop(plan: str, state_dir: str | None) -> None:
                 raise UserError("the supervisor has not ended after a minute. Is it suspended?")
             time.sleep(0.05)
 
-    from fansup.engine.offline import end_orphans
-    from fansup.engine.startup import exclusive, visit
+    from fansup.engine.offline import end_orphans, execute_offline
+    from fansup.engine.options import RunOptions
+    from fansup.engine.startup import exclusive
     from fansup.journal.database import Journal
 
     with exclusive(folder, plan):
@@ -40,5 +42,5 @@ def stop(plan: str, state_dir: str | None) -> None:
     if uncollected and not client:
         # With a plan that no longer loads, the next run records them instead.
         with suppress(UserError):
-            visit(plan, state_dir, Stop())
+            execute_offline(RunOptions(plan=plan, state_dir=state_dir), load_registry(), Stop())
     click.echo(f"Ended {plural(count, 'process group')} left behind." if count else "Nothing is running now.")

@@ -4,6 +4,7 @@ import os
 
 import click
 
+from fansup.agents.registry import load_registry
 from fansup.cli import parameters
 from fansup.cli.commands.ctl import reach
 from fansup.cli.commands.run import has_terminal
@@ -26,6 +27,11 @@ def watch(plan: str, state_dir: str | None) -> int:
     with Journal.read(folder):
         pass  # A journal that cannot be read is told of here, and not from inside the TUI.
     reason = run_cockpit(
-        folder, reach(folder), owner=False, stored=lambda: snapshot(folder)[0], config=config
+        folder,
+        reach(folder),
+        owner=False,
+        stored=lambda: snapshot(folder)[0],
+        config=config,
+        agents=load_registry(),
     )
     return int(reason is ExitReason.CRASHED)

@@ -11,12 +11,13 @@ from typing import Any
 
 import msgspec
 
+from fansup.agents.registry import load_registry
 from fansup.cli.output.json import iso, limit_shape
 from fansup.cli.output.summary import closing_lines
 from fansup.common.text import escape_controls
 from fansup.core.events import Event, Noticed, UnitSettled
 from fansup.core.states import State
-from fansup.engine.config import RunOptions
+from fansup.engine.options import RunOptions
 from fansup.engine.reporting.messages import narrate
 from fansup.engine.startup import supervise
 
@@ -82,7 +83,7 @@ class JsonLog:
 def run_headless(options: RunOptions, as_json: bool) -> int:
     printer = Printer(sys.stdout.fileno())
     try:
-        code = supervise(options, JsonLog(printer) if as_json else Log(printer))
+        code = supervise(options, load_registry(), JsonLog(printer) if as_json else Log(printer))
         for line in [] if as_json else closing_lines(options):
             printer.print(line)
     finally:

@@ -10,7 +10,7 @@ from fansup.core.error_text import cause_of
 from fansup.core.model import LimitKind, Unit
 from fansup.core.overview import Overview
 from fansup.core.states import Reason, State
-from fansup.engine.config import RunOptions
+from fansup.engine.options import RunOptions
 from fansup.engine.reporting import messages
 from fansup.engine.snapshot import snapshot
 

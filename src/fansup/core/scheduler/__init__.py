@@ -1,5 +1,16 @@
 """The scheduler. The engine uses only what is named here, and import-linter keeps it from the parts."""
 
-from fansup.core.scheduler.scheduler import Idle, Open, Prepare, Scheduler, Start
+from fansup.core.scheduler.decisions import CONTROL, Control, Idle, Open, Prepare, Start, WaitCause
+from fansup.core.scheduler.scheduler import SHORTAGE_PAUSE, Scheduler
 
-__all__ = ["Idle", "Open", "Prepare", "Scheduler", "Start"]
+__all__ = [
+    "CONTROL",
+    "SHORTAGE_PAUSE",
+    "Control",
+    "Idle",
+    "Open",
+    "Prepare",
+    "Scheduler",
+    "Start",
+    "WaitCause",
+]

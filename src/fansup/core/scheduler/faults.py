@@ -21,10 +21,11 @@ from fansup.core.outcomes import PRESSURE, RETRIED, Basis, Finding, Outcome, Ver
 from fansup.core.pacing.tuning import BEYOND_CHANCE
 from fansup.core.phases import PhaseStatus
 from fansup.core.policy import Policy
-from fansup.core.pools.doubts import CONTROL, Case, Control
-from fansup.core.pools.outage import OUTAGE_UNITS, Outage
-from fansup.core.pools.pool import Pool
+from fansup.core.scheduler.decisions import CONTROL, Control
 from fansup.core.scheduler.limits import LimitTracker
+from fansup.core.scheduler.pools.doubts import Case
+from fansup.core.scheduler.pools.outage import OUTAGE_UNITS, Outage
+from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.queue import UnitQueue
 from fansup.core.scheduler.slots import Slot
 from fansup.core.scheduler.streaks import NEEDS_A_PROBE, NEVER_WORKED, extend_streak
@@ -54,66 +55,68 @@ class Faults:
 
     def refused(self, slot: Slot, verdict: Verdict, now: Now) -> None:
         """The provider refused it in known words, such as those of a 529."""
-        unit, policy, pool = slot.unit, self._policy, self._pools[slot.unit.pool]
+        unit, policy, pool = slot.unit, self._policy, self._pools[slot.lane.pool]
         if slot.served and verdict.outcome in PRESSURE:
-            unit.attempts_counted = (
-                0  # A long conversation may be cut off any number of times, and still get on.
-            )
+            # A long conversation may be cut off any number of times, as long as it makes progress.
+            self._queue.update(unit, attempts_counted=0)
         stated = verdict.resets_at - now.wall if verdict.resets_at else 0
         delay = max(policy.backoff.delay(unit.attempts_counted, self._rng), stated)
         if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
             pool.throttle(now.mono + (stated if stated > 0 else delay))
-        if self._limits.on(slot.lane):
+        if self._limits.on(self._queue.lane(unit)):
             self._limits.park(unit)
             return
         if not pool.outage:
-            unit.attempts_counted += 1
+            self._queue.update(unit, attempts_counted=unit.attempts_counted + 1)
             self._count_toward_outage(slot, verdict, now)
         if unit.attempts_counted >= policy.attempts:
-            unit.error = f"{verdict.evidence} (gave up after {unit.attempts_counted} attempts)"
+            error = f"{verdict.evidence} (gave up after {unit.attempts_counted} attempts)"
+            self._queue.update(unit, error=error)
             self._queue.move(unit, Move.FAIL)
         else:
             self._queue.back_off(unit, delay, now)
 
     def failed(self, slot: Slot, verdict: Verdict, now: Now) -> None:
-        unit, pool = slot.unit, self._pools[slot.unit.pool]
+        unit, pool = slot.unit, self._pools[slot.lane.pool]
         if not (verdict.basis in _DOUBTS and slot.lane.phase.has_control):
             self._fail(slot, now)
+        elif slot.is_outdated:
+            self._limits.park(unit)  # No control can test the old pool, so the new one gets its turn.
         elif pool.outage or slot.started < pool.outage_ended_at:
             self._limits.park(unit)
             if pool.outage and not pool.doubts.unreliable:
                 pool.outage.sample, pool.outage.led_by_controls = unit, True
         else:
-            unit.unknown_errors *= slot.served < PROGRESS
-            unit.doubt = _DOUBTS[verdict.basis]
+            errors = unit.unknown_errors if slot.served < PROGRESS else 0
+            self._queue.update(unit, unknown_errors=errors, doubt=_DOUBTS[verdict.basis])
             self.open_case(slot, now)
 
     def repeats_a_trip(self, slot: Slot, verdict: Verdict) -> bool:
         """Whether a unit reports the same limit again in free text, although others get through."""
-        unit, pool = slot.unit, self._pools[slot.unit.pool]
+        unit, pool = slot.unit, self._pools[slot.lane.pool]
         again = verdict.basis is Basis.TEXT and unit.tripped and same_words(unit.tripped, verdict.evidence)
-        if not (again and pool.last_succeeded) or pool.covering(unit.family):
+        if not (again and pool.last_succeeded) or pool.covering(slot.lane.family) or slot.is_outdated:
             return False
-        unit.error, unit.doubt = verdict.evidence, Doubt.TRIP
+        self._queue.update(unit, error=verdict.evidence, doubt=Doubt.TRIP)
         return True
 
     def open_case(self, slot: Slot, now: Now) -> None:
         unit = slot.unit
         controllable = unit.doubt is not Doubt.TRIP and slot.lane.phase.has_control
         self._pools[unit.pool].doubts.cases[unit.id] = Case(slot, now.mono, controllable)
-        unit.activity = CHECKING
+        self._queue.update(unit, activity=CHECKING)
         self._limits.park(unit)
 
     def drop_case(self, unit: Unit) -> None:
         if self._pools[unit.pool].doubts.cases.pop(unit.id, None):
-            unit.activity = ""
-        unit.doubt, self._queue.moved[unit.id] = None, unit
+            self._queue.update(unit, activity="")
+        self._queue.update(unit, doubt=None)
 
     # Other evidence.
 
     def served(self, slot: Slot, now: Now) -> None:
         """The provider has answered a request that was made at `slot.asked_at`, or later."""
-        pool, asked_at = self._pools[slot.unit.pool], slot.asked_at
+        pool, asked_at = self._pools[slot.lane.pool], slot.asked_at
         pool.unanswered.clear()
         pool.worked, pool.served_from = True, max(pool.served_from, asked_at)
         pool.refused_at.pop(slot.unit.id, None)
@@ -124,8 +127,15 @@ class Faults:
             if not case.awaits_control and case.failed_at <= asked_at:
                 self._blame(case, now)
 
-    def tripped(self, pool: Pool) -> None:
-        """The provider has said why it refuses, which accounts for the cases that no control will settle."""
+    def met_a_limit(
+        self, slot: Slot, verdict: Verdict, now: Now, own: bool = True, ending: bool = False
+    ) -> None:
+        """Trip a breaker. The provider's reason also accounts for the cases that no control will settle."""
+        kind, pool = LimitKind(verdict.outcome), self._pools[slot.lane.pool]
+        scope, resets_at = verdict.scope, verdict.resets_at
+        self._limits.refuse(
+            slot, kind, verdict.evidence, now, scope=scope, resets_at=resets_at, own=own, ending=ending
+        )
         for case in list(pool.doubts.cases.values()):
             if not case.awaits_control:
                 self._refund(case)
@@ -222,14 +232,16 @@ class Faults:
         retry = unit.doubt is Doubt.MODEL_CALL and unit.unknown_errors < MODEL_CALL_RETRIES
         self.drop_case(unit)
         if retry and unit.attempts_counted + 1 < self._policy.attempts:
-            unit.unknown_errors, unit.attempts_counted = unit.unknown_errors + 1, unit.attempts_counted + 1
+            self._queue.update(
+                unit, unknown_errors=unit.unknown_errors + 1, attempts_counted=unit.attempts_counted + 1
+            )
             self._limits.park(unit)
         else:
             # With the provider known to work, a streak is left to catch a phase that cannot work at all.
             self._fail(case.slot, now, alone=vouched and case.slot.lane.phase.counts[State.DONE] > 0)
 
     def _fail(self, slot: Slot, now: Now, alone: bool = False) -> None:
-        unit, pool = slot.unit, self._pools[slot.unit.pool]
+        unit, pool = slot.unit, self._pools[slot.lane.pool]
         length = self._policy.failure_streak
         if streak := [] if alone else extend_streak(slot, pool, self._queue, length):
             self._trip_streak(slot, streak, "" if slot.lane.phase.has_control else NEEDS_A_PROBE, now)
@@ -252,7 +264,7 @@ class Faults:
     def _trip_streak(self, slot: Slot, units: list[Unit], advice: str, now: Now) -> None:
         self._limits.refuse(slot, LimitKind.STREAK, slot.unit.error or "", now, advice=advice)
         for unit in units:
-            unit.in_streak, unit.resumable = True, False
+            self._queue.update(unit, in_streak=True, resumable=False)
             self._limits.park(unit)
 
     def _has_waiting(self, pool: Pool) -> bool:
@@ -264,7 +276,7 @@ class Faults:
     # Outages.
 
     def _count_toward_outage(self, slot: Slot, verdict: Verdict, now: Now) -> None:
-        unit, pool, pressure = slot.unit, self._pools[slot.unit.pool], verdict.outcome in PRESSURE
+        unit, pool, pressure = slot.unit, self._pools[slot.lane.pool], verdict.outcome in PRESSURE
         # A 529 is never about one unit. Any other error may be, if it recurs although others were served.
         if not pressure and pool.served_from >= pool.refused_at.get(unit.id, math.inf):
             return
@@ -279,10 +291,9 @@ class Faults:
         outage.sample = unit if slot.lane.phase.has_control and not pressure else None
         outage.accepted_before = pool.pace.accepted if pressure and slot.lane.phase.unstructured else None
         self._begin_outage(pool, outage, now)
-        for id, attempts_counted in pool.unanswered.items():
+        for id, refund in pool.unanswered.items():
             if (other := self._queue.units.get(id)) and other.state not in SETTLED:
-                other.attempts_counted = max(0, other.attempts_counted - attempts_counted)
-                self._queue.moved[id] = other
+                self._queue.update(other, attempts_counted=max(0, other.attempts_counted - refund))
 
     def _outage_of_doubts(self, pool: Pool, sample: Unit, now: Now) -> Outage:
         outage = Outage(now, sample.error or "", explained=False, sample=sample, led_by_controls=True)

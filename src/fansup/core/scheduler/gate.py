@@ -5,7 +5,6 @@ Its cost depends on the number of lanes, never on the number of units.
 
 import math
 from collections.abc import Iterator
-from enum import IntEnum, auto
 from typing import NamedTuple
 
 from fansup.common.time import Now, countdown, format_duration
@@ -13,35 +12,11 @@ from fansup.core.model import Unit
 from fansup.core.overview import Pacing
 from fansup.core.phases import PhaseStatus
 from fansup.core.policy import Policy
-from fansup.core.pools.doubts import Control
-from fansup.core.pools.pool import Pool
+from fansup.core.scheduler.decisions import Control, Idle, WaitCause
+from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.queue import Lane, Tier, UnitQueue
-from fansup.core.scheduler.slots import Slot
+from fansup.core.scheduler.slots import Slots
 from fansup.core.stagger import Stagger
-
-
-class WaitCause(IntEnum):
-    """Why a lane waits, the most telling first."""
-
-    HALTED = auto()
-    STAGGER = auto()
-    SLOWED = auto()
-    LIMIT = auto()
-    OUTAGE = auto()
-    DOUBT = auto()
-    THROTTLE = auto()
-    CAP = auto()
-    PHASE_CAP = auto()
-    BACKOFF = auto()
-    PREPARING = auto()
-    FIRST = auto()
-    NEEDS = auto()
-    NOTHING_LEFT = auto()
-
-
-class Wait(NamedTuple):
-    cause: WaitCause
-    until: float = math.inf
 
 
 class Choice(NamedTuple):
@@ -50,24 +25,24 @@ class Choice(NamedTuple):
     """It must be set up, or put to the guard, before it comes to the gate again."""
 
 
-def _held(pool: Pool, lane: Lane, now: Now) -> Wait | None:
+def _held(pool: Pool, lane: Lane, now: Now) -> Idle | None:
     breakers = pool.covering(lane.family)
     for breaker in breakers:
         if (until := breaker.probes.opens_at(now)) > now.mono:
-            return Wait(WaitCause.LIMIT, until)
+            return Idle(WaitCause.LIMIT, until)
     if outage := pool.outage:
         if (until := outage.probes.opens_at(now)) > now.mono:
-            return Wait(WaitCause.OUTAGE, until)
+            return Idle(WaitCause.OUTAGE, until)
         # A command without a probe could not be refunded, so it is no way to test an outage in unknown words.
         if not (breakers or outage.explained or lane.phase.has_control):
-            return Wait(WaitCause.OUTAGE)
+            return Idle(WaitCause.OUTAGE)
     if pool.doubts.crowded:
-        return Wait(WaitCause.DOUBT)
-    return Wait(WaitCause.THROTTLE, pool.throttled_until) if pool.throttled_until > now.mono else None
+        return Idle(WaitCause.DOUBT)
+    return Idle(WaitCause.THROTTLE, pool.throttled_until) if pool.throttled_until > now.mono else None
 
 
 class Gate:
-    def __init__(self, policy: Policy, queue: UnitQueue, pools: dict[str, Pool], slots: dict[str, Slot]):
+    def __init__(self, policy: Policy, queue: UnitQueue, pools: dict[str, Pool], slots: Slots):
         self._policy, self._queue, self._pools, self._slots = policy, queue, pools, slots
         self.starts = Stagger()
         # Paced too, or a wide cap would ask the guard long before the start that it allows.
@@ -75,14 +50,15 @@ class Gate:
         self.paused = False
         self.closed: str | None = None
         """Why nothing more will start in this run."""
-        self.obstructed: tuple[str, float] | None = None
+        self.shortage: tuple[str, float] | None = None
         """What the machine lacks, and when to try again."""
-        self.spent_usd = 0.0
+        self.spent_usd: float | None = None
+        """None until some agent has reported a cost."""
 
     @property
     def over_budget(self) -> bool:
         budget = self._policy.budget_usd
-        return budget is not None and self.spent_usd >= budget - 1e-9
+        return budget is not None and (self.spent_usd or 0) >= budget - 1e-9
 
     def _halt(self, now: Now) -> str | None:
         if self.closed:
@@ -91,19 +67,19 @@ class Gate:
             return "paused"
         if self.over_budget:
             return f"the budget of ${self._policy.budget_usd:g} is spent"
-        if self.obstructed and now.mono < self.obstructed[1]:
-            return self.obstructed[0]
+        if self.shortage and now.mono < self.shortage[1]:
+            return self.shortage[0]
         return None
 
     def _lanes(self) -> Iterator[Lane]:
         lanes = self._queue.lanes.values()
         return (lane for lane in lanes if lane.waiting and lane.phase.status is not PhaseStatus.BLOCKED)
 
-    def choose(self, now: Now) -> Choice | Control | Wait:
+    def choose(self, now: Now) -> Choice | Control | Idle:
         """What to start now; else why there is none, and when that may change without any news."""
         if self._halt(now):
-            retry_at = self.obstructed[1] if self.obstructed else 0
-            return Wait(WaitCause.HALTED, retry_at if retry_at > now.mono else math.inf)
+            retry_at = self.shortage[1] if self.shortage else 0
+            return Idle(WaitCause.HALTED, retry_at if retry_at > now.mono else math.inf)
         best: tuple[tuple[int, ...], Choice] | None = None
         cause, soonest = WaitCause.NOTHING_LEFT, math.inf
         for pool in self._pools.values():
@@ -119,7 +95,7 @@ class Gate:
             rank, choice = self._head(lane)
             if best is None or rank < best[0]:
                 best = rank, choice
-        return best[1] if best else Wait(cause, soonest)
+        return best[1] if best else Idle(cause, soonest)
 
     def _control_due(self, pool: Pool, now: Now) -> Unit | None:
         """The unit to model a control on, if the pool needs one now."""
@@ -136,17 +112,17 @@ class Gate:
         has_unit = any(lane.has_ready() and (outage.explained or lane.phase.has_control) for lane in lanes)
         return outage.sample if outage.wants_control or not (has_unit or outage.explained) else None
 
-    def _control_wait(self, pool: Pool, now: Now) -> Wait | None:
+    def _control_wait(self, pool: Pool, now: Now) -> Idle | None:
         until = max(self.starts.opens_at(self._policy.stagger, self._policy.jitter), pool.throttled_until)
-        return Wait(WaitCause.STAGGER, until) if until > now.mono else None
+        return Idle(WaitCause.STAGGER, until) if until > now.mono else None
 
-    def _full(self, lane: Lane) -> Wait | None:
+    def _full(self, lane: Lane) -> Idle | None:
         controls = [pool.doubts.control.sample for pool in self._pools.values() if pool.doubts.control]
-        if len(self._slots) + len(controls) >= self._policy.concurrency:
-            return Wait(WaitCause.CAP)
+        if self._slots.taken + len(controls) >= self._policy.concurrency:
+            return Idle(WaitCause.CAP)
         taken = lane.phase.slots + sum(sample.phase == lane.phase.name for sample in controls)
         return (
-            Wait(WaitCause.PHASE_CAP) if lane.phase.concurrency and taken >= lane.phase.concurrency else None
+            Idle(WaitCause.PHASE_CAP) if lane.phase.concurrency and taken >= lane.phase.concurrency else None
         )
 
     def _head(self, lane: Lane) -> tuple[tuple[int, ...], Choice]:
@@ -172,31 +148,31 @@ class Gate:
         unprepared = self._policy.guarded or (phase.sets_up and not unit.prepared)
         return rank, Choice(unit, unprepared and tier is not Tier.CLEARED)
 
-    def _wait(self, lane: Lane, now: Now) -> Wait | None:
+    def _wait(self, lane: Lane, now: Now) -> Idle | None:
         policy, phase, pool = self._policy, lane.phase, self._pools[lane.pool]
         if phase.status is PhaseStatus.WAITING:
-            return Wait(WaitCause.NEEDS)
+            return Idle(WaitCause.NEEDS)
         if held := _held(pool, lane, now):
             lane.forget_clearances()
             return held
         if not lane.has_ready():
             if lane.backoffs:
-                return Wait(WaitCause.BACKOFF)
+                return Idle(WaitCause.BACKOFF)
             if pool.doubts.cases:
-                return Wait(WaitCause.DOUBT)
-            return Wait(WaitCause.PREPARING if self._queue.untried != 0 else WaitCause.FIRST)
+                return Idle(WaitCause.DOUBT)
+            return Idle(WaitCause.PREPARING if self._queue.untried != 0 else WaitCause.FIRST)
         if full := self._full(lane):
             return full
         if self._control_due(pool, now):
-            return Wait(WaitCause.OUTAGE if pool.outage else WaitCause.DOUBT)
+            return Idle(WaitCause.OUTAGE if pool.outage else WaitCause.DOUBT)
         until = self.starts.opens_at(policy.stagger, policy.jitter)
         if (policy.guarded or phase.sets_up) and self._head(lane)[1].prepare:
             until = max(until, self.preparations.opens_at(policy.stagger, 0))
         if policy.adaptive:
             slowed = pool.pace.next_start(phase.unstructured, policy.stagger)
             if slowed > max(until, now.mono):
-                return Wait(WaitCause.SLOWED, slowed)
-        return Wait(WaitCause.STAGGER, until) if until > now.mono else None
+                return Idle(WaitCause.SLOWED, slowed)
+        return Idle(WaitCause.STAGGER, until) if until > now.mono else None
 
     def can_go_on(self, now: Now) -> bool:
         """Whether a unit may yet start, if the run keeps waiting."""
@@ -228,7 +204,7 @@ class Gate:
         """One line on why the next unit has not started."""
         if halt := self._halt(now):
             return halt
-        waits = [(self._wait(lane, now) or Wait(WaitCause.STAGGER), lane) for lane in self._lanes()]
+        waits = [(self._wait(lane, now) or Idle(WaitCause.STAGGER), lane) for lane in self._lanes()]
         if not waits:
             return "nothing is left to start"
         wait, lane = min(waits, key=lambda pair: pair[0])

@@ -11,9 +11,9 @@ from fansup.core.model import Limit, LimitKind, Unit
 from fansup.core.outcomes import ACCOUNT, Usage, Window
 from fansup.core.phases import PhaseStatus
 from fansup.core.policy import Policy
-from fansup.core.pools.breaker import METERED, Breaker
-from fansup.core.pools.pool import Pool
 from fansup.core.scheduler.gate import Gate
+from fansup.core.scheduler.pools.breaker import METERED, Breaker
+from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.queue import Lane, UnitQueue
 from fansup.core.scheduler.slots import Slot
 from fansup.core.states import Move, Reason, State
@@ -78,7 +78,7 @@ class LimitTracker:
         if limit.active and switched_off.get(limit.kind):
             limit.closed_at = now.wall
         if limit.active:
-            pool = self._pools.setdefault(limit.pool, Pool(limit.pool))
+            pool = self._pools[limit.pool]
             pool.breakers[limit.scope] = breaker = Breaker(limit, self._policy, now)
             breaker.probes.request(now)
 
@@ -103,7 +103,11 @@ class LimitTracker:
         pool, family = self._pools[slot.lane.pool], slot.lane.family
         breaker = pool.breakers.get(scope)
         was_probe = breaker is not None and slot.is_probe_of(breaker.probes)
-        if not was_probe and kind not in METERED and pool.is_old_news(scope, slot.heard, resets_at, now.wall):
+        if (
+            not was_probe
+            and kind not in METERED
+            and pool.is_old_news(scope, slot.closings_seen, resets_at, now.wall)
+        ):
             return
         if breaker and was_probe and breaker.limit.kind is not kind:
             breaker.limit.closed_at = now.wall
@@ -139,10 +143,7 @@ class LimitTracker:
         pool.pace.interrupt()
         self._relabel_pool(pool)
         waits = breaker.probes.due_at is not None and breaker.worth_waiting(now)
-        self._events.append(Tripped(limit, *self.held_by(limit), waits))
-
-    def held_by(self, limit: Limit) -> tuple[int, int]:
-        return self._queue.held[limit.id, State.SKIPPED], self._queue.held[limit.id, State.INTERRUPTED]
+        self._events.append(Tripped(limit, *self._queue.held_by(limit), waits))
 
     def close(self, breaker: Breaker, now: Now) -> None:
         limit = breaker.limit
@@ -152,7 +153,7 @@ class LimitTracker:
         pool.closings += 1
         pool.last_closed[limit.scope] = pool.closings, limit
         pool.windows = {name: window for name, window in pool.windows.items() if _current(window, now)}
-        self._events.append(Resumed(limit, sum(self.held_by(limit))))
+        self._events.append(Resumed(limit, sum(self._queue.held_by(limit))))
         self._relabel_pool(pool)
 
     def meter(self, slot: Slot, usage: Usage, now: Now) -> None:

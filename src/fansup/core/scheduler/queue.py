@@ -1,4 +1,4 @@
-"""Queues of waiting units.
+"""Every unit of the run, and the queues of those that wait. This is the one place where a unit changes.
 
 Whatever can hold a unit back is a fact about its phase, its pool or its model family. Units that share
 all three share a lane, so the gate looks at the head of each lane and never at the units behind it.
@@ -10,8 +10,11 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
+from msgspec.structs import force_setattr
+
 from fansup.common.time import Now
-from fansup.core.model import Unit
+from fansup.core.events import Event, UnitSettled
+from fansup.core.model import Limit, Target, Unit
 from fansup.core.phases import PhaseState
 from fansup.core.states import SETTLED, Move, Reason, State, after
 
@@ -69,30 +72,44 @@ class Lane:
 
 
 class UnitQueue:
-    def __init__(self, phases: Sequence[PhaseState], first: int | None) -> None:
+    def __init__(self, phases: Sequence[PhaseState], first: int | None, events: list[Event]) -> None:
         """`phases` come after the ones that they depend on. `first` is how many units may be tried."""
         self.phases = {phase.name: phase for phase in phases}
         self.units: dict[str, Unit] = {}
         self.lanes: dict[tuple[str, str, str], Lane] = {}
-        self.moved: dict[str, Unit] = {}
-        """Units that have changed since the owner of the board last emptied this."""
-        self.held: defaultdict[tuple[str | None, State], int] = defaultdict(int)
-        """How many units each limit holds, by state."""
+        self.changed: dict[str, Unit] = {}
+        self.reserved: set[str] = set()
+        """The units that may not start, because a command is at work on them."""
         self.untried = first
+        self._events = events
+        self._held: defaultdict[tuple[str | None, State], int] = defaultdict(int)
+        self._announced: set[str] = set()
+        """The units whose end has been announced."""
         self._admitted: set[str] = set()
         self._timers: list[tuple[float, str]] = []
 
-    def lane(self, unit: Unit) -> Lane:
-        key = (unit.phase, unit.pool, unit.family)
+    def lane(self, unit: Unit, target: Target | None = None) -> Lane:
+        """The lane that the unit waits in, or that of an attempt which was sent to `target`."""
+        where = target or unit
+        key = (unit.phase, where.pool, where.family)
         if (lane := self.lanes.get(key)) is None:
-            self.lanes[key] = lane = Lane(self.phases[unit.phase], unit.pool, unit.family)
+            self.lanes[key] = lane = Lane(self.phases[unit.phase], where.pool, where.family)
         return lane
+
+    def held_by(self, limit: Limit) -> tuple[int, int]:
+        """How many skipped and how many interrupted units the limit holds."""
+        return self._held[limit.id, State.SKIPPED], self._held[limit.id, State.INTERRUPTED]
 
     def counts(self) -> dict[State, int]:
         return {state: sum(phase.counts[state] for phase in self.phases.values()) for state in State}
 
-    def add(self, unit: Unit) -> None:
+    def add(self, unit: Unit, stored: bool) -> None:
+        """`stored` says that the journal already has the unit as it is."""
         self.units[unit.id] = unit
+        if not stored:
+            self.changed[unit.id] = unit
+        if unit.state in SETTLED and unit.ended_at:
+            self._note_end(unit)
         self._count(unit, +1)
         if unit.state is State.RUNNING:
             self._admitted.add(unit.id)
@@ -102,13 +119,38 @@ class UnitQueue:
         self._count(unit, -1)
         del self.units[unit.id]
 
+    def update(self, unit: Unit, **fields: object) -> None:
+        """Set any fields but the state, and note that the unit has to be saved."""
+        for name, value in fields.items():
+            force_setattr(unit, name, value)
+        self.changed[unit.id] = unit
+
     def move(self, unit: Unit, move: Move, reason: Reason | None = None, limit: str | None = None) -> None:
         state = after(unit.state, move)
         if (state, reason, limit) != (unit.state, unit.reason, unit.limit):
             self._count(unit, -1)
-            unit.state, unit.reason, unit.limit, unit.retry_at = state, reason, limit, None
+            self.update(unit, state=state, reason=reason, limit=limit, retry_at=None)
             self._count(unit, +1)
-            self.moved[unit.id] = unit
+
+    def take_changes(self) -> dict[str, Unit]:
+        """Hand over the changed units, and announce those that have ended."""
+        changed, self.changed = self.changed, {}
+        for id, unit in changed.items():
+            if unit.state not in SETTLED and unit.reason is not Reason.DEPENDENCY:
+                self._announced.discard(id)
+            elif id not in self._announced and not unit.gone:
+                self._note_end(unit)
+                self._events.append(UnitSettled(id, unit.state, unit.error, unit.warning))
+        return changed
+
+    def _note_end(self, unit: Unit) -> None:
+        self._announced.add(unit.id)
+        if unit.state is State.DONE and unit.started_at and unit.ended_at:
+            phase = self.phases[unit.phase]
+            phase.timed, phase.seconds = (
+                phase.timed + 1,
+                phase.seconds + max(0, unit.ended_at - unit.started_at),
+            )
 
     def _count(self, unit: Unit, step: int) -> None:
         phase = self.phases[unit.phase]
@@ -116,14 +158,15 @@ class UnitQueue:
         if unit.state not in SETTLED and unit.reason is not Reason.DEPENDENCY:
             phase.unfinished += step
         if unit.limit:
-            self.held[unit.limit, unit.state] += step
+            self._held[unit.limit, unit.state] += step
 
     def enqueue(self, unit: Unit, tier: Tier | None = None) -> None:
         lane = self.lane(unit)
         if unit.id in lane.waiting:
             lane.unready(unit)
         lane.waiting[unit.id] = unit
-        if not unit.doubt and (self.untried != 0 or unit.id in self._admitted):
+        admitted = self.untried != 0 or unit.id in self._admitted
+        if admitted and not unit.doubt and unit.id not in self.reserved:
             lane.ready(unit, Tier.of(unit) if tier is None else tier)
 
     def take(self, unit: Unit) -> None:
@@ -142,7 +185,7 @@ class UnitQueue:
 
     def back_off(self, unit: Unit, delay: float, now: Now) -> None:
         self.move(unit, Move.BACK_OFF)
-        unit.retry_at = now.wall + delay
+        self.update(unit, retry_at=now.wall + delay)
         lane = self.lane(unit)
         lane.waiting[unit.id] = unit
         lane.backoffs[unit.id] = now.mono + delay

@@ -1,182 +1,188 @@
 """The scheduler: it is told what happened and what time it is, and says what to do next.
 
-The rules that it keeps are in docs/architecture.md. In short: a unit holds a slot from `Prepare` or
-`Start` until exactly one of the methods that end a flight; only a unit's own failure, or running out of
-attempts, fails it; and a limit or an outage costs it nothing.
+Only the scheduler changes a unit. A unit holds a slot from a `Prepare` or a `Start` until exactly one call of
+`ended`. The rules of scheduling are in docs/architecture.md.
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from random import Random
 
 from fansup.common.time import Now
-from fansup.core.events import Event
-from fansup.core.model import Limit, LimitKind, Unit
-from fansup.core.outcomes import PRESSURE, RETRIED, TRIPPING, Basis, Outcome, Usage, Verdict
+from fansup.core.events import EventQueue
+from fansup.core.model import Limit, LimitKind, Progress, Target, Unit
+from fansup.core.outcomes import ACCOUNT, PRESSURE, RETRIED, LocalVerdict, Outcome, Usage, Verdict
+from fansup.core.overview import Overview, Pacing
 from fansup.core.phases import PhaseState, PhaseStatus
 from fansup.core.policy import Policy
-from fansup.core.pools.breaker import METERED
-from fansup.core.pools.doubts import Control
-from fansup.core.pools.pool import Pool
+from fansup.core.scheduler import status
+from fansup.core.scheduler.decisions import Control, Idle, Open, Prepare, Start
+from fansup.core.scheduler.endings import Endings
 from fansup.core.scheduler.faults import Faults
-from fansup.core.scheduler.gate import Choice, Gate, WaitCause
+from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.limits import LimitTracker
-from fansup.core.scheduler.queue import Tier, UnitQueue
-from fansup.core.scheduler.slots import Slot
+from fansup.core.scheduler.pools.breaker import METERED
+from fansup.core.scheduler.pools.pool import Pool, Pools
+from fansup.core.scheduler.queue import Lane, UnitQueue
+from fansup.core.scheduler.slots import Slot, Slots
 from fansup.core.states import SETTLED, Move, Reason, State
 
-STALLS = 3
-LEAST_COMMAND_PATIENCE = 10.0
-AGENT_PATIENCE = 600.0
-LEAST_GAP = 0.001
-
-
-@dataclass(frozen=True)
-class Open:
-    """A phase's needs have ended. Its units can be rendered now, and none has started yet."""
-
-    phase: str
-
-
-@dataclass(frozen=True)
-class Prepare:
-    """Set the unit up and ask the guard; then call `cleared`, `barred` or a method that ends a flight."""
-
-    unit: Unit
-
-
-@dataclass(frozen=True)
-class Start:
-    unit: Unit
-    probe: bool
-
-
-@dataclass(frozen=True)
-class Idle:
-    until: float
-    """On the monotonic clock."""
-    cause: WaitCause
+SHORTAGE_PAUSE = 2.0
+"""How long nothing starts after the machine has run out of something."""
+_AGENT_PATIENCE, _LEAST_COMMAND_PATIENCE = 600.0, 10.0
+"""How long a probe may go unanswered before another follows it."""
+_LEAST_GAP = 0.001
 
 
 class Scheduler:
-    def __init__(self, policy: Policy, phases: Sequence[PhaseState], rng: Random) -> None:
-        self.policy = policy
-        self.queue = UnitQueue(phases, policy.first)
-        self.pools: dict[str, Pool] = {}
-        self.slots: dict[str, Slot] = {}
-        self.events: list[Event] = []
-        self.gate = Gate(policy, self.queue, self.pools, self.slots)
-        self.limits = LimitTracker(policy, self.queue, self.gate, self.pools, self.events)
-        self._faults = Faults(policy, self.queue, self.limits, self.pools, self.events, rng)
-        self._rng = rng
+    def __init__(self, policy: Policy, phases: Sequence[PhaseState], events: EventQueue, rng: Random) -> None:
+        self.policy, self._events, self._rng = policy, events, rng
+        self._queue = queue = UnitQueue(phases, policy.first, events)
+        self._pools = pools = Pools()
+        self._slots = slots = Slots()
+        self._gate = gate = Gate(policy, queue, pools, slots)
+        self._limits = limits = LimitTracker(policy, queue, gate, pools, events)
+        self._faults = Faults(policy, queue, limits, pools, events, rng)
+        self._endings = Endings(policy, queue, slots, pools, gate, limits, self._faults, rng)
+        self._tokens = 0
+        self.units: Mapping[str, Unit] = queue.units
+        self.limits: Sequence[Limit] = limits.history
 
-    def restore(self, limits: Iterable[Limit], spent_usd: float, now: Now) -> None:
+    # Loading a run.
+
+    def restore(self, limits: Iterable[Limit], now: Now) -> None:
         for limit in limits:
-            self.limits.restore(limit, now)
-        self.gate.spent_usd = spent_usd
+            self._limits.restore(limit, now)
 
-    def add(self, unit: Unit, now: Now) -> None:
-        """Take on a unit in whatever state it was stored. A running one is adopted."""
-        if unit.pool not in self.pools:
-            self.pools[unit.pool] = Pool(unit.pool)
-        self.queue.add(unit)
-        self.pools[unit.pool].worked |= bool(unit.tokens or (unit.state is State.DONE and unit.attempts))
-        if unit.state is State.RUNNING:
-            self._acquire(unit, now).adopted = True
+    def add(self, unit: Unit, now: Now, running_on: Target | None = None, stored: bool = False) -> None:
+        """Take on a unit in whatever state it has. `running_on` is the target of an attempt to adopt."""
+        self._queue.add(unit, stored)
+        self._pools[unit.pool].worked |= bool(unit.tokens or (unit.state is State.DONE and unit.attempts))
+        if running_on:
+            self._acquire(unit, self._queue.lane(unit, running_on), now).adopted = True
         elif unit.doubt:
-            slot = Slot(unit, self.queue.lane(unit), now.mono, 0, now.mono, adopted=True)
+            slot = Slot(unit, self._queue.lane(unit), now.mono, 0, now.mono, adopted=True)
             self._faults.open_case(slot, now)
-        elif unit.state not in SETTLED:
-            self.limits.park(unit)
+        elif unit.state not in SETTLED and unit.reason is not Reason.GUARD:
+            self._limits.park(unit)
+
+    def retire(self, unit: Unit) -> None:
+        """Mark a unit as gone from the plan. It need not have been added."""
+        if unit.id in self.units:
+            self._faults.drop_case(unit)
+            self._queue.remove(unit)
+        self._queue.update(unit, gone=True)
+
+    # Decisions.
 
     def decide(self, now: Now) -> Open | Prepare | Start | Control | Idle:
         """The next thing to do. Ask until the answer is `Idle`, reading the children's output in between."""
-        for pool in self.pools.values():
+        for pool in self._pools.values():
             pool.pace.advance(now.mono)
-            pool.pace.forget(self.policy.concurrency, max(self.policy.stagger, LEAST_GAP))
+            pool.pace.forget(self.policy.concurrency, max(self.policy.stagger, _LEAST_GAP))
             if pool.outage or pool.doubts.cases:
-                running = any(slot.unit.pool == pool.name for slot in self.slots.values())
+                running = any(slot.lane.pool == pool.name for slot in self._slots.values())
                 self._faults.review(pool, running, now)
         if opened := self.open_next():
             return opened
-        backoff_ends = self.queue.end_backoffs(now)
-        choice = self.gate.choose(now)
+        backoff_ends = self._queue.end_backoffs(now)
+        choice = self._gate.choose(now)
+        if isinstance(choice, Idle):
+            return Idle(choice.cause, min(choice.until, backoff_ends))
         if isinstance(choice, Control):
             self._faults.start_control(choice, now)
             if not choice.prepare:
                 self.spawned(now)
             return choice
-        if not isinstance(choice, Choice):
-            return Idle(min(choice.until, backoff_ends), choice.cause)
         unit = choice.unit
-        self.queue.admit(unit)
-        slot = self._acquire(unit, now)
+        self._queue.admit(unit)
+        slot = self._acquire(unit, self._queue.lane(unit), now)
         slot.preparing = choice.prepare
         probe = self._send_as_probe(slot, now)
         if choice.prepare:
             slot.lane.unready(unit)
-            self.gate.preparations.restart(now.mono, self._rng)
+            self._gate.preparations.restart(now.mono, self._rng)
             return Prepare(unit)
-        self.queue.take(unit)
-        self.queue.move(unit, Move.START)
-        unit.attempts += 1
-        unit.started_at, unit.ended_at, unit.error = now.wall, None, None
+        self._queue.take(unit)
+        self._queue.move(unit, Move.START)
+        self._queue.update(
+            unit, attempts=unit.attempts + 1, started_at=now.wall, ended_at=None, error=None, stage=None
+        )
         self.spawned(now)
-        self.pools[unit.pool].pace.started(unit.id, now.mono)
+        self._pools[unit.pool].pace.started(unit.id, now.mono)
         return Start(unit, probe)
 
-    def spawned(self, now: Now) -> None:
-        """The process exists. The gap counts from here, however long the journal and the fork took."""
-        self.gate.starts.restart(now.mono, self._rng)
-
-    def is_over(self, now: Now) -> bool:
-        """Nothing runs, and no pool can go on. Meaningful once `decide` has answered `Idle`."""
-        controlling = any(pool.doubts.control for pool in self.pools.values())
-        return not self.slots and not controlling and not self.gate.can_go_on(now)
-
     def open_next(self) -> Open | None:
-        """Review the phases, stopping at one that opens: its units may change before the next is judged."""
-        for phase in self.queue.phases.values():
+        """Review the phases, and stop at one that opens: its units may change before the next is judged."""
+        for phase in self._queue.phases.values():
             before, phase.status = phase.status, phase.due_status()
             if before is not phase.status:
                 if PhaseStatus.BLOCKED in (before, phase.status):
-                    self.limits.relabel(lane for lane in self.queue.lanes.values() if lane.phase is phase)
+                    self._limits.relabel(lane for lane in self._queue.lanes.values() if lane.phase is phase)
                 if phase.status is PhaseStatus.OPEN:
                     return Open(phase.name)
             phase.review()
         return None
 
-    def _acquire(self, unit: Unit, now: Now) -> Slot:
-        lane = self.queue.lane(unit)
-        lane.phase.slots += 1
-        slot = Slot(unit, lane, now.mono, self.pools[unit.pool].closings, asked_at=now.mono)
-        self.slots[unit.id] = slot
-        return slot
+    def _acquire(self, unit: Unit, lane: Lane, now: Now) -> Slot:
+        return self._slots.acquire(Slot(unit, lane, now.mono, self._pools[lane.pool].closings, now.mono))
 
     def _send_as_probe(self, slot: Slot, now: Now) -> bool:
-        pool, lane = self.pools[slot.unit.pool], slot.lane
+        """Register the start with each breaker or outage that it passes. Returns whether there was any."""
+        pool, lane = self._pools[slot.lane.pool], slot.lane
         breakers = pool.covering(lane.family)
-        least = LEAST_COMMAND_PATIENCE if breakers else 0
-        patience = max(pool.pace.patience, least) if lane.phase.unstructured else AGENT_PATIENCE
+        least = _LEAST_COMMAND_PATIENCE if breakers else 0
+        patience = max(pool.pace.patience, least) if lane.phase.unstructured else _AGENT_PATIENCE
         for breaker in breakers:
-            # Probes go to a streak's own units last. By then it has nothing left to protect.
+            # If only the units that caused a streak are left, lift its limit and let them run.
             if breaker.limit.kind is LimitKind.STREAK and slot.unit.in_streak:
-                self.limits.close(breaker, now)
-        holds = pool.probe_gates(lane.family)
-        for probes in holds:
+                self._limits.close(breaker, now)
+        gates = pool.probe_gates(lane.family)
+        for probes in gates:
             if slot.preparing:
                 probes.prepare(slot.unit.id)
             else:
                 probes.send(slot.unit.id, patience, now)
-        return bool(holds)
+        return bool(gates)
 
-    # News of a unit that is still in flight.
+    # Facts about a unit that holds a slot.
+
+    def placed(self, unit: Unit, cwd: str, branch: str | None, prepared: bool) -> None:
+        self._queue.update(unit, cwd=cwd, branch=branch, prepared=prepared)
+
+    def rendered(self, unit: Unit, definition: str) -> None:
+        """The unit is about to run as `definition`. Work that was done under another is not continued."""
+        if unit.definition not in (None, definition):
+            self._queue.update(unit, resumable=False, feedback=None)
+        self._queue.update(unit, definition=definition)
+
+    def started_afresh(self, unit: Unit) -> None:
+        self._queue.update(unit, resumable=False, conversation=None, warning=None)
+
+    def spawned(self, now: Now) -> None:
+        """The process exists. The stagger counts from here, however long the journal and the fork took."""
+        self._gate.starts.restart(now.mono, self._rng)
+
+    def doing(self, unit: Unit, activity: str) -> None:
+        self._queue.update(unit, activity=activity)
+
+    def progressed(self, unit: Unit, progress: Progress) -> None:
+        cost = progress.cost_usd
+        self.spend(progress.tokens - unit.tokens, None if cost is None else cost - (unit.cost_usd or 0))
+        self._queue.update(
+            unit,
+            tokens=progress.tokens,
+            tool_calls=progress.tool_calls,
+            cost_usd=cost,
+            conversation=progress.conversation,
+            warning=progress.warning or unit.warning,
+            resumable=unit.resumable or progress.worked,
+            feedback=None if progress.worked and progress.continued else unit.feedback,
+        )
 
     def answered(self, id: str, now: Now, new_request: bool = True) -> None:
         """The model has answered. A later part of the same answer is no `new_request`."""
-        slot = self.slots[id]
-        pool = self.pools[slot.unit.pool]
+        slot, pool = self._slots[id], self._pool_of(id)
         if new_request or not slot.served:
             slot.served += 1
             pool.pace.served(id, now.mono)
@@ -184,226 +190,206 @@ class Scheduler:
             slot.asked_at = now.mono
         for breaker in list(pool.breakers.values()):
             if id in breaker.probes.out and breaker.limit.kind not in METERED:
-                self.limits.close(breaker, now)
+                self._limits.close(breaker, now)
             else:
                 breaker.question(now)
-        slot.heard = pool.closings
+        slot.closings_seen = pool.closings
 
     def retried(self, id: str, outcome: Outcome, now: Now) -> None:
         """The provider refused a request. The agent may try again by itself, or be about to exit."""
-        slot = self.slots[id]
-        slot.asked_at = now.mono
+        self._slots[id].asked_at = now.mono
         if outcome in PRESSURE:
-            self.pools[slot.unit.pool].pace.refused(id, now.mono, outcome is Outcome.RATE_LIMITED)
+            self._pool_of(id).pace.refused(id, now.mono, outcome is Outcome.RATE_LIMITED)
 
-    def refused(self, id: str, verdict: Verdict, now: Now, own: bool = True, ending: bool = False) -> None:
-        """A quota or auth refusal. `own` is false when it is about another model than the unit's."""
-        kind = LimitKind.AUTH if verdict.outcome is Outcome.AUTH else LimitKind.QUOTA
-        slot = self.slots[id]
-        self.limits.refuse(
-            slot,
-            kind,
-            verdict.evidence,
-            now,
-            scope=verdict.scope,
-            resets_at=verdict.resets_at,
-            own=own,
-            ending=ending,
-        )
-        self._faults.tripped(self.pools[slot.unit.pool])
+    def throttled(self, id: str, until: float) -> None:
+        self._pool_of(id).throttle(until)
+
+    def refused(self, id: str, verdict: Verdict, now: Now, own: bool = True) -> None:
+        """The attempt met a quota or auth limit. `own` is false if that was on a subagent's model."""
+        self._faults.met_a_limit(self._slots[id], verdict, now, own=own)
 
     def metered(self, id: str, usage: Usage, now: Now) -> None:
-        self.limits.meter(self.slots[id], usage, now)
+        self._limits.meter(self._slots[id], usage, now)
 
-    def spend(self, usd: float) -> None:
-        was_over = self.gate.over_budget
-        self.gate.spent_usd += usd
-        if self.gate.over_budget != was_over:
-            self.limits.relabel(self.queue.lanes.values())
+    def reached_stage(self, unit: Unit, stage: str, counts_toward_cap: bool) -> None:
+        self._queue.update(unit, stage=stage)
+        self._slots.count(self._slots[unit.id], counts_toward_cap)
 
-    # The ends of a flight.
-
-    def _release(self, id: str, now: Now, *, told_nothing: bool = False) -> Slot:
-        """Free the slot. A probe that brought no verdict is followed by another, under backoff."""
-        slot = self.slots.pop(id)
-        slot.lane.phase.slots -= 1
-        self.pools[slot.unit.pool].pace.left(id, now.mono)
-        if not slot.preparing:
-            slot.unit.ended_at = now.wall
-        slot.ended = now.mono
-        if slot.served:
-            self.limits.unmetered(slot, now)
-        self.queue.moved[id] = slot.unit
-        for probes in self.pools[slot.unit.pool].probe_gates(slot.lane.family):
-            if id in probes.out:
-                probes.out.remove(id)
-                slot.probed.append(probes)
-                if not told_nothing:
-                    probes.miss(self.policy.backoff, self._rng, now)
-        return slot
-
-    def cleared(self, id: str, now: Now) -> None:
-        """It is set up, and the guard allows it. It comes to the gate again, at the head of its lane."""
-        slot = self._release(id, now, told_nothing=True)
-        self.queue.enqueue(slot.unit, None if self.gate.paused else Tier.CLEARED)
-
-    def barred(self, id: str, why: str, now: Now) -> None:
-        """The guard said no. That skips the unit; a probe only waits for the next probe time."""
-        unit = self.slots[id].unit
-        pool = self.pools[unit.pool]
-        was_probe = any(id in probes.out for probes in pool.probe_gates(unit.family))
-        breakers = [breaker for breaker in pool.covering(unit.family) if id in breaker.probes.out]
-        self._release(id, now)
-        unit.error = why
-        for breaker in breakers:
-            breaker.refuse_probe(breaker.limit.resets_at, breaker.limit.message, now)
-        if was_probe:
-            self.queue.enqueue(unit)
-        else:
-            self.queue.take(unit)
-            self.limits.label(unit, (Reason.GUARD, None))
-
-    def ended(self, id: str, verdict: Verdict, now: Now) -> None:
-        slot = self.slots[id]
-        unit, outcome = slot.unit, verdict.outcome
-        pool = self.pools[unit.pool]
-        if outcome is Outcome.DONE:
+    def ended(
+        self, id: str, verdict: Verdict | LocalVerdict, now: Now, exited_at: float | None = None
+    ) -> None:
+        """Free the unit's slot, and decide what becomes of the unit."""
+        slot = self._slots[id]
+        if isinstance(verdict, LocalVerdict):
+            self._endings.apply_local(slot, verdict, now)
+            return
+        if verdict.outcome is Outcome.DONE:
             self.answered(id, now, new_request=False)
-            self._release(id, now)
-            pool.streak.clear()
-            pool.last_succeeded = True
-            self.queue.move(unit, Move.SUCCEED)
-        elif outcome in TRIPPING:
-            self._trip(slot, verdict, now)
-        elif outcome in RETRIED:
-            unit.error = verdict.evidence
-            self.retried(id, outcome, now)
-            self._faults.refused(self._release(id, now), verdict, now)
-        else:
-            unit.error = verdict.evidence
-            self._faults.failed(self._release(id, now), verdict, now)
+        elif verdict.outcome in RETRIED:
+            self.retried(id, verdict.outcome, now)
+        self._endings.apply(slot, verdict, now)
+        if verdict.outcome is Outcome.DONE and exited_at and exited_at < now.wall - 60:
+            self._queue.update(slot.unit, ended_at=exited_at)  # It ended while no supervisor was there.
 
-    def _trip(self, slot: Slot, verdict: Verdict, now: Now) -> None:
-        unit, pool = slot.unit, self.pools[slot.unit.pool]
-        if self._faults.repeats_a_trip(slot, verdict):
-            self._faults.open_case(self._release(unit.id, now), now)
-            return
-        is_first = verdict.scope not in pool.breakers
-        self.refused(unit.id, verdict, now, ending=True)
-        self._release(unit.id, now)
-        self.limits.park(unit)
-        if is_first and verdict.basis is Basis.TEXT and (breaker := pool.breakers.get(verdict.scope)):
-            unit.tripped, breaker.unconfirmed = verdict.evidence, verdict.outcome is Outcome.AUTH
-            if pool.worked:
-                breaker.question(now)
+    def _pool_of(self, id: str) -> Pool:
+        return self._pools[self._slots[id].lane.pool]
 
-    def failed(self, id: str, error: str, now: Now) -> None:
-        """It failed on fansup's own terms, such as a timeout. That says nothing of the account."""
-        unit = self._release(id, now).unit
-        unit.error = error
-        self.queue.take(unit)
-        self.queue.move(unit, Move.FAIL)
-
-    def stalled(self, id: str, evidence: str, now: Now) -> None:
-        """It went silent, or something else killed it. The third time, that is the unit's own doing."""
-        unit = self.slots[id].unit
-        unit.stalls += 1
-        unit.attempts_counted += 1
-        if unit.stalls >= STALLS or unit.attempts_counted >= self.policy.attempts:
-            self.failed(id, f"{evidence} ({unit.stalls} times)" if unit.stalls > 1 else evidence, now)
-            return
-        unit.error = evidence
-        if self.limits.on(self._release(id, now).lane):
-            self.limits.park(unit)
-        else:
-            self.queue.back_off(unit, self.policy.backoff.delay(unit.attempts_counted - 1, self._rng), now)
-
-    def returned(self, id: str, now: Now) -> None:
-        """It needs another attempt through no fault of its own, and is charged nothing."""
-        self.limits.park(self._release(id, now, told_nothing=True).unit)
-
-    def interrupted(self, id: str, now: Now) -> None:
-        unit = self._release(id, now, told_nothing=True).unit
-        self.limits.park(unit)
-        if unit.state is State.QUEUED:
-            self.queue.move(unit, Move.INTERRUPT)
-
-    def cancelled(self, id: str, now: Now) -> None:
-        self.cancel(self._release(id, now, told_nothing=True).unit)
-
-    # The ends of a control.
+    # Facts about controls, money and the machine.
 
     def control_cleared(self, control: Control) -> None:
-        """The guard allows it. It comes to the gate again."""
+        """The guard allows the control, which comes to the gate again."""
         self.control_aborted(control)
-        self.pools[control.sample.pool].doubts.cleared = not self.gate.paused
+        self._pools[control.sample.pool].doubts.cleared = not self._gate.paused
 
     def control_aborted(self, control: Control) -> None:
-        self._faults.release_control(self.pools[control.sample.pool])
+        self._faults.release_control(self._pools[control.sample.pool])
 
     def control_ended(self, control: Control, verdict: Verdict | None, now: Now) -> None:
-        """`verdict` is None if it could not be run, as when the guard refuses it."""
-        self._faults.control_ended(self.pools[control.sample.pool], verdict, now)
+        """`verdict` is None if the control could not be run, as when the guard refuses it."""
+        self._faults.control_ended(self._pools[control.sample.pool], verdict, now)
 
-    # The user's commands. Those on a unit are for one that is not in flight.
+    def spend(self, tokens: int, cost_usd: float | None) -> None:
+        gate, was_over = self._gate, self._gate.over_budget
+        self._tokens += tokens
+        if cost_usd is not None:
+            gate.spent_usd = (gate.spent_usd or 0) + cost_usd
+        if gate.over_budget != was_over:
+            self._limits.relabel(self._queue.lanes.values())
+
+    def block(self, shortage: str, now: Now) -> None:
+        """The machine has run out of something, so start nothing for a moment."""
+        self._gate.shortage = shortage, now.mono + SHORTAGE_PAUSE
+        self._events.warn(f"Nothing starts while {shortage}. The run goes on by itself when that is mended.")
+
+    # The user's commands. Those on a unit are for one that holds no slot.
 
     def pause(self, paused: bool) -> None:
-        self.gate.paused = paused
-        for pool in self.pools.values():
+        self._gate.paused = paused
+        for pool in self._pools.values():
             if pool.pace.searching:
                 pool.pace.interrupt()
-        for lane in self.queue.lanes.values():
+        for lane in self._queue.lanes.values():
             lane.forget_clearances()
+
+    def close(self, why: str) -> None:
+        """Start nothing more in this process."""
+        self._gate.closed = why
 
     def tune(self, concurrency: int | None, stagger: float | None) -> None:
         self.policy.concurrency = concurrency or self.policy.concurrency
         self.policy.stagger = self.policy.stagger if stagger is None else stagger
-        for pool in self.pools.values():
-            # The user has set a value, and expects to see it in effect.
+        for pool in self._pools.values():
+            # The user has set a value and expects to see it in effect, so the learnt one is dropped.
             pool.pace.interrupt()
             pool.pace.forget(math.inf if concurrency is None else 0, -1 if stagger is None else math.inf)
 
     def probe(self, now: Now, units: Iterable[Unit] | None = None) -> int:
-        """Ask for a probe of each hold, or of those on the given units. Returns how many there are."""
+        """Ask for a probe of each limit and outage, or of those that hold `units`. Returns how many."""
         if units is None:
-            lanes = {(lane.pool, lane.family) for lane in self.queue.lanes.values() if lane.waiting}
+            lanes = {(lane.pool, lane.family) for lane in self._queue.lanes.values() if lane.waiting}
         else:
             lanes = {(unit.pool, unit.family) for unit in units}
-        holds = {probes for pool, family in lanes for probes in self.pools[pool].probe_gates(family)}
-        for probes in holds:
+        gates = {probes for pool, family in lanes for probes in self._pools[pool].probe_gates(family)}
+        for probes in gates:
             probes.request(now)
-        return len(holds)
+        return len(gates)
 
     def requeue(self, unit: Unit) -> None:
-        """A unit that had ended starts over, with a fresh conversation in the same directory."""
+        """Queue a unit again. One that had ended gets a fresh conversation, in the same directory."""
         if unit.state in SETTLED or unit.doubt:
             self._faults.drop_case(unit)
-            unit.attempts_counted = unit.stalls = unit.check_retries_used = unit.unknown_errors = 0
-            unit.resumable = unit.in_streak = False
-            unit.conversation = unit.feedback = unit.error = unit.warning = None
-            self.queue.move(unit, Move.REQUEUE)
-        self.limits.park(unit)
+            self._queue.update(unit, attempts_counted=0, stalls=0, check_retries_used=0, unknown_errors=0)
+            self._queue.update(unit, resumable=False, in_streak=False)
+            self._queue.update(unit, conversation=None, feedback=None, error=None, warning=None)
+            self._queue.move(unit, Move.REQUEUE)
+        self._limits.park(unit)
+        if self.closed:
+            self._queue.move(unit, Move.REQUEUE)  # The next run probes its limits anew.
 
     def cancel(self, unit: Unit) -> None:
         self._faults.drop_case(unit)
-        self.queue.take(unit)
-        self.queue.move(unit, Move.CANCEL)
+        self._queue.take(unit)
+        self._queue.move(unit, Move.CANCEL)
+
+    def reserve(self, unit: Unit) -> None:
+        """Keep a unit from starting, and the run from ending, until `unreserve`."""
+        self._queue.reserved.add(unit.id)
+        self._queue.lane(unit).unready(unit)
+
+    def unreserve(self, unit: Unit) -> None:
+        self._queue.reserved.remove(unit.id)
+        self._queue.update(unit, activity="")
+        if unit.id in self._queue.lane(unit).waiting:
+            self._limits.park(unit)
 
     def finish(self, unit: Unit, now: Now) -> None:
+        """The user has done the unit's work by hand."""
         self._faults.drop_case(unit)
-        self.queue.take(unit)
-        self.queue.move(unit, Move.FINISH_BY_HAND)
-        unit.error, unit.feedback, unit.ended_at = None, None, now.wall
-
-    def remove(self, unit: Unit) -> None:
-        self._faults.drop_case(unit)
-        self.queue.remove(unit)
+        self._queue.take(unit)
+        self._queue.move(unit, Move.FINISH_BY_HAND)
+        self._queue.update(unit, error=None, feedback=None, stage=None, ended_at=now.wall)
 
     def wind_up(self) -> None:
-        """The run is ending, so no unit is in backoff any more, and those that had begun are cut off."""
-        for lane in self.queue.lanes.values():
+        """The run is ending, so no unit is in backoff any more, and those that had begun are interrupted."""
+        for lane in self._queue.lanes.values():
             for unit in list(lane.waiting.values()):
                 if unit.state is State.RETRYING:
-                    self.limits.park(unit)
+                    self._limits.park(unit)
                 if unit.state is State.QUEUED and unit.resumable:
-                    self.queue.move(unit, Move.INTERRUPT)
+                    self._queue.move(unit, Move.INTERRUPT)
+
+    # Queries.
+
+    @property
+    def paused(self) -> bool:
+        return self._gate.paused
+
+    @property
+    def closed(self) -> str | None:
+        return self._gate.closed
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._queue.changed)
+
+    def take_changes(self) -> dict[str, Unit]:
+        """The units that have changed since the last call, for the journal."""
+        return self._queue.take_changes()
+
+    def slot_holders(self) -> list[Unit]:
+        return [slot.unit for slot in self._slots.values()]
+
+    def has_slot(self, id: str) -> bool:
+        return id in self._slots
+
+    def is_reserved(self, id: str) -> bool:
+        return id in self._queue.reserved
+
+    def is_open(self, phase: str) -> bool:
+        return self._queue.phases[phase].status is PhaseStatus.OPEN
+
+    def is_over(self, now: Now) -> bool:
+        """Whether nothing runs and no pool can go on. It is meaningful once `decide` has answered `Idle`."""
+        controlling = any(pool.doubts.control for pool in self._pools.values())
+        return not (self._slots or self._queue.reserved or controlling or self._gate.can_go_on(now))
+
+    def has_model_limit(self, id: str) -> bool:
+        """Whether a limit on one model, as opposed to the whole account, covers this attempt."""
+        breakers = self._pool_of(id).covering(self._slots[id].lane.family)
+        return any(breaker.limit.scope != ACCOUNT for breaker in breakers)
+
+    def request_pace(self, id: str) -> tuple[float, float, float]:
+        """The stagger and the jitter for an attempt's own requests, and when its pool's throttle ends."""
+        policy, pool = self.policy, self._pool_of(id)
+        if policy.adaptive and pool.pace.gap > policy.stagger:
+            return pool.pace.gap, 0, pool.throttled_until
+        return policy.stagger, policy.jitter, pool.throttled_until
+
+    def pacing(self, settled: bool = False) -> list[Pacing]:
+        return self._gate.pacing(settled)
+
+    def overview(self, now: Now, over: bool = False) -> Overview:
+        overview = status.describe(self.policy, self._queue, self._gate, [*self._pools.values()], now, over)
+        spent = self._gate.spent_usd
+        overview.tokens, overview.cost_usd = self._tokens, None if spent is None else round(spent, 6)
+        return overview

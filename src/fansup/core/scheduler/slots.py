@@ -1,9 +1,9 @@
-"""A unit that holds a slot."""
+"""The units that are being prepared or are running, and how many of them count toward the cap."""
 
 from dataclasses import dataclass, field
 
 from fansup.core.model import Unit
-from fansup.core.pools.breaker import Probes
+from fansup.core.scheduler.pools.breaker import Probes
 from fansup.core.scheduler.queue import Lane
 
 
@@ -11,19 +11,47 @@ from fansup.core.scheduler.queue import Lane
 class Slot:
     unit: Unit
     lane: Lane
+    """The pool and the model family of the attempt's target. All that the attempt meets is charged there."""
     started: float
-    heard: int
-    """How many limits of its pool had closed when it started or was last answered."""
+    closings_seen: int
+    """How many limits of the pool had closed when the attempt started or was last answered."""
     asked_at: float
-    """Its present request was made no earlier than this."""
+    """The attempt's present request was made no earlier than this."""
     ended: float = 0
     preparing: bool = False
     adopted: bool = False
-    """An earlier supervisor started it, so `started` says nothing of its age."""
+    """An earlier supervisor started the attempt, so `started` says nothing of its age."""
+    counts_toward_cap: bool = False
     served: int = 0
-    """How many of its requests were answered."""
+    """How many of the attempt's requests were answered."""
     probed: list[Probes] = field(default_factory=list)
-    """The holds that it was a probe of when it ended."""
+    """The breakers and outages that the attempt was probing when it ended."""
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the plan has moved the unit to another pool since this attempt started."""
+        return self.lane.pool != self.unit.pool
 
     def is_probe_of(self, probes: Probes) -> bool:
         return self.unit.id in probes.out or probes in self.probed
+
+
+class Slots(dict[str, Slot]):
+    """Slots by the id of their unit."""
+
+    taken = 0
+    """How many count toward the cap."""
+
+    def acquire(self, slot: Slot) -> Slot:
+        self[slot.unit.id] = slot
+        self.count(slot, True)
+        return slot
+
+    def release(self, id: str) -> Slot:
+        self.count(self[id], False)
+        return self.pop(id)
+
+    def count(self, slot: Slot, toward_cap: bool) -> None:
+        step, slot.counts_toward_cap = toward_cap - slot.counts_toward_cap, toward_cap
+        self.taken += step
+        slot.lane.phase.slots += step

@@ -1,10 +1,10 @@
 """Units that fail quickly in the same words, one after another, share one fault that is not their own."""
 
-from fansup.core.error_text import same_words
+from fansup.core.error_text import is_wordless, same_words
 from fansup.core.model import LimitKind, Unit
 from fansup.core.outcomes import ACCOUNT
 from fansup.core.phases import PhaseStatus
-from fansup.core.pools.pool import Pool
+from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.queue import UnitQueue
 from fansup.core.scheduler.slots import Slot
 from fansup.core.states import State
@@ -16,10 +16,10 @@ NEVER_WORKED = "A control failed too, and nothing has worked yet. Check the prog
 
 def extend_streak(slot: Slot, pool: Pool, queue: UnitQueue, length: int) -> list[Unit]:
     """Take in a failure. Returns the units of the streak that it completes or joins, if it does."""
-    unit, message = slot.unit, slot.unit.error
+    unit, message = slot.unit, slot.unit.error or ""
     if unit.in_streak:
         return []
-    if not message or slot.adopted or slot.ended - slot.started > QUICK_FAILURE:
+    if is_wordless(message) or slot.adopted or slot.ended - slot.started > QUICK_FAILURE:
         pool.streak.clear()
         return []
     limits = (breaker.limit for breaker in pool.breakers.values())

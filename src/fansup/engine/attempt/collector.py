@@ -1,72 +1,215 @@
-"""The end of an attempt, told to the scheduler, the journal and the log."""
+"""Polling the running attempts, and recording the end of each with the scheduler and in the journal."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 from fansup.common.time import Now
-from fansup.core.events import AttemptEnded
+from fansup.core.events import AttemptEnded, EventQueue
 from fansup.core.model import Unit
-from fansup.core.outcomes import Outcome, Verdict
+from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.core.scheduler import Scheduler
 from fansup.core.states import State
-from fansup.engine.attempt.judge import Fate, Mishap
-from fansup.engine.reconcile import Roster
-from fansup.engine.run import Run, now
+from fansup.engine.attempt.judge import CANNOT_FORK, NO_PROCESSES, ExitFacts, judge
+from fansup.engine.attempt.monitor import AttemptMonitor
+from fansup.engine.children import Children
+from fansup.engine.config import RunConfig
+from fansup.engine.debug import explain, log
+from fansup.engine.reconcile import Reconciler
 from fansup.engine.stages.results import Result
-from fansup.journal.rows import Attempt
+from fansup.engine.stages.stages import stages_after
+from fansup.engine.store import Store
+from fansup.journal.rows import Attempt, Intent, TimelinePoint
+from fansup.plan.answers import NoJson
+from fansup.plan.job import Job
+from fansup.process import machine, output
+from fansup.process.child import Exit
+
+_RECORDED_AS = {
+    LocalOutcome.FAILED: Outcome.FAILED,
+    LocalOutcome.CHECK_FAILED: Outcome.FAILED,
+    LocalOutcome.STALLED: Outcome.TRANSIENT,
+    LocalOutcome.CANCELLED: "cancelled",
+}
+"""The journal's word for a local outcome. Any other is recorded as `interrupted`."""
 
 
-class Recorder:
-    def __init__(self, run: Run, roster: Roster) -> None:
-        self._run, self._roster, self._scheduler = run, roster, run.scheduler
+class Answer(NamedTuple):
+    """An attempt that has succeeded, and whose unit has stages still to pass."""
 
-    def put_off(self, unit: Unit) -> None:
-        """The attempt stays open, so the next run begins at the check and not at the agent."""
-        unit.resumable = True
-        self._scheduler.interrupted(unit.id, now())
+    unit: Unit
+    attempt: Attempt
+    job: Job | None
+    result: Result
 
-    def succeed(self, unit: Unit, attempt: Attempt, result: Result) -> None:
-        result.keep(self._run.journal, unit.id)
-        unit.feedback = None
-        self.record(unit, attempt, Verdict(Outcome.DONE), at := now())
-        if unit.state is State.DONE:
-            self._roster.feed(unit, at)
 
-    def record(self, unit: Unit, attempt: Attempt, verdict: Verdict | Mishap, at: Now) -> None:
-        run = self._run
-        unit.activity = ""
-        if isinstance(verdict, Verdict):
-            self._scheduler.ended(unit.id, verdict, at)
+@dataclass
+class Collector:
+    config: RunConfig
+    scheduler: Scheduler
+    events: EventQueue
+    store: Store
+    children: Children
+    reconciler: Reconciler
+    monitors: dict[str, AttemptMonitor] = field(default_factory=dict)
+    disks: machine.Disks = field(default_factory=machine.Disks)
+    stopping: bool = False
+    """The user has stopped the run, so an attempt that a signal ends is only interrupted."""
+    began: float = field(default_factory=time.time)
+
+    def monitor(self, attempt: Attempt, job: Job | None, now: Now) -> AttemptMonitor:
+        phase = self.config.plan.phases[self.scheduler.units[attempt.unit].phase]
+        adapter, child = self.config.agents[attempt.agent], self.children.child(attempt.unit, attempt.number)
+        return AttemptMonitor(self.scheduler, self.store, phase, adapter, attempt, child, job, now)
+
+    def adopt(self, now: Now) -> list[AttemptMonitor]:
+        """Begin to follow the attempts that the reconciler has found open."""
+        adopted = [self.monitor(attempt, None, now) for _, attempt in reversed(self.reconciler.to_adopt)]
+        self.reconciler.to_adopt.clear()
+        self.monitors.update((monitor.unit.id, monitor) for monitor in adopted)
+        return adopted
+
+    def end(self, ids: list[str], intent: Intent, now: Now) -> None:
+        monitors = [self.monitors[id] for id in ids if id in self.monitors]
+        for monitor in monitors:
+            monitor.intend(intent)
+        self.store.commit()
+        for monitor in monitors:
+            monitor.child.end(now.mono)
+
+    def poll(self, now: Now) -> list[Answer]:
+        """Take in every attempt's output and exit. An error in doing so fails only that attempt's unit."""
+        answers = []
+        for monitor in list(self.monitors.values()):
+            verdict: Verdict | LocalVerdict
+            try:
+                if (exit := monitor.poll(now)) is None:
+                    continue
+                verdict = judge(self._facts(monitor, exit, now), monitor.reader, self.config.rules)
+                monitor.attempt.exit_code = exit.code
+                monitor.attempt.ended_at = max(exit.at, monitor.attempt.started_at)
+            except OSError as error:
+                self.scheduler.block(
+                    machine.shortage(error) or f"a child's output cannot be read: {error}", now
+                )
+                continue
+            except Exception as error:
+                monitor.child.end(now.mono)
+                verdict = LocalVerdict(LocalOutcome.FAILED, explain(error))
+            del self.monitors[monitor.unit.id]
+            self._warn_of_unseen_cost(monitor)
+            if verdict.outcome is not Outcome.DONE:
+                self.record(monitor.unit, monitor.attempt, verdict, now)
+            elif answer := self._read_answer(monitor, now):
+                answers.append(answer)
+        return answers
+
+    def _facts(self, monitor: AttemptMonitor, exit: Exit, now: Now) -> ExitFacts:
+        attempt, child, phase = monitor.attempt, monitor.child, monitor.phase
+        return ExitFacts(
+            exit=exit,
+            now=now.wall,
+            stdout=output.tail(child.stdout) if monitor.printed else "",
+            stderr=output.tail(child.stderr) if monitor.printed else "",
+            began=exit.code is not None or child.began,
+            structured=monitor.adapter.structured,
+            continued=attempt.continues is not None,
+            through_gateway=attempt.route is not None,
+            through_launcher=bool(phase.spec.launcher),
+            adopted=monitor.adopted,
+            unwatched=monitor.adopted and exit.at < self.began,
+            intent=attempt.intent,
+            stopping=self.stopping,
+            timeout=phase.spec.timeout or 0,
+            idle_timeout=phase.idle_timeout,
+            refusal=monitor.refusal,
+            gateway_refusal=monitor.gateway_refusal,
+            disk_shortage=self.disks.shortage(self.config.folder.path, attempt.cwd),
+        )
+
+    def _read_answer(self, monitor: AttemptMonitor, now: Now) -> Answer | None:
+        """Returns None if that settles the unit: it has no stages, or its answer cannot be used."""
+        unit, attempt = monitor.unit, monitor.attempt
+        self.scheduler.answered(unit.id, now, new_request=False)
+        text: str | Path = (
+            (monitor.reader.result or "") if monitor.adapter.structured else monitor.child.stdout
+        )
+        try:
+            answer = Answer(unit, attempt, monitor.job, Result.of(text, monitor.phase))
+        except NoJson as error:
+            verdict = LocalVerdict(LocalOutcome.FAILED, f"{error}; `fansup logs` shows it")
+            self.reject(Answer(unit, attempt, None, Result(text)), verdict, now)
+            return None
+        except Exception as error:
+            self.record(unit, attempt, LocalVerdict(LocalOutcome.FAILED, explain(error)), now)
+            return None
+        if not stages_after(monitor.phase, unit):
+            self.accept(answer, now)
+        elif attempt.intent is Intent.CANCEL:
+            self.record(unit, attempt, LocalVerdict(LocalOutcome.CANCELLED), now)
         else:
-            self._befall(unit, attempt, verdict, at)
-        if isinstance(verdict, Mishap) and verdict.fate is Fate.NEVER_BEGAN:
-            unit.attempts -= 1
-            run.journal.drop_attempt(attempt)
-            return
-        attempt.outcome, attempt.evidence = verdict.outcome, verdict.evidence
-        attempt.ended_at = attempt.ended_at or at.wall
-        if attempt.outcome == Outcome.FAILED and not verdict.evidence:
-            attempt.evidence = unit.error = f"exited {attempt.exit_code}"
-        if attempt.ended_at < at.wall - 60 and unit.state is State.DONE:
-            unit.ended_at = attempt.ended_at  # It ended while no supervisor was there.
-        run.journal.put_attempt(attempt)
-        run.note(attempt.outcome, unit, attempt.ended_at)
-        run.emit(AttemptEnded(unit.id, attempt.number, attempt.outcome, attempt.evidence, unit.state))
-        self._roster.collected(unit)
+            self.store.journal.put_attempt(attempt)
+            return answer
+        return None
 
-    def _befall(self, unit: Unit, attempt: Attempt, mishap: Mishap, at: Now) -> None:
-        scheduler = self._scheduler
-        match mishap.fate:
-            case Fate.TIMED_OUT | Fate.REJECTED:
-                scheduler.failed(unit.id, mishap.evidence, at)
-            case Fate.STALLED:
-                scheduler.stalled(unit.id, mishap.evidence, at)
-            case Fate.CANCELLED:
-                scheduler.cancelled(unit.id, at)
-            case Fate.INTERRUPTED:
-                unit.resumable |= attempt.agent == "command"
-                scheduler.interrupted(unit.id, at)
-            case Fate.CONVERSATION_GONE:
-                unit.resumable, unit.conversation = False, None
-                scheduler.returned(unit.id, at)
-            case Fate.STARVED:
-                self._run.obstruct(mishap.evidence)
-                scheduler.returned(unit.id, at)
-            case Fate.NEVER_BEGAN | Fate.TO_MEND:
-                scheduler.returned(unit.id, at)
+    def accept(self, answer: Answer, now: Now) -> None:
+        """The unit is done. All that can raise comes before the scheduler hears of that."""
+        unit, attempt = answer.unit, answer.attempt
+        try:
+            answer.result.keep(self.store.journal, unit.id)
+            fed = self.reconciler.fed_by(unit, now)
+        except Exception as error:
+            verdict = LocalVerdict(LocalOutcome.FAILED, f"its result could not be kept: {explain(error)}")
+            self.record(unit, attempt, verdict, now)
+            return
+        self.record(unit, attempt, Verdict(Outcome.DONE), now)
+        if unit.state is State.DONE:
+            self.reconciler.apply(fed, now, warn=True)
+
+    def reject(self, answer: Answer, verdict: LocalVerdict, now: Now) -> None:
+        """The answer is not accepted. It is kept all the same, so that the user can read it."""
+        try:
+            answer.result.keep(self.store.journal, answer.unit.id)
+        except OSError as error:
+            log.debug("the rejected answer of %s is lost: %s", answer.unit.id, error)
+        self.record(answer.unit, answer.attempt, verdict, now)
+
+    def suspend(self, answer: Answer, now: Now) -> None:
+        """The attempt stays open, so the next run begins at the unit's stage and not at its agent."""
+        self.scheduler.ended(answer.unit.id, LocalVerdict(LocalOutcome.SUSPENDED), now)
+
+    def record(self, unit: Unit, attempt: Attempt, verdict: Verdict | LocalVerdict, now: Now) -> None:
+        journal = self.store.journal
+        log.debug("attempt %d of %s ended: %s", attempt.number, unit.id, verdict)
+        if verdict.outcome is LocalOutcome.STARVED:
+            self.disks.watch(attempt.cwd)
+            self.scheduler.block(verdict.evidence, now)
+        elif verdict.outcome is Outcome.TRANSIENT and CANNOT_FORK.search(verdict.evidence):
+            self.scheduler.block(NO_PROCESSES, now)
+        self.scheduler.ended(unit.id, verdict, now, attempt.ended_at)
+        if verdict.outcome is LocalOutcome.NOT_STARTED:
+            journal.drop_attempt(attempt)
+            return
+        outcome = verdict.outcome
+        attempt.outcome = (
+            outcome if isinstance(outcome, Outcome) else _RECORDED_AS.get(outcome, "interrupted")
+        )
+        attempt.evidence, attempt.ended_at = verdict.evidence, attempt.ended_at or now.wall
+        journal.put_attempt(attempt)
+        journal.put_point(TimelinePoint(attempt.ended_at, attempt.outcome, unit.id))
+        self.events.append(
+            AttemptEnded(unit.id, attempt.number, attempt.outcome, attempt.evidence, unit.state)
+        )
+        self.reconciler.attempt_ended(unit)
+
+    def _warn_of_unseen_cost(self, monitor: AttemptMonitor) -> None:
+        reader, agent = monitor.reader, monitor.attempt.agent
+        if self.scheduler.policy.budget_usd is None or reader.cost_usd is not None or not reader.worked:
+            return
+        if reader.finished:
+            self.events.warn(f"{agent} reports no cost, so run.budget_usd does not count its units.")
+        else:
+            self.events.warn(
+                f"{agent} was cut off before it reported a cost, so run.budget_usd may undercount."
+            )

@@ -3,16 +3,12 @@
 import os
 from functools import cache
 
-from fansup.agents import ADAPTERS
-from fansup.agents.base import Call
+from fansup.agents.base import Adapter, Call
 from fansup.core.model import Unit
-from fansup.core.pools.doubts import CONTROL
+from fansup.core.scheduler import CONTROL
 from fansup.plan.job import Job
 from fansup.plan.phase import PhasePlan
 from fansup.plan.templates.jinja import as_text
-
-BEHIND_THE_GATEWAY = ("claude", "command")
-"""The others do not speak Anthropic's API, or not at the address in ANTHROPIC_BASE_URL."""
 
 _WHOLE_ANSWER = "End with your complete answer to the original request, in the format that it asked for."
 CARRY_ON = (
@@ -29,8 +25,8 @@ def _call(phase: PhasePlan, job: Job, conversation: str | None = None) -> Call:
     return Call(job.model, phase.spec.permissions, job.args, conversation)
 
 
-def command_line(phase: PhasePlan, job: Job, conversation: str | None = None) -> list[str]:
-    return [*job.program, *ADAPTERS[phase.agent].arguments(_call(phase, job, conversation))]
+def command_line(adapter: Adapter, phase: PhasePlan, job: Job, conversation: str | None = None) -> list[str]:
+    return [*job.program, *adapter.arguments(_call(phase, job, conversation))]
 
 
 def prompt(phase: PhasePlan, job: Job, feedback: str | None, continuing: bool) -> str | None:
@@ -48,9 +44,9 @@ def _inherited() -> dict[str, str]:
 
 
 def environment(
-    phase: PhasePlan, job: Job, unit: Unit, attempt: int, call: Call | None = None
+    adapter: Adapter, phase: PhasePlan, job: Job, unit: Unit, attempt: int, call: Call | None = None
 ) -> dict[str, str]:
-    env = ADAPTERS[phase.agent].environment(_inherited(), call or _call(phase, job))
+    env = adapter.environment(_inherited(), call or _call(phase, job))
     env.setdefault("PYTHONUNBUFFERED", "1")
     for name in POINT_AT_A_CHECKOUT if phase.spec.worktree else ():
         env.pop(name, None)

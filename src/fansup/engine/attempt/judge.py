@@ -1,137 +1,139 @@
-"""What an attempt's exit means for its unit.
+"""What an attempt's exit means for its unit. `judge` is a pure function.
 
-The exit code cannot tell a stop from a failure, so this weighs the agent's words against the signals that
+The exit code cannot tell a stop from a failure, so `judge` weighs the agent's words against the signals that
 the wrapper saw and the intent in the journal. A finished answer always counts, however the process ended.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 
-from fansup.common.time import Now, format_duration
-from fansup.core.outcomes import Outcome, Verdict
-from fansup.engine.attempt.monitor import Following
-from fansup.engine.run import Run
+from fansup.agents.base import SIGNAL_CODES, Ending, Reader
+from fansup.classify.rules import Rule
+from fansup.common.time import format_duration
+from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
 from fansup.journal.rows import Intent
 from fansup.process.child import Exit
 
-_CANNOT_FORK = re.compile(r"Cannot fork|fork: (retry: )?Resource temporarily unavailable|spawn \S* ?EAGAIN")
-_SIGNALLED = (129, 130, 137, 143)
+CANNOT_FORK = re.compile(r"Cannot fork|fork: (retry: )?Resource temporarily unavailable|spawn \S* ?EAGAIN")
 NO_PROCESSES = "the limit on processes or files is reached (see ulimit -a)"
+_TERMINATED = 143
 
-
-class Fate(Enum):
-    """Endings that say nothing of the provider."""
-
-    NEVER_BEGAN = auto()
-    STARVED = auto()
-    CONVERSATION_GONE = auto()
-    INTERRUPTED = auto()
-    CANCELLED = auto()
-    TIMED_OUT = auto()
-    STALLED = auto()
-    REJECTED = auto()
-    """The agent succeeded, and its answer or its work was not accepted."""
-    TO_MEND = auto()
-
-
-@dataclass(frozen=True)
-class Mishap:
-    fate: Fate
-    evidence: str = ""
-
-    @property
-    def outcome(self) -> str:
-        """As the journal records it."""
-        if self.fate in (Fate.TIMED_OUT, Fate.REJECTED, Fate.TO_MEND):
-            return Outcome.FAILED
-        if self.fate is Fate.STALLED:
-            return Outcome.TRANSIENT
-        return "cancelled" if self.fate is Fate.CANCELLED else "interrupted"
-
-
-def judge(run: Run, following: Following, exit: Exit, now: Now) -> Verdict | Mishap:
-    attempt, reader, intent = following.attempt, following.reader, following.attempt.intent
-    cut = exit.code is None or exit.signalled
-    unwatched = following.adopted and exit.at < run.began
-    if cut and not intent and exit.code == 0 and not (unwatched or run.stopping):
-        cut = False  # A script that ends its helpers with `kill 0` signals its wrapper too.
-    code = 0 if (cut or intent) and reader.finished else 143 if cut or exit.code is None else exit.code
-    ending = following.ending(exit, code, now)
-    if run.plan.phases[following.unit.phase].spec.launcher:
-        if not (cut or intent or reader.finished) and (line := ended_job(ending.stderr)):
-            return Mishap(Fate.STALLED if deserves_retry(line) else Fate.REJECTED, f"Slurm: {line}")
-        ending = replace(ending, stderr=without_routine(ending.stderr))
-    verdict = reader.verdict(ending, run.rules)
-    # A signal that reached the agent alone shows only in its exit code.
-    cut |= attempt.agent != "command" and code in _SIGNALLED and verdict.outcome is Outcome.FAILED
-    if verdict.outcome is Outcome.DONE and (reader.finished or not cut):
-        return verdict
-    if intent is Intent.CANCEL:
-        return Mishap(Fate.CANCELLED)
-    if unwatched and attempt.route and verdict.outcome is Outcome.TRANSIENT:
-        return Mishap(Fate.INTERRUPTED, "it gave up while the gateway was down")
-    if not cut or reader.finished:
-        if verdict.outcome is not Outcome.FAILED or intent is Intent.REAP:
-            return verdict
-        if not cut and not intent:
-            if following.turned_away:
-                return following.turned_away
-            if attempt.continues and reader.conversation_gone(ending):
-                return Mishap(Fate.CONVERSATION_GONE, verdict.evidence)
-            if shortage := run.disk_shortage(attempt.cwd):
-                return Mishap(Fate.STARVED, shortage)
-            if _CANNOT_FORK.search(verdict.evidence):
-                run.obstruct(NO_PROCESSES)
-                return Verdict(Outcome.TRANSIENT, verdict.evidence)
-            if attempt.agent == "command" and verdict.evidence:
-                return replace(verdict, evidence=f"exited {code}: {verdict.evidence}")
-            return verdict
-    return _cut_off(run, following, exit)
-
-
-def _cut_off(run: Run, following: Following, exit: Exit) -> Verdict | Mishap:
-    phase, intent = run.plan.phases[following.unit.phase], following.attempt.intent
-    if intent is Intent.TIMEOUT:
-        return Mishap(Fate.TIMED_OUT, f"timed out after {format_duration(phase.spec.timeout or 0)}")
-    if intent is Intent.IDLE:
-        return Mishap(Fate.STALLED, f"printed nothing for {format_duration(phase.idle_timeout)}")
-    if following.refusal:
-        return following.refusal
-    if intent or run.stopping:
-        return Mishap(Fate.INTERRUPTED, "stopped")
-    if following.adopted:
-        if exit.code is None and not following.child.began:
-            return Mishap(Fate.NEVER_BEGAN)
-        return Mishap(Fate.INTERRUPTED, "lost in a crash or a shutdown")
-    if shortage := run.disk_shortage(following.attempt.cwd):
-        return Mishap(Fate.STARVED, shortage)
-    if exit.starved and not following.printed:
-        return Mishap(Fate.STARVED, NO_PROCESSES)
-    return Mishap(Fate.STALLED, "its output could not be kept" if exit.starved else "ended by a signal")
-
-
-_ROUTINE = re.compile(
+_SRUN_ROUTINE = re.compile(
     r"^srun: (?:error: \S+: tasks? [\d,-]+: Exited with exit code \d+"
     r"|job \d+ (?:queued and waiting for|has been allocated) resources"
     r"|(?:\S+ )*Terminating (?:StepId=|job step )\S+)\r?\n?",
     re.MULTILINE,
 )
-_ENDED = re.compile(r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT .*\*\*\*|srun: error: Node failure on \S+")
-_NOT_ITS_FAULT = re.compile("node failure|preemption", re.IGNORECASE)
+"""A program is judged by its last words, so these lines, which `srun` adds after them, are removed."""
+_ENDED_BY_SLURM = re.compile(
+    r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT .*\*\*\*|srun: error: Node failure on \S+"
+)
+"""Slurm's line about a job that it ended itself. `srun` may exit 0 after printing one."""
+_WORTH_RETRYING = re.compile("node failure|preemption", re.IGNORECASE)
+"""Slurm's other reasons are a time limit, which would be met again, and `scancel`, which somebody meant."""
 
 
-def without_routine(stderr: str) -> str:
-    """A program is judged by its last words, and `srun` often has the last word."""
-    return _ROUTINE.sub("", stderr)
+@dataclass(frozen=True, kw_only=True)
+class ExitFacts:
+    exit: Exit
+    now: float
+    stdout: str = ""
+    stderr: str = ""
+    began: bool = True
+    """The wrapper got as far as opening the output files."""
+    structured: bool = True
+    continued: bool = False
+    """The attempt was asked to resume a conversation."""
+    through_gateway: bool = False
+    through_launcher: bool = False
+    adopted: bool = False
+    unwatched: bool = False
+    """The attempt ended while no supervisor was running."""
+    intent: Intent | None = None
+    stopping: bool = False
+    """The user has stopped the run."""
+    timeout: float = 0
+    idle_timeout: float = 0
+    refusal: Verdict | None = None
+    """A limit that the attempt met on its own model, with no answer since."""
+    gateway_refusal: Verdict | None = None
+    """Any refusal that the gateway passed to the attempt, with no answer since."""
+    disk_shortage: str | None = None
 
 
-def ended_job(stderr: str) -> str | None:
-    """Slurm's line on a job that it ended itself. `srun` may exit 0 after one."""
-    line = _ENDED.search(stderr)
-    return line[0].strip("* ") if line else None
+def judge(facts: ExitFacts, reader: Reader, rules: Sequence[Rule] = ()) -> Verdict | LocalVerdict:
+    """`reader` has been fed all of the attempt's output."""
+    exit, intent, finished, stderr = facts.exit, facts.intent, reader.finished, facts.stderr
+    cut_off = exit.code is None or exit.signalled
+    if cut_off and not intent and exit.code == 0 and not (facts.unwatched or facts.stopping):
+        cut_off = False  # A script that ends its helpers with `kill 0` signals its wrapper too.
+    code = _TERMINATED if cut_off or exit.code is None else exit.code
+    code = 0 if (cut_off or intent) and finished else code
+    if facts.through_launcher:
+        if not (cut_off or intent or finished) and (line := _ENDED_BY_SLURM.search(stderr)):
+            outcome = LocalOutcome.STALLED if _WORTH_RETRYING.search(line[0]) else LocalOutcome.FAILED
+            return LocalVerdict(outcome, f"Slurm: {line[0].strip('* ')}")
+        stderr = _SRUN_ROUTINE.sub("", stderr)
+    ending = Ending(code, facts.stdout, stderr, facts.now if exit.code is None else exit.at)
+    verdict = reader.verdict(ending, rules)
+    failed = verdict.outcome is Outcome.FAILED
+    # A signal that reached only the agent, and not its wrapper, shows only in the exit code.
+    cut_off |= facts.structured and failed and code in SIGNAL_CODES
+
+    if verdict.outcome is Outcome.DONE and (finished or not cut_off):
+        return verdict
+    if intent is Intent.CANCEL:
+        return LocalVerdict(LocalOutcome.CANCELLED)
+    if facts.unwatched and facts.through_gateway and verdict.outcome is Outcome.TRANSIENT:
+        return LocalVerdict(LocalOutcome.INTERRUPTED, "it gave up while the gateway was down")
+    if (finished or not cut_off) and (not failed or intent is Intent.REAP):
+        return (
+            replace(verdict, evidence=f"exited {exit.code}") if failed and not verdict.evidence else verdict
+        )
+    if cut_off or intent:
+        return _judge_cut_off(facts)
+    return _judge_failure(facts, verdict, code, facts.continued and reader.conversation_gone(ending))
 
 
-def deserves_retry(line: str) -> bool:
-    """A time limit or a `scancel` would only be met again, or was meant."""
-    return bool(_NOT_ITS_FAULT.search(line))
+def _judge_failure(
+    facts: ExitFacts, verdict: Verdict, code: int, conversation_gone: bool
+) -> Verdict | LocalVerdict:
+    """The process failed by itself. The cause may still lie outside its unit."""
+    if facts.gateway_refusal:
+        return facts.gateway_refusal
+    if conversation_gone:
+        return LocalVerdict(LocalOutcome.CONVERSATION_GONE, verdict.evidence)
+    if facts.disk_shortage:
+        return LocalVerdict(LocalOutcome.STARVED, facts.disk_shortage)
+    if CANNOT_FORK.search(verdict.evidence):
+        return Verdict(Outcome.TRANSIENT, verdict.evidence)
+    if not verdict.evidence:
+        return replace(verdict, evidence=f"exited {code}")
+    return verdict if facts.structured else replace(verdict, evidence=f"exited {code}: {verdict.evidence}")
+
+
+def _judge_cut_off(facts: ExitFacts) -> Verdict | LocalVerdict:
+    """The process was ended from outside, by fansup or by something else."""
+    exit = facts.exit
+    if facts.intent is Intent.TIMEOUT:
+        return LocalVerdict(LocalOutcome.FAILED, f"timed out after {format_duration(facts.timeout)}")
+    if facts.intent is Intent.IDLE:
+        return LocalVerdict(
+            LocalOutcome.STALLED, f"printed nothing for {format_duration(facts.idle_timeout)}"
+        )
+    if facts.refusal:
+        return facts.refusal
+    if facts.intent or facts.stopping:
+        return LocalVerdict(LocalOutcome.INTERRUPTED, "stopped")
+    if facts.adopted and exit.code is None and not facts.began:
+        return LocalVerdict(LocalOutcome.NOT_STARTED)
+    if facts.adopted:
+        return LocalVerdict(LocalOutcome.INTERRUPTED, "lost in a crash or a shutdown")
+    if facts.disk_shortage:
+        return LocalVerdict(LocalOutcome.STARVED, facts.disk_shortage)
+    if exit.starved and not (facts.stdout or facts.stderr):
+        return LocalVerdict(LocalOutcome.STARVED, NO_PROCESSES)
+    return LocalVerdict(
+        LocalOutcome.STALLED, "its output could not be kept" if exit.starved else "ended by a signal"
+    )

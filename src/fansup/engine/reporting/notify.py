@@ -19,9 +19,9 @@ from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from fansup.common.time import format_duration
-from fansup.core.events import Event, OutageBegan, Resumed, RunEnded, Tripped
+from fansup.core.events import Event, EventQueue, OutageBegan, Resumed, RunEnded, Tripped
+from fansup.engine.config import RunConfig
 from fansup.engine.reporting.messages import narrate
-from fansup.engine.run import Run
 from fansup.plan.programs import as_argv
 from fansup.process.reaper import MARK
 
@@ -39,13 +39,17 @@ Sender = Callable[[Note], Awaitable[str | None]]
 
 
 class Notifier:
-    def __init__(self, run: Run, tasks: TaskGroup) -> None:
-        self._run = run
-        self._url, self._command = run.plan.settings.notify.url, run.plan.settings.notify.command
-        self._timeout = run.plan.settings.hooks.timeout
+    def __init__(self, config: RunConfig, events: EventQueue, mark: str, wake: Callable[[], None]) -> None:
+        """`mark` is for the processes of `notify.command`."""
+        self._config, self._events, self._mark, self._wake = config, events, mark, wake
+        settings = config.plan.settings
+        self._url, self._command = settings.notify.url, settings.notify.command
+        self._timeout = settings.hooks.timeout
         self._queues: dict[str, MemoryObjectSendStream[Note]] = {}
         self._unsent: Counter[str] = Counter()
         self._outages: set[tuple[str, str | None]] = set()
+
+    def start(self, tasks: TaskGroup) -> None:
         if self._url:
             self._open("notify.url", self._post, tasks)
         if self._command:
@@ -57,7 +61,7 @@ class Notifier:
 
     def tell(self, event: Event) -> None:
         if isinstance(event, Tripped | Resumed | RunEnded) or self._is_new_outage(event):
-            text = f"fansup {os.path.basename(self._run.options.plan)}: {narrate(event)}"
+            text = f"fansup {os.path.basename(self._config.options.plan)}: {narrate(event)}"
             for key, queue in self._queues.items():
                 self._unsent[key] += 1
                 queue.send_nowait(Note(str(event.__struct_config__.tag), text))
@@ -70,9 +74,11 @@ class Notifier:
         return True
 
     def give_up(self) -> None:
-        """The run is leaving, and that cancels what is under way."""
+        """Warn of the notifications that the end of the supervisor is about to cancel."""
         for key in +self._unsent:
-            self._run.warn(f"{key} had not finished {format_duration(LAST_WORDS)} after the end of the run.")
+            self._events.warn(
+                f"{key} had not finished {format_duration(LAST_WORDS)} after the end of the run."
+            )
 
     def _open(self, key: str, send: Sender, tasks: TaskGroup) -> None:
         self._queues[key], notes = anyio.create_memory_object_stream[Note](math.inf)
@@ -84,20 +90,20 @@ class Notifier:
             with anyio.move_on_after(self._timeout):
                 trouble = await send(note)
             if trouble:
-                self._run.warn(f"{key} {trouble}.")
+                self._events.warn(f"{key} {trouble}.")
             self._unsent[key] -= 1
-            self._run.wake()
+            self._wake()
 
     async def _call(self, note: Note) -> str | None:
         assert self._command
-        told = {"FANSUP_EVENT": note.event, "FANSUP_MESSAGE": note.text, MARK: self._run.mark("notify:")}
+        told = {"FANSUP_EVENT": note.event, "FANSUP_MESSAGE": note.text, MARK: self._mark}
         try:
             # Its output is dropped, because `curl` and ntfy both print the address.
             process = await anyio.open_process(
                 as_argv(self._command),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                cwd=self._run.plan.root,
+                cwd=self._config.plan.root,
                 env={**os.environ, **told},
                 start_new_session=True,
             )

@@ -1,62 +1,127 @@
-"""Telling of a run: first its journal, then the log, the notifications and the socket's clients."""
+"""Publishing a run's progress: first to its journal, then to the log, the notifications and the socket."""
 
 import math
-from collections.abc import Callable
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
-from fansup.common.time import Now
-from fansup.core.events import AttemptEnded, AttemptStarted, Event, Noticed, Progressed, UnitSettled
+from fansup.common.time import Now, now
+from fansup.core.events import (
+    AttemptEnded,
+    AttemptStarted,
+    Event,
+    EventQueue,
+    Noticed,
+    Progressed,
+    UnitSettled,
+)
 from fansup.core.overview import Overview
-from fansup.core.states import State
-from fansup.engine.reporting.notify import Notifier
-from fansup.engine.reporting.outlook import Outlook
-from fansup.engine.run import Run
+from fansup.core.scheduler import Scheduler, WaitCause
+from fansup.engine.config import RunConfig
+from fansup.engine.debug import log
+from fansup.engine.store import Store
 from fansup.ipc.server import Server
 
 _PUBLISH_GAP, _STORE_GAP = 0.05, 5.0
 _ROUTINE = (AttemptStarted, AttemptEnded, UnitSettled)
+_TIME_SPENT_ON = {
+    WaitCause.HALTED: "paused",
+    WaitCause.STAGGER: "paced",
+    WaitCause.SLOWED: "paced",
+    WaitCause.LIMIT: "waiting_for_reset",
+    WaitCause.OUTAGE: "backoff",
+    WaitCause.DOUBT: "backoff",
+    WaitCause.THROTTLE: "backoff",
+    WaitCause.BACKOFF: "backoff",
+}
+"""The headings under which `fansup report` shows where a run's time went. Any other time is `working`."""
 
 
 class Publisher:
-    def __init__(self, run: Run, outlook: Outlook, notifier: Notifier, tell: Callable[[Event], None]) -> None:
-        self._run, self._outlook, self._notifier, self._tell = run, outlook, notifier, tell
-        self.server: Server | None = None
+    def __init__(
+        self,
+        config: RunConfig,
+        scheduler: Scheduler,
+        events: EventQueue,
+        store: Store,
+        server: Server,
+        listeners: Sequence[Callable[[Event], None]],
+    ) -> None:
+        self._config, self._scheduler, self._events = config, scheduler, events
+        self._store, self._server, self._listeners = store, server, listeners
+        self.started = now()
+        self.exit_code: int | None = None
+        """Set while the run is over."""
+        self._ended_at: float | None = None
+        self._seconds = defaultdict(float, store.journal.get("spent", dict[str, float]) or {})
+        self._cause: WaitCause | None = None
+        self._heading, self._since = "working", self.started
         self._published = self._stored = -math.inf
-        self._progressed = outlook.started.mono, run.scheduler.queue.counts()
+        self._progressed = self.started.mono, scheduler.overview(self.started).counts
+
+    def ended(self, exit_code: int, at: Now) -> None:
+        self.exit_code, self._ended_at = exit_code, at.wall
+
+    def resumed(self) -> None:
+        self.exit_code = self._ended_at = None
+
+    def waiting_for(self, cause: WaitCause, at: Now) -> None:
+        """Book the time since the last call, and note why nothing starts from now on."""
+        if self.exit_code is None:
+            awake = at.mono - self._since.mono
+            self._seconds[self._heading] += awake
+            if (asleep := at.wall - self._since.wall - awake) > 5:
+                self._seconds["asleep"] += asleep
+        if cause is not self._cause:
+            log.debug("nothing starts: %s", cause.name)
+        self._cause, self._since = cause, at
+        self._heading = "working" if self._scheduler.closed else _TIME_SPENT_ON.get(cause, "working")
+
+    def overview(self, at: Now) -> Overview:
+        options, plan = self._config.options, self._config.plan
+        overview = self._scheduler.overview(at, over=self.exit_code is not None)
+        overview.plan, overview.pid, overview.settings = options.plan, os.getpid(), plan.layers.tunable()
+        overview.started_at, overview.ended_at = self.started.wall, self._ended_at
+        overview.exit_code = self.exit_code
+        overview.leaves_when_over = options.max_time is not None or self._scheduler.policy.on_limit == "exit"
+        overview.phases = {name: overview.phases[name] for name in plan.phases}
+        return overview
 
     def publish(self, at: Now, urgent: bool = False) -> None:
         """Routine changes are gathered, so that a busy run publishes no more often than a screen is drawn."""
-        run, pending = self._run, self._run.scheduler.events
-        urgent = urgent or any(not isinstance(event, _ROUTINE) for event in pending)
+        store = self._store
+        urgent = urgent or any(not isinstance(event, _ROUTINE) for event in self._events)
         if not urgent and at.mono < self._published + _PUBLISH_GAP:
             return
-        self._published = at.mono
-        overview = self._outlook.overview(at)
-        if not run.options.visiting and (urgent or at.mono > self._stored + _STORE_GAP):
+        self._published, overview = at.mono, self.overview(at)
+        if urgent or at.mono > self._stored + _STORE_GAP:
             self._stored = at.mono
-            self._outlook.store(overview)
-        run.commit()
-        events, pending[:] = pending[:], []
+            store.journal.put("overview", overview)
+            store.journal.put("spent", self._seconds)
+            store.journal.put("learnt", self._scheduler.pacing(settled=True))
+        store.commit()
+        events, self._events[:] = self._events[:], []
         for event in events:
-            if isinstance(event, UnitSettled) and event.state is State.DONE:
-                self._outlook.learn(event.unit)
             self._tell(event)
-            if not run.options.visiting:
-                self._notifier.tell(event)
-        if self.server:
-            self.server.publish(overview, run.unpublished, list(filter(_is_worth_showing, events)))
-        run.unpublished = {}
+        self._server.publish(overview, store.unpublished, list(filter(_is_worth_showing, events)))
+        store.unpublished = {}
         self._tell_progress(overview, at)
 
+    def _tell(self, event: Event) -> None:
+        log.debug("%s", event)
+        for listener in self._listeners:
+            listener(event)
+
     def _tell_progress(self, overview: Overview, at: Now) -> None:
-        """Often at first, then once a minute; and rarely while nothing changes."""
+        """Progress is told often at first, then once a minute, and rarely while nothing changes."""
         last, counts = self._progressed
-        gap = min(60, 5 + (last - self._outlook.started.mono) / 2) if overview.counts != counts else 900
-        if at.mono > last + gap and not self._outlook.ended:
+        gap = min(60, 5 + (last - self.started.mono) / 2) if overview.counts != counts else 900
+        if at.mono > last + gap and self.exit_code is None:
             self._progressed = at.mono, overview.counts
             left = None if overview.ends_at is None else max(0, overview.ends_at - at.wall)
             self._tell(Progressed(overview.counts, overview.why, left, overview.tokens, overview.cost_usd))
 
 
 def _is_worth_showing(event: Event) -> bool:
-    """A client sees the routine in its units, and a command's line in its reply."""
+    """A client learns of routine events from its units, and of a command's effect from its reply."""
     return not isinstance(event, _ROUTINE) and not (isinstance(event, Noticed) and event.command)

@@ -1,6 +1,6 @@
-"""The commands around an attempt: the guard, git, `setup` and `check`.
+"""Running a step, which is one command of a stage or a control: the guard, git, `setup` or `check`.
 
-Each is a child like an agent, so it is adopted after a crash, bounded by a timeout, and ended whole.
+A step is a child like an agent, so it is adopted after a crash, bounded by a timeout, and ended whole.
 """
 
 import shutil
@@ -12,11 +12,11 @@ from pathlib import Path
 
 import anyio
 
+from fansup.common.errors import UserError
 from fansup.common.text import one_line
-from fansup.common.time import format_duration
-from fansup.core.model import Unit
-from fansup.core.pools.doubts import CONTROL
-from fansup.engine.run import SHORTAGE_PAUSE, Run
+from fansup.common.time import format_duration, now
+from fansup.core.scheduler import SHORTAGE_PAUSE, Scheduler
+from fansup.engine.children import Children
 from fansup.journal.rows import Intent
 from fansup.process import machine, output
 from fansup.process.child import Child, Exit
@@ -29,30 +29,31 @@ class Aborted(Exception):
     """The user stopped the run, or cancelled the unit."""
 
 
-class StepFailed(Exception):
+class StepFailed(UserError):
     def __init__(self, what: str, how: str, printed: str = "", code: int | None = None) -> None:
         last = one_line(printed.strip().rpartition("\n")[2].strip(), 200)
         super().__init__(f"{what} {how}: {last}" if last else f"{what} {how}")
         self.how, self.printed = how, printed
         self.code = code
-        """Its exit code. None if it never ran."""
+        """The step's exit code, or None if it never ran."""
 
     @property
     def feedback(self) -> str:
-        """For an agent, which cannot tell a timeout from the output alone."""
+        """The words for the agent, which could not tell a timeout from the output alone."""
         return f"{self.printed or '(nothing)'}\n\nIt {self.how}."
 
 
 @dataclass
-class Steps:
-    """Runs one unit's steps, one after another."""
+class StepRunner:
+    """Runs the steps of one unit or control, one after another."""
 
-    run: Run
-    unit: Unit
+    owner: str
+    children: Children
+    scheduler: Scheduler
     intent: Intent | None = None
-    """Set from outside, to abort."""
+    """Setting this aborts the present step and all later ones."""
 
-    async def __call__(
+    async def run(
         self,
         name: str,
         what: str,
@@ -64,11 +65,10 @@ class Steps:
         stdin: bytes | Path | None = None,
         once: bool = False,
     ) -> str:
-        """Returns its standard output. With `once`, a success from before a crash stands."""
-        self.unit.activity = f"running {what}"
-        if self.unit.id != CONTROL:
-            self.run.touch(self.unit)
-        child = self.run.child(self.unit.id, name)
+        """Returns the step's standard output. With `once`, a success from before a crash stands."""
+        if unit := self.scheduler.units.get(self.owner):
+            self.scheduler.doing(unit, f"running {what}")
+        child = self.children.child(self.owner, name)
         if child.began:
             exit, _ = await self._wait(child, timeout)
             if once and exit.code == 0 and not exit.signalled:
@@ -80,9 +80,9 @@ class Steps:
                 return output.tail(child.stdout)
             if self.intent:
                 raise Aborted
-            if not (shortage := machine.disk_shortage(self.run.folder.path)):
+            if not (shortage := machine.disk_shortage(self.children.folder.path)):
                 break
-            await self.sit_out(shortage)
+            await self.wait_out(shortage)
         tails = (output.tail(path, _FEEDBACK).strip() for path in (child.stdout, child.stderr))
         how = f"exited {exit.code}" if exit.code else "was killed"
         how = f"timed out after {format_duration(timeout)}" if overdue else how
@@ -90,10 +90,10 @@ class Steps:
 
     def forget(self, name: str) -> None:
         """Have a step run again, although it once succeeded."""
-        shutil.rmtree(self.run.folder.step(self.unit.id, name), ignore_errors=True)
+        shutil.rmtree(self.children.folder.step(self.owner, name), ignore_errors=True)
 
-    async def sit_out(self, shortage: str) -> None:
-        self.run.obstruct(shortage)
+    async def wait_out(self, shortage: str) -> None:
+        self.scheduler.block(shortage, now())
         await anyio.sleep(SHORTAGE_PAUSE)
         if self.intent:
             raise Aborted
@@ -107,20 +107,20 @@ class Steps:
         env: Mapping[str, str],
         stdin: bytes | Path | None,
     ) -> Child:
-        run = self.run
-        # The new child has its forerunner's mark, and must not be taken for a leftover of it.
-        while run.reaper.is_pending(run.mark(self.unit.id, name)):
-            run.reaper.hurry(time.monotonic())
-            run.wake()
+        reaper = self.children.reaper
+        # Wait for the clean-up of this step's last run. The two share a mark, so it would kill the new one.
+        while reaper.is_pending(self.children.mark(self.owner, name)):
+            reaper.hurry(time.monotonic())
+            reaper.sweep(time.monotonic())
             await anyio.sleep(0.01)
         while not self.intent:
-            child = run.child(self.unit.id, name)
+            child = self.children.child(self.owner, name)
             try:
                 child.spawn(argv, cwd, env, stdin)
             except (OSError, ValueError) as error:
                 if not (isinstance(error, OSError) and (shortage := machine.shortage(error))):
                     raise StepFailed(what, "could not be started", str(error)) from None
-                await self.sit_out(shortage)
+                await self.wait_out(shortage)
             else:
                 return child
         raise Aborted
@@ -131,7 +131,6 @@ class Steps:
             overdue = at - started > timeout
             if overdue or self.intent:
                 child.end(at)
-            if self.run.reaper.due <= at:
-                self.run.wake()
+            self.children.reaper.sweep(at)
             await anyio.sleep(min(0.1, 0.003 + (at - started) / 10))
         return exit, overdue

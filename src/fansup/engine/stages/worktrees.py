@@ -15,7 +15,7 @@ from fansup.common.errors import UserError
 from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.engine.attempt.invocation import POINT_AT_A_CHECKOUT
-from fansup.engine.stages.step import StepFailed, Steps
+from fansup.engine.stages.step import StepFailed, StepRunner
 from fansup.journal.folder import RunFolder, slug
 
 GIT_TIMEOUT = 600.0
@@ -129,32 +129,26 @@ def remove(path: Path) -> None:
     git(path, "worktree", "remove", str(path))
 
 
-class Worktrees:
-    def __init__(self) -> None:
-        # Git reads every worktree's entry when it adds one, and trips over one that is half written.
-        self._adding = anyio.Lock()
-
-    async def add(self, steps: Steps, origin: Path) -> str:
-        """Give the unit its worktree and its branch, or find them again. Returns `origin`'s counterpart."""
-        run, unit = steps.run, steps.unit
-        path = path_of(run.folder, unit)
-        branch = unit.branch or f"fansup/{run.id}/{path.name}"
-        async with self._adding:
-            prefix = await _script(steps, "worktree", _ADD, origin, str(path), branch)
-        unit.branch = branch
-        return str(path / prefix)
-
-    async def commit(self, steps: Steps, branch: str) -> None:
-        path = path_of(steps.run.folder, steps.unit)
-        await _script(steps, "commit", _COMMIT, path, branch, one_line(steps.unit.id, 200))
+async def add(steps: StepRunner, unit: Unit, origin: Path) -> tuple[str, str]:
+    """Make the unit's worktree and branch, or find them again. Returns its directory and its branch."""
+    path = path_of(steps.children.folder, unit)
+    branch = unit.branch or f"fansup/{steps.children.run_id}/{path.name}"
+    prefix = await _script(steps, "worktree", _ADD, origin, str(path), branch)
+    return str(path / prefix), branch
 
 
-async def _script(steps: Steps, name: str, script: str, cwd: Path, *args: str) -> str:
+async def commit(steps: StepRunner, unit: Unit) -> None:
+    assert unit.branch
+    path = path_of(steps.children.folder, unit)
+    await _script(steps, "commit", _COMMIT, path, unit.branch, one_line(unit.id, 200))
+
+
+async def _script(steps: StepRunner, name: str, script: str, cwd: Path, *args: str) -> str:
     """Agents and the user run git in this repository too, so a lock that is taken is waited for."""
     what, argv, tries = f"git {name}", ["/bin/sh", "-c", _PRELUDE + script, "git", *args], 0
     while True:
         try:
-            return await steps(name, what, argv, cwd=str(cwd), env=_environment(), timeout=GIT_TIMEOUT)
+            return await steps.run(name, what, argv, cwd=str(cwd), env=_environment(), timeout=GIT_TIMEOUT)
         except StepFailed as failure:
             tries += 1
             if tries == _LOCK_TRIES or not _CONTENDED.search(failure.printed):

@@ -7,9 +7,10 @@ from collections.abc import Collection, Generator, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from fansup.common.encoding import decode_text, split_at_lf, with_lf
+from fansup.common.encoding import Warn, decode_text, split_at_lf, with_lf
 from fansup.common.errors import UserError
 from fansup.plan.items.tables import read_table
+from fansup.plan.schema import ForEach
 
 _NOT_SPACE = re.compile(r"[^ \t\n]|\Z")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -20,19 +21,28 @@ def is_table(name: str) -> bool:
     return name.lower().endswith((".csv", ".tsv"))
 
 
-def read_items(path: Path, name: str, fields: Collection[str] = ()) -> Iterator[tuple[int, object]]:
-    """Read `path` as its suffix says, calling it `name` in errors. A bad line raises when it is reached.
+def read_items(
+    path: Path, source: ForEach, fields: Collection[str], warn: Warn
+) -> Iterator[tuple[int, object]]:
+    """Read `path` as its suffix says. `fields` are the columns that the plan expects of a table.
 
-    `fields` are the columns that the caller expects of a table.
+    A bad line raises an error when it is reached.
     """
+    name, encoding = source.file or path.name, source.encoding
     try:
-        text = with_lf(decode_text(path.read_bytes(), name))
+        data = path.read_bytes()
+        remedy = "name its encoding in for_each.encoding"
+        text = with_lf(
+            data.decode(encoding).lstrip("\ufeff") if encoding else decode_text(data, name, warn, remedy)
+        )
     except OSError as error:
         raise UserError(f"{name}: {error.strerror}. Give the path of a file that can be read.") from None
+    except (LookupError, ValueError) as error:
+        raise UserError(f"{name} cannot be read as {encoding}: {error}. Check for_each.encoding.") from None
     if text.startswith("```"):
         raise UserError(f"{name}:1: the items are inside a Markdown code fence. Remove the lines with ```.")
     if is_table(path.name):
-        return read_table(text, name, fields)
+        return read_table(text, name, fields, warn, source.delimiter, source.header)
     match path.suffix.lower():
         case ".json":
             return _JsonText(text, name).items()

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from fansup.common.encoding import decode_text
+from fansup.common.encoding import Warn, decode_text
 from fansup.common.errors import UserError
 from fansup.plan.items.files import lines, read_items
 from fansup.plan.items.globs import Glob
@@ -43,7 +43,7 @@ def key_of(source: ForEach) -> str:
     return next((f"for_each.{key}" for key in named), "for_each")
 
 
-def gather(source: ForEach, root: Path, state: Path, fields: Collection[str]) -> Items:
+def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], warn: Warn) -> Items:
     """`fields` are those that the plan expects a record to have."""
     if source.items is not None:
         return Items(_bounded(enumerate(map(plain, source.items), start=1)), "item", "the list is empty")
@@ -51,7 +51,7 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str]) ->
         path = root / os.path.expanduser(source.file)
         if not os.path.isfile(path):
             raise ItemError(f"there is no file {path}. Paths start at run.root, and are read before the run.")
-        placed = _bounded(read_items(path, source.file, fields))
+        placed = _bounded(read_items(path, source, fields, warn))
         return Items(placed, f"{source.file} line", f"{source.file} holds no items")
     if source.glob is not None:
         glob = Glob(source.glob, root, state)
@@ -63,10 +63,10 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str]) ->
         if_empty = f'"{source.glob}" matches nothing in {root}{ignored}'
         return Items(list(enumerate(paths, start=1)), "match", if_empty)
     assert source.command is not None
-    return Items(_printed_by(as_argv(source.command), root), "line", "the command printed no lines")
+    return Items(_printed_by(as_argv(source.command), root, warn), "line", "the command printed no lines")
 
 
-def read_lines(stream: IO[bytes], name: str) -> list[tuple[int, str]]:
+def read_lines(stream: IO[bytes], name: str, warn: Warn) -> list[tuple[int, str]]:
     """The lines that are not blank. A stream that never ends is refused once it has given too many."""
     data, count = bytearray(), 0
     # A line that spans two chunks is counted twice, hence the margin. The exact count follows.
@@ -75,7 +75,7 @@ def read_lines(stream: IO[bytes], name: str) -> list[tuple[int, str]]:
         count += len(_FILLED_LINE.findall(chunk))
     if count > 2 * MOST_UNITS:
         raise ItemError(TOO_MANY)
-    return _bounded(lines(decode_text(bytes(data), name)))
+    return _bounded(lines(decode_text(bytes(data), name, warn, "convert it to UTF-8")))
 
 
 def _bounded(items: Iterable[Any]) -> list[Any]:
@@ -94,13 +94,13 @@ def _nameable(paths: Iterable[str]) -> Iterator[str]:
         yield path
 
 
-def _printed_by(argv: list[str], root: Path) -> list[tuple[int, str]]:
+def _printed_by(argv: list[str], root: Path, warn: Warn) -> list[tuple[int, str]]:
     with tempfile.TemporaryFile() as errors, _start(argv, root, errors) as process:
         assert process.stdout
         timer = threading.Timer(COMMAND_TIMEOUT, _end, [process])
         timer.start()
         try:
-            printed = read_lines(process.stdout, f"the output of {argv[0]}")
+            printed = read_lines(process.stdout, f"the output of {argv[0]}", warn)
             process.wait()
         except BaseException:
             _end(process)

@@ -1,19 +1,19 @@
 """Records from delimited text, as spreadsheets save it and people type it.
 
-The delimiter and the header are found from the first rows. Every row must then fit the header, and a cell is
-never changed. A wrong guess would drop a unit or shift its fields unseen, so doubt is an error.
+The `csv` module reads the cells. Unless the plan gives them, the delimiter and the header are found from the
+first rows. A wrong guess would drop a unit or shift its fields unseen, so doubt about either is an error.
 """
 
 import csv
 import itertools
 import re
-import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fansup.common.encoding import split_at_lf
+from fansup.common.encoding import Warn, split_at_lf
 from fansup.common.errors import UserError
+from fansup.common.text import field_name
 
 _DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _NO_DELIMITER = "\x1f"
@@ -26,8 +26,7 @@ _LIKE_A_HEADER = re.compile(r"[a-z_][a-z0-9_]*|\w+([,;|\t]\w+)+")
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/-]*")
 _ADDRESS = re.compile(r"\w+://\S+|[^\s@]+@[\w-]+\.[\w.-]+|[\w./\\:~-]*[/\\][\w.-]+\.[a-z]{1,4}")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
-_IN_BRACKETS = re.compile(r"\([^\d()]{1,12}\)|\[[^\d\[\]\"]{1,12}\]")
-_RULER = re.compile(r":?-{3,}:?|={3,}")
+_RULER_OR_UNIT = re.compile(r":?-{3,}:?|={3,}|\([^\d()]{1,12}\)|\[[^\d\[\]\"]{1,12}\]")
 _FILE_NAME = re.compile(r"[\w.-]+(\.[a-z]{1,4})")
 
 
@@ -61,28 +60,42 @@ class _Layout:
         return _SAMPLE_ROWS if fitting == len(self.body) and not self.titles else fitting
 
 
-def field_name(header: str) -> str:
-    """What templates call a column: "First Name " is `first_name`."""
-    text = unicodedata.normalize("NFKC", header).lower()
-    words = "".join(letter if f"_{letter}".isidentifier() else " " for letter in text).split()
-    return "_".join(words) or text.strip()
-
-
-def read_table(text: str, name: str, fields: Collection[str] = ()) -> Iterator[tuple[int, dict[str, str]]]:
+def read_table(
+    text: str,
+    name: str,
+    fields: Collection[str],
+    warn: Warn,
+    delimiter: str | None = None,
+    header: bool | None = None,
+) -> Iterator[tuple[int, dict[str, str]]]:
     """Each record with the line where it starts. Lines in `text` end in LF.
 
     In a table of one column, a line that is one of the expected `fields` is the header.
     """
     csv.field_size_limit(_LONGEST_CELL)
-    delimiters = list(_DELIMITERS)
     if declared := _DECLARATION.match(text):
-        text, delimiters = text[declared.end() :], [declared[1]]
-    if layout := _find_layout(text, name, delimiters, fields):
+        text, delimiter = text[declared.end() :], delimiter or declared[1]
+    samples = {one: _sample(text, name, one) for one in delimiter or _DELIMITERS}
+    if not all(samples.values()):
+        return
+    if header is None:
+        layout = _find_layout(text, name, samples, fields)
         if not _names_any(layout.header, fields):
             _check_titles(layout, name)
             _check_header(layout, name)
-        _check_first_row(layout, name)
-        yield from _records(text, name, layout)
+    else:
+        layouts = [
+            _Layout(one, [], rows[0], rows[1:]) for one, rows in samples.items() if len(rows[0].cells) > 1
+        ]
+        rows = _sample(text, name, delimiter or _NO_DELIMITER)
+        layout = (
+            _best(layouts, name) if layouts else _Layout(delimiter or _NO_DELIMITER, [], rows[0], rows[1:])
+        )
+    if header is not False and _describes_the_columns(layout.body):
+        warn(
+            f"{name}:{layout.body[0].line}: this row looks like a part of the header, and is run as an item."
+        )
+    yield from _records(text, name, layout, warn, has_header=header is not False)
 
 
 def _rows(
@@ -108,10 +121,7 @@ def _sample(text: str, name: str, delimiter: str) -> list[_Row]:
     return [_Row(*row) for row in itertools.islice(_rows(text, name, delimiter), _SAMPLE_ROWS)]
 
 
-def _find_layout(text: str, name: str, delimiters: list[str], fields: Collection[str]) -> _Layout | None:
-    samples = {delimiter: _sample(text, name, delimiter) for delimiter in delimiters}
-    if not all(samples.values()):
-        return None
+def _find_layout(text: str, name: str, samples: dict[str, list[_Row]], fields: Collection[str]) -> _Layout:
     layouts = [layout for delimiter, rows in samples.items() if (layout := _as_columns(delimiter, rows))]
     if not layouts:
         padded = (delimiter for delimiter, rows in samples.items() if _is_padded(rows))
@@ -121,13 +131,17 @@ def _find_layout(text: str, name: str, delimiters: list[str], fields: Collection
             if _names_any(row, fields):
                 return _Layout(delimiter, rows[:at], row, rows[at + 1 :])
         return _as_one_column(delimiter, rows, name)
+    return _best(layouts, name)
+
+
+def _best(layouts: list[_Layout], name: str) -> _Layout:
     best, *others = sorted(layouts, key=lambda layout: -layout.fit)
     # Tabs win a tie, since nobody types one inside a cell.
     if others and others[0].fit == best.fit and best.delimiter != "\t":
         raise UserError(
             f"{name}:{best.header.line}: either the {_DELIMITERS[best.delimiter]} or the "
             f"{_DELIMITERS[others[0].delimiter]} could separate the columns. "
-            f'Say which in a first line, "sep={best.delimiter}" or "sep={others[0].delimiter}".'
+            "Say which in for_each.delimiter."
         )
     return best
 
@@ -208,8 +222,8 @@ def _check_titles(layout: _Layout, name: str) -> None:
 
 def _title_or_header(name: str, first: _Row, second: _Row) -> UserError:
     return UserError(
-        f"{name}:{first.line}: either this line or line {second.line} could be the header. Remove any title; "
-        "else name every column here, quote cells that hold a delimiter, and leave no blank line below."
+        f"{name}:{first.line}: either this line or line {second.line} could be the header. Remove any title, "
+        "or say for_each.header = true if this line is the header."
     )
 
 
@@ -227,31 +241,20 @@ def _check_header(layout: _Layout, name: str) -> None:
         ):
             raise UserError(
                 f'{name}:{layout.header.line}: "{above}" looks like a value, not the name of a column. '
-                "Add a header line, or name the file .txt to make each line an item."
+                "Say for_each.header = false if it is a value, and true if it is a name."
             )
 
 
-def _check_first_row(layout: _Layout, name: str) -> None:
-    """A row of units or of dashes under the header would be run as an item."""
-    if len(layout.body) < 2:
-        return
-    first, *rest = layout.body
-    cells = first.cells
+def _describes_the_columns(rows: list[_Row]) -> bool:
+    """Whether the first row holds only rulers, units in brackets, and words that stand over numbers."""
 
-    def is_unit(index: int) -> bool:
-        cell = cells[index].strip()
-        below = [value for row in rest if (value := "".join(row.cells[index : index + 1]).strip())]
-        if _IN_BRACKETS.fullmatch(cell):
-            return not any(map(_IN_BRACKETS.fullmatch, below))
-        is_word = len(cells) > 1 and len(cell) <= 12 and not _NUMBER.match(cell)
-        return is_word and bool(below) and all(map(_NUMBER.fullmatch, below))
+    def describes(cell: str, *below: str) -> bool:
+        if _RULER_OR_UNIT.fullmatch(cell):
+            return not any(map(_RULER_OR_UNIT.fullmatch, below))
+        return not _NUMBER.match(cell) and all(map(_NUMBER.fullmatch, below))
 
-    filled = [index for index, cell in enumerate(cells) if cell.strip() not in ("", "-")]
-    if all(map(_RULER.fullmatch, first.filled)) or (filled and all(map(is_unit, filled))):
-        raise UserError(
-            f"{name}:{first.line}: this row looks like a part of the header, such as its units. "
-            "Remove it, or move it down if it is an item."
-        )
+    columns = zip(*([cell.strip() for cell in row.cells] for row in rows), strict=False)
+    return len(rows) > 1 and all(describes(*column) for column in columns if column[0] not in ("", "-"))
 
 
 def _columns(header: _Row, name: str) -> dict[str, int]:
@@ -268,10 +271,15 @@ def _columns(header: _Row, name: str) -> dict[str, int]:
     return columns
 
 
-def _records(text: str, name: str, layout: _Layout) -> Iterator[tuple[int, dict[str, str]]]:
+def _records(
+    text: str, name: str, layout: _Layout, warn: Warn, has_header: bool
+) -> Iterator[tuple[int, dict[str, str]]]:
     rows = _rows(text, name, layout.delimiter, strict=True, skip_spaces=layout.header.spaced)
     # Read again, because skipping the spaces can bring out quotes that the sample took for text.
     header = next((_Row(*row) for row in rows if row[0] >= layout.header.line), layout.header)
+    if not has_header:
+        rows = itertools.chain([header], rows)
+        header = _Row(header.line, [f"c{number + 1}" for number in range(len(header.cells))])
     columns = _columns(header, name)
     fields, width, needed = list(columns), len(header.cells), max(columns.values()) + 1
     is_dense = len(fields) == width
@@ -286,7 +294,7 @@ def _records(text: str, name: str, layout: _Layout) -> Iterator[tuple[int, dict[
             continue
         if len(cells) < needed or (len(cells) > width and "".join(cells[width:]).strip()):
             raise UserError(
-                f"{name}:{line}: the header on line {header.line} has {width} cells, but this row has "
+                f"{name}:{line}: line {header.line} has {width} cells, but this row has "
                 f"{len(cells)}. Give it one for each column, and quote any that holds a delimiter."
             )
         for index in (*nameless, *range(needed, len(cells))):
@@ -296,12 +304,6 @@ def _records(text: str, name: str, layout: _Layout) -> Iterator[tuple[int, dict[
                     "Name the column or empty it."
                 )
         yield line, {field: cells[index] for field, index in columns.items()}
-    if line > header.line and len(fields) > 1 and _is_total(_Row(line, cells)):
-        raise UserError(
-            f"{name}:{line}: the last row looks like a total. Remove it, or move it up if it is an item."
-        )
-
-
-def _is_total(row: _Row) -> bool:
-    label, *sums = row.filled
-    return bool(_TOTAL.fullmatch(label)) and all(_NUMBER.fullmatch(cell) for cell in sums)
+    label, *sums = _Row(line, cells).filled
+    if line > header.line and sums and _TOTAL.fullmatch(label) and all(map(_NUMBER.fullmatch, sums)):
+        warn(f"{name}:{line}: the last row looks like a total, and is run as an item.")

@@ -11,8 +11,7 @@ from jinja2.filters import make_attrgetter
 from jinja2.lexer import Token, TokenStream
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from fansup.plan.items.tables import field_name
-from fansup.plan.toml.reader import suggest
+from fansup.common.text import field_name, suggest
 
 RAW = "If the braces are meant as text, put them between {% raw %} and {% endraw %}."
 RECORD_METHODS = frozenset({"items", "keys", "values", "get"})

@@ -4,13 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from fansup.common.text import one_line
+from fansup.common.text import one_line, suggest
 from fansup.plan import schema
 from fansup.plan.job import ErrorAt
 from fansup.plan.programs import as_argv, shell_script
 from fansup.plan.templates.jinja import RAW
 from fansup.plan.templates.template import Context, Template, TemplateError, condition
-from fansup.plan.toml.reader import suggest
 
 WHERE = "for_each.where"
 _STEPS = ("setup", "check", "probe")

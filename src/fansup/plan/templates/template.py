@@ -8,9 +8,8 @@ from typing import Any
 import jinja2
 from jinja2 import meta, nodes
 
-from fansup.plan.items.tables import field_name
+from fansup.common.text import field_name, suggest
 from fansup.plan.templates.jinja import RAW, RECORD_METHODS, NoField, as_text, environment, no_field
-from fansup.plan.toml.reader import suggest
 
 Context = Mapping[str, Any]
 

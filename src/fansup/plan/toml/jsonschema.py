@@ -14,9 +14,12 @@ _DURATION = [
 ]
 
 
-def json_schema() -> Schema:
-    dialect = "http://json-schema.org/draft-07/schema#"
-    return {"$schema": dialect, "title": "A fansup plan", **_schema(inspect.type_info(Document))}
+def json_schema(agents: list[str]) -> Schema:
+    schema = _schema(inspect.type_info(Document))
+    for table in schema["properties"]["run"], schema["properties"]["phase"]["items"]:
+        key = table["properties"]["agent"]
+        table["properties"]["agent"] = {"description": key["description"], "enum": sorted(agents)}
+    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A fansup plan", **schema}
 
 
 def _schema(kind: inspect.Type) -> Schema:

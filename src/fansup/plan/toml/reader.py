@@ -1,19 +1,17 @@
 """A TOML file that is checked against the schema, and that can say where a key stands."""
 
-import difflib
 import json
 import re
 import tomllib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
-from fansup.common.encoding import decode_text, with_lf
+from fansup.common.encoding import Warn, decode_text, with_lf
 from fansup.common.errors import UserError
-from fansup.common.text import one_line
+from fansup.common.text import one_line, suggest
 from fansup.common.time import parse_duration
 from fansup.plan.schema import LARGEST_TEXT, Duration, Table
 from fansup.plan.toml.key_types import alternatives, choices, describe
@@ -34,13 +32,7 @@ _SYNTAX_REMEDIES = (
 )
 
 
-def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    spellings = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), spellings, n=1)
-    return f'Did you mean "{spellings[close[0]]}"?' if close else otherwise
-
-
-def read_text(path: Path, name: str) -> str:
+def read_text(path: Path, name: str, warn: Warn) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(LARGEST_TEXT + 1)
@@ -48,13 +40,14 @@ def read_text(path: Path, name: str) -> str:
         raise UserError(f"{name}: {error.strerror}. Check the path.") from None
     if len(data) > LARGEST_TEXT:
         raise UserError(f"{name} is over the limit of 10 MB. Keep bulk in other files, and name those.")
-    return decode_text(data, name)
+    return decode_text(data, name, warn)
 
 
 class TomlFile:
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        self._text = with_lf(read_text(path, self.name))
+        self.warnings: list[str] = []
+        self._text = with_lf(read_text(path, self.name, self.warnings.append))
         try:
             self.data: dict[str, Any] = tomllib.loads(self._text)
         except (ValueError, RecursionError) as error:

@@ -10,8 +10,9 @@ from rich.style import Style
 from textual.color import Color
 from textual.theme import Theme as TextualTheme
 
+from fansup.common.text import suggest
 from fansup.plan.schema import Table
-from fansup.plan.toml.reader import Key, TomlFile, suggest
+from fansup.plan.toml.reader import Key, TomlFile
 
 
 class _States(Table):

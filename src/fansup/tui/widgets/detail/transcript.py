@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from fansup.agents import ADAPTERS
-from fansup.agents.base import Called, Noted, Reader, Returned, Said
+from fansup.agents.base import Adapter, Called, Noted, Reader, Returned, Said
 from fansup.common.text import one_line, plural
 from fansup.journal.folder import RunFolder
 from fansup.journal.rows import Attempt
@@ -58,16 +57,22 @@ class _Stream:
 
 class Transcript:
     def __init__(
-        self, folder: RunFolder, unit: str, attempt: Attempt | None, raw: bool, budget: int, most_lines: int
+        self,
+        folder: RunFolder,
+        unit: str,
+        attempt: Attempt | None,
+        adapter: Adapter | None,
+        budget: int,
+        most_lines: int,
     ) -> None:
-        """Without an attempt, there may still be the output of the unit's `setup`."""
+        """Without an adapter, the output is shown raw. Without an attempt, only that of `setup` is shown."""
         self._budget, self._most_lines = budget, most_lines
         self._streams: list[_Stream] = []
         if attempt is None or attempt.number == 1:
             self._add_step(folder.step(unit, "setup"), "setup")
         if attempt:
-            adapter, step = ADAPTERS.get(attempt.agent), folder.step(unit, attempt.number)
-            reader = adapter.reader() if adapter and adapter.structured and not raw else None
+            step = folder.step(unit, attempt.number)
+            reader = adapter.reader() if adapter and adapter.structured else None
             self._streams += [_Stream(step / "stdout", "output", reader), _Stream(step / "stderr", "stderr")]
             self._add_step(folder.step(unit, f"{attempt.number}.check"), "check")
         self._stream_name = "output"

@@ -6,9 +6,9 @@ from collections import Counter
 from fansup.core.model import Limit, Unit
 from fansup.core.outcomes import Window
 from fansup.core.pacing.pacer import Pacer
-from fansup.core.pools.breaker import Breaker, Probes
-from fansup.core.pools.doubts import Doubts
-from fansup.core.pools.outage import Outage
+from fansup.core.scheduler.pools.breaker import Breaker, Probes
+from fansup.core.scheduler.pools.doubts import Doubts
+from fansup.core.scheduler.pools.outage import Outage
 
 
 class Pool:
@@ -48,9 +48,14 @@ class Pool:
     def throttle(self, until: float) -> None:
         self.throttled_until = max(self.throttled_until, until)
 
-    def is_old_news(self, scope: str, heard: int, resets_at: float | None, now: float) -> bool:
+    def is_old_news(self, scope: str, closings_seen: int, resets_at: float | None, now: float) -> bool:
         """Whether a refusal may date from before the last closing. A later reset shows that it does not."""
         closing, limit = self.last_closed.get(scope, (0, None))
-        if limit is None or heard >= closing:
+        if limit is None or closings_seen >= closing:
             return False
         return resets_at is None or resets_at <= max(now, (limit.resets_at or 0) + 1)
+
+
+class Pools(dict[str, Pool]):
+    def __missing__(self, name: str) -> Pool:
+        return self.setdefault(name, Pool(name))

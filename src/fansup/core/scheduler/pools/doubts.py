@@ -7,21 +7,11 @@ from dataclasses import dataclass, field
 
 from fansup.core.model import Unit
 from fansup.core.outcomes import Finding
+from fansup.core.scheduler.decisions import Control
 from fansup.core.scheduler.slots import Slot
 
-CONTROL = "#control"
-"""Stands in the place of a unit's id. No phase can have this name."""
 MOST_IN_DOUBT = 16
 """With that many failures awaiting a control, no more units start until it has ended."""
-
-
-@dataclass(frozen=True)
-class Control:
-    """Run a control that is modelled on `sample`, then call `Scheduler.control_ended`."""
-
-    sample: Unit
-    prepare: bool
-    """Only ask the guard for now, and call `Scheduler.control_cleared` if it agrees."""
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fansup.common.time import Now
 from fansup.core.error_text import suggest_rule
 from fansup.core.model import Unit
-from fansup.core.pools.breaker import Probes
+from fansup.core.scheduler.pools.breaker import Probes
 
 OUTAGE_UNITS = 3
 """That many different units must fail, with no success in between, before the provider is blamed."""

@@ -1,0 +1,24 @@
+"""The list of agents. To add one, write its adapter in a file beside this one, and add a line here."""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fansup.agents.base import Adapter
+
+AGENTS = {
+    "claude": "fansup.agents.claude:Claude",
+    "codex": "fansup.agents.codex:Codex",
+    "gemini": "fansup.agents.gemini:Gemini",
+    "opencode": "fansup.agents.opencode:Opencode",
+}
+"""The adapters are named and not imported, so that `--help` can list the agents without loading them."""
+
+Registry = Mapping[str, "Adapter"]
+
+
+def load_registry() -> Registry:
+    """The adapter of every agent by its name, and the one for plain commands."""
+    paths = {**AGENTS, "command": "fansup.agents.command:PlainCommand"}
+    return {name: resolve_name(path)() for name, path in paths.items()}

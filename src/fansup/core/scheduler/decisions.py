@@ -1,0 +1,63 @@
+"""What the scheduler can tell the engine to do next."""
+
+import math
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from fansup.core.model import Unit
+
+CONTROL = "#control"
+"""Stands in the place of a unit's id for a control. No phase can have this name."""
+
+
+class Open(NamedTuple):
+    """A phase's needs have ended. Its units can be rendered now, and none has started yet."""
+
+    phase: str
+
+
+class Prepare(NamedTuple):
+    """Set the unit up and ask the guard, then call `Scheduler.ended`."""
+
+    unit: Unit
+
+
+class Start(NamedTuple):
+    """Launch an attempt of the unit, and call `Scheduler.ended` when it is over."""
+
+    unit: Unit
+    probe: bool
+
+
+class Control(NamedTuple):
+    """Run a control that is modelled on `sample`, then call `Scheduler.control_ended`."""
+
+    sample: Unit
+    prepare: bool
+    """Only ask the guard for now, and call `Scheduler.control_cleared` if it agrees."""
+
+
+class WaitCause(IntEnum):
+    """Why nothing starts. Where several causes apply, the one that comes first here is shown."""
+
+    HALTED = auto()
+    STAGGER = auto()
+    SLOWED = auto()
+    LIMIT = auto()
+    OUTAGE = auto()
+    DOUBT = auto()
+    THROTTLE = auto()
+    CAP = auto()
+    PHASE_CAP = auto()
+    BACKOFF = auto()
+    PREPARING = auto()
+    FIRST = auto()
+    NEEDS = auto()
+    NOTHING_LEFT = auto()
+
+
+class Idle(NamedTuple):
+    """Nothing can start before `until`, on the monotonic clock, unless the engine reports something."""
+
+    cause: WaitCause
+    until: float = math.inf

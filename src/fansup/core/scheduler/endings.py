@@ -1,0 +1,158 @@
+"""What becomes of a unit when it gives up its slot.
+
+Only a unit's own failure, or running out of attempts, fails it. A limit or an outage costs it nothing.
+"""
+
+from dataclasses import dataclass
+from random import Random
+
+from fansup.common.time import Now
+from fansup.core.model import Unit
+from fansup.core.outcomes import RETRIED, TRIPPING, Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.core.policy import Policy
+from fansup.core.scheduler.faults import Faults
+from fansup.core.scheduler.gate import Gate
+from fansup.core.scheduler.limits import LimitTracker
+from fansup.core.scheduler.pools.pool import Pool
+from fansup.core.scheduler.queue import Tier, UnitQueue
+from fansup.core.scheduler.slots import Slot, Slots
+from fansup.core.states import Move, Reason, State
+
+MOST_STALLS = 3
+_NEVER_RAN = (LocalOutcome.NOT_STARTED, LocalOutcome.NEEDS_SETUP, LocalOutcome.INVALID)
+_WASTE_A_PROBE = (LocalOutcome.GUARD_REFUSED, LocalOutcome.INVALID, LocalOutcome.FAILED, LocalOutcome.STALLED)
+"""After a probe that ends in one of these ways, the next probe waits under backoff."""
+
+
+@dataclass
+class Endings:
+    policy: Policy
+    queue: UnitQueue
+    slots: Slots
+    pools: dict[str, Pool]
+    gate: Gate
+    limits: LimitTracker
+    faults: Faults
+    rng: Random
+
+    def apply(self, slot: Slot, verdict: Verdict, now: Now) -> None:
+        """Take in what the unit's process, or the provider through it, had to say."""
+        unit, pool = slot.unit, self.pools[slot.lane.pool]
+        if verdict.outcome in TRIPPING:
+            self._trip(slot, verdict, now)
+            return
+        self._release(slot, now)
+        if verdict.outcome is Outcome.DONE:
+            pool.streak.clear()
+            pool.last_succeeded = True
+            self.queue.update(unit, feedback=None)
+            self.queue.move(unit, Move.SUCCEED)
+            return
+        self.queue.update(unit, error=verdict.evidence)
+        (self.faults.refused if verdict.outcome in RETRIED else self.faults.failed)(slot, verdict, now)
+
+    def _trip(self, slot: Slot, verdict: Verdict, now: Now) -> None:
+        unit, pool = slot.unit, self.pools[slot.lane.pool]
+        if self.faults.repeats_a_trip(slot, verdict):
+            self._release(slot, now)
+            self.faults.open_case(slot, now)
+            return
+        is_first = verdict.scope not in pool.breakers
+        self.faults.met_a_limit(slot, verdict, now, ending=True)
+        self._release(slot, now)
+        self.limits.park(unit)
+        if is_first and verdict.basis is Basis.TEXT and (breaker := pool.breakers.get(verdict.scope)):
+            self.queue.update(unit, tripped=verdict.evidence)
+            breaker.unconfirmed = verdict.outcome is Outcome.AUTH
+            if pool.worked:
+                breaker.question(now)
+
+    def apply_local(self, slot: Slot, verdict: LocalVerdict, now: Now) -> None:
+        """Take in an ending that says nothing about the provider."""
+        unit, outcome, queue, stage = slot.unit, verdict.outcome, self.queue, slot.unit.stage
+        can_retry_check = unit.check_retries_used < slot.lane.phase.check_retries
+        if outcome is LocalOutcome.CHECK_FAILED and not can_retry_check:
+            outcome = LocalOutcome.FAILED
+        self._release(slot, now, wasted_probe=outcome in _WASTE_A_PROBE)
+        if outcome in _NEVER_RAN and not slot.preparing:
+            queue.update(unit, attempts=unit.attempts - 1)
+        match outcome:
+            case LocalOutcome.PREPARED:
+                queue.enqueue(unit, None if self.gate.paused else Tier.CLEARED)
+            case LocalOutcome.GUARD_REFUSED:
+                self._refused_by_guard(slot, verdict.evidence, now)
+            case LocalOutcome.FAILED | LocalOutcome.INVALID:
+                self._fail(unit, verdict.evidence)
+            case LocalOutcome.STALLED:
+                self._stalled(unit, verdict.evidence, now)
+            case LocalOutcome.CANCELLED:
+                queue.take(unit)
+                queue.move(unit, Move.CANCEL)
+            case LocalOutcome.INTERRUPTED:
+                # A plain command never reports that it has begun, so any that was cut off counts as begun.
+                self._interrupt(unit, resumable=unit.resumable or slot.lane.phase.unstructured)
+            case LocalOutcome.SUSPENDED:
+                self._interrupt(unit, resumable=True, stage=stage)
+            case LocalOutcome.CHECK_FAILED:
+                used = unit.check_retries_used + 1
+                self._try_again(unit, check_retries_used=used, feedback=verdict.feedback, resumable=True)
+            case LocalOutcome.CONVERSATION_GONE:
+                self._try_again(unit, resumable=False, conversation=None)
+            case LocalOutcome.NEEDS_SETUP:
+                self._try_again(unit, prepared=False)
+            case LocalOutcome.NOT_STARTED | LocalOutcome.STARVED:
+                self._try_again(unit)
+
+    def _release(self, slot: Slot, now: Now, wasted_probe: bool = True) -> None:
+        """Free the slot. With `wasted_probe`, a probe that is still out has settled nothing."""
+        unit, pool = slot.unit, self.pools[slot.lane.pool]
+        self.slots.release(unit.id)
+        pool.pace.left(unit.id, now.mono)
+        slot.ended = now.mono
+        ended_at = unit.ended_at if slot.preparing else now.wall
+        self.queue.update(unit, ended_at=ended_at, activity="", stage=None)
+        if slot.served:
+            self.limits.unmetered(slot, now)
+        for probes in pool.probe_gates(slot.lane.family):
+            if unit.id in probes.out:
+                probes.out.remove(unit.id)
+                slot.probed.append(probes)
+                if wasted_probe:
+                    probes.miss(self.policy.backoff, self.rng, now)
+
+    def _try_again(self, unit: Unit, **fields: object) -> None:
+        self.queue.update(unit, **fields)
+        self.limits.park(unit)
+
+    def _interrupt(self, unit: Unit, **fields: object) -> None:
+        self._try_again(unit, **fields)
+        if unit.state is State.QUEUED:
+            self.queue.move(unit, Move.INTERRUPT)
+
+    def _fail(self, unit: Unit, error: str) -> None:
+        self.queue.update(unit, error=error)
+        self.queue.take(unit)
+        self.queue.move(unit, Move.FAIL)
+
+    def _refused_by_guard(self, slot: Slot, why: str, now: Now) -> None:
+        """The guard's refusal skips the unit. A probe is not skipped, and waits for the next probe time."""
+        self.queue.update(slot.unit, error=why)
+        for breaker in self.pools[slot.lane.pool].covering(slot.lane.family):
+            if breaker.probes in slot.probed:
+                breaker.refuse_probe(breaker.limit.resets_at, breaker.limit.message, now)
+        if slot.probed:
+            self.queue.enqueue(slot.unit)
+        else:
+            self.queue.take(slot.unit)
+            self.limits.label(slot.unit, (Reason.GUARD, None))
+
+    def _stalled(self, unit: Unit, evidence: str, now: Now) -> None:
+        """A stall is retried like a provider's fault. Repeated stalls are the unit's own doing."""
+        counted = unit.attempts_counted
+        self.queue.update(unit, stalls=unit.stalls + 1, attempts_counted=counted + 1, error=evidence)
+        if unit.stalls >= MOST_STALLS or unit.attempts_counted >= self.policy.attempts:
+            self._fail(unit, f"{evidence} ({unit.stalls} times)" if unit.stalls > 1 else evidence)
+        elif self.limits.on(self.queue.lane(unit)):
+            self.limits.park(unit)
+        else:
+            self.queue.back_off(unit, self.policy.backoff.delay(counted, self.rng), now)

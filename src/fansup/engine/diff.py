@@ -1,0 +1,121 @@
+"""Comparing the plan's units with the journal's, by id. This is pure: `reconcile` applies the result."""
+
+from collections import ChainMap, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from fansup.core.model import Unit
+from fansup.core.states import Reason, State
+from fansup.engine.jobs import Units
+from fansup.journal.rows import Attempt
+
+_FROM_THE_PLAN = ("item", "position", "source", "pool", "family", "gone")
+
+
+@dataclass
+class Changes:
+    units: dict[str, Unit] = field(default_factory=dict)
+    """The units that join the run, in the order of their turns."""
+    new: int = 0
+    """How many of them the journal has never had."""
+    unsaved: set[str] = field(default_factory=set)
+    """Those that the journal lacks, or has with other fields."""
+    adopted: dict[str, Attempt] = field(default_factory=dict)
+    """The attempts that an earlier supervisor left open."""
+    faults: dict[str, str] = field(default_factory=dict)
+    changed: list[Unit] = field(default_factory=list)
+    """The units that would no longer be rendered as they ran."""
+    restart: set[str] = field(default_factory=set)
+    restart_when_ended: set[str] = field(default_factory=set)
+    gone: list[Unit] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Differ:
+    active: Units
+    """The units that the scheduler has."""
+    stored: Units
+    """The journal's other units."""
+    open_attempts: Mapping[str, Attempt]
+    derive: Callable[[Unit, Units], Iterable[Unit]]
+    """Gives the units that the result of a done unit feeds to later phases."""
+    has_changed: Callable[[Unit, Units], bool]
+    retry_failed: bool = False
+    rerun_changed: bool = False
+
+    def whole_plan(self, planned: Iterable[Unit], wall: float) -> Changes:
+        """At start-up, any stored unit that neither the plan nor a result names is gone."""
+        changes = self.additions(planned, wall)
+        changes.gone = [unit for id, unit in self.stored.items() if id not in changes.units and not unit.gone]
+        return changes
+
+    def additions(self, planned: Iterable[Unit], wall: float) -> Changes:
+        """Match planned units to stored ones, and follow the results of those that are done."""
+        changes = Changes()
+        units: Units = ChainMap(changes.units, self.active) if self.active else changes.units  # type: ignore[arg-type]
+        batches = deque([planned])
+        while batches:
+            for unit in batches.popleft():
+                if unit.id not in units:
+                    unit = changes.units[unit.id] = self._match(unit, changes, wall)
+                    self._compare(unit, units, changes)
+                    if unit.state is State.DONE and unit.id not in changes.restart:
+                        batches.append(self.derive(unit, units))
+        return changes
+
+    def opened_phase(self, phase: str) -> Changes:
+        """A phase that reads earlier results can be compared only now. A rerun voids what a unit had fed."""
+        changes, fed = Changes(), defaultdict(list)
+        for unit in self.active.values():
+            fed[unit.source].append(unit)
+            if unit.phase == phase:
+                self._compare(unit, self.active, changes)
+        sources = list(changes.restart)
+        while sources:
+            for unit in fed[sources.pop()]:
+                if unit.state is not State.RUNNING:
+                    changes.gone.append(unit)
+                    sources.append(unit.id)
+        return changes
+
+    def _match(self, planned: Unit, changes: Changes, wall: float) -> Unit:
+        id = planned.id
+        if planned.error:
+            changes.faults[id] = planned.error
+        if (stored := self.stored.get(id)) is None:
+            changes.new += 1
+            changes.unsaved.add(id)
+            return replace(planned, queued_at=wall)
+        edits = {
+            name: value
+            for name in _FROM_THE_PLAN
+            if (value := getattr(planned, name)) != getattr(stored, name)
+        }
+        if attempt := self.open_attempts.get(id):
+            # The first release kept an attempt's pool only on its unit, which the plan is about to overwrite.
+            known = attempt.pool is not None
+            changes.adopted[id] = (
+                attempt if known else replace(attempt, pool=stored.pool, family=stored.family)
+            )
+            edits |= {"state": State.RUNNING, "reason": None, "limit": None}
+        elif (
+            stored.reason is Reason.GUARD
+            or (stored.doubt and "pool" in edits)
+            or (self.retry_failed and (stored.state is State.FAILED or stored.doubt))
+        ):
+            changes.restart.add(id)
+        if edits:
+            changes.unsaved.add(id)
+        return replace(stored, **edits) if edits else stored
+
+    def _compare(self, unit: Unit, units: Units, changes: Changes) -> None:
+        if unit.definition is None or unit.state is State.CANCELLED:
+            return
+        if unit.id in changes.faults or self.has_changed(unit, units):
+            changes.changed.append(unit)
+            if unit.doubt or (self.rerun_changed and unit.state in (State.DONE, State.FAILED)):
+                changes.restart.add(unit.id)
+            elif self.rerun_changed and unit.state is State.RUNNING:
+                changes.restart_when_ended.add(unit.id)

@@ -1,0 +1,118 @@
+"""Running a unit's stages beside the loop. Whatever a stage raises ends that unit, and no other."""
+
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+
+import anyio
+
+from fansup.common.time import now
+from fansup.core.events import EventQueue
+from fansup.core.model import Unit
+from fansup.core.outcomes import LocalOutcome, LocalVerdict
+from fansup.core.scheduler import Scheduler
+from fansup.engine.attempt.collector import Answer, Collector
+from fansup.engine.children import Children
+from fansup.engine.config import RunConfig
+from fansup.engine.debug import explain, log
+from fansup.engine.jobs import JobFactory
+from fansup.engine.stages.stages import (
+    AFTER_THE_AGENT,
+    RELOCATE,
+    Resource,
+    Stage,
+    Task,
+    stages_after,
+    stages_before,
+)
+from fansup.engine.stages.step import Aborted, StepFailed, StepRunner
+from fansup.engine.stages.worktrees import is_in_worktree
+from fansup.engine.store import Store
+from fansup.journal.rows import Intent
+
+
+@dataclass
+class StageRunner:
+    """`prepare` and `deliver` mark the unit as busy before they return, so that no abort is missed."""
+
+    config: RunConfig
+    scheduler: Scheduler
+    events: EventQueue
+    store: Store
+    children: Children
+    jobs: JobFactory
+    collector: Collector
+    busy: dict[str, StepRunner] = field(default_factory=dict)
+    _locks: dict[Resource, anyio.Lock] = field(default_factory=lambda: {Resource.WORKTREE_LIST: anyio.Lock()})
+
+    def prepare(self, unit: Unit) -> Awaitable[None]:
+        """Run the stages before the agent."""
+        self.busy[unit.id] = StepRunner(unit.id, self.children, self.scheduler)
+        return self._prepare(unit)
+
+    def deliver(self, answer: Answer) -> Awaitable[None]:
+        """Run the stages after the agent."""
+        intent = Intent.STOP if self.collector.stopping else None
+        self.busy[answer.unit.id] = StepRunner(answer.unit.id, self.children, self.scheduler, intent)
+        return self._deliver(answer)
+
+    def abort(self, ids: list[str], intent: Intent) -> None:
+        for id in ids:
+            if id in self.busy and self.busy[id].intent is not Intent.CANCEL:
+                self.busy[id].intent = intent
+
+    async def _prepare(self, unit: Unit) -> None:
+        verdict = await self._run(unit, stages_before(self.config.plan.phases[unit.phase], unit))
+        if intent := self.busy.pop(unit.id).intent:
+            verdict = LocalVerdict(
+                LocalOutcome.CANCELLED if intent is Intent.CANCEL else LocalOutcome.NOT_STARTED
+            )
+        elif verdict and verdict.outcome is LocalOutcome.GUARD_REFUSED:
+            self.events.warn(f"A start was refused: {verdict.evidence}")
+        self.scheduler.ended(unit.id, verdict or LocalVerdict(LocalOutcome.PREPARED), now())
+
+    async def _deliver(self, answer: Answer) -> None:
+        unit, phase = answer.unit, self.config.plan.phases[answer.unit.phase]
+        moved = phase.spec.worktree and not is_in_worktree(self.config.folder, unit)
+        verdict = await self._run(unit, [*(RELOCATE if moved else ()), *stages_after(phase, unit)], answer)
+        intent = self.busy.pop(unit.id).intent
+        if verdict is None:
+            self.collector.accept(answer, now())
+        elif verdict.outcome is not LocalOutcome.INTERRUPTED:
+            self.collector.reject(answer, verdict, now())
+        elif intent is Intent.CANCEL:
+            self.collector.record(unit, answer.attempt, LocalVerdict(LocalOutcome.CANCELLED), now())
+        else:
+            self.collector.suspend(answer, now())
+
+    async def _run(
+        self, unit: Unit, stages: list[Stage], answer: Answer | None = None
+    ) -> LocalVerdict | None:
+        """Returns None if the unit has passed every stage."""
+        try:
+            job = (answer and answer.job) or self.jobs.job(unit, self.scheduler.units)
+            task = Task(
+                self.config, self.scheduler, self.busy[unit.id], unit, job, answer.result if answer else None
+            )
+            for stage in stages:
+                try:
+                    await self._run_stage(stage, task)
+                except StepFailed as failure:
+                    return LocalVerdict(stage.on_failure, str(failure), failure.feedback)
+        except Aborted:
+            return LocalVerdict(LocalOutcome.INTERRUPTED)
+        except Exception as error:
+            return LocalVerdict(LocalOutcome.FAILED, explain(error))
+        return None
+
+    async def _run_stage(self, stage: Stage, task: Task) -> None:
+        log.debug("%s has reached the stage %s", task.unit.id, stage.name)
+        # The stages before the agent need no record of their own, because `Unit.prepared` is theirs.
+        if stage in AFTER_THE_AGENT:
+            self.scheduler.reached_stage(task.unit, stage.name, Resource.SLOT in stage.holds)
+            self.store.commit()
+        async with AsyncExitStack() as held:
+            for resource, lock in self._locks.items():
+                if resource in stage.holds:
+                    await held.enter_async_context(lock)
+            await stage.run(task)

@@ -1,0 +1,85 @@
+"""The plan's units against the journal's, with plain values."""
+
+from copy import deepcopy
+
+import pytest
+
+from fansup.core.model import Doubt, Target, Unit
+from fansup.core.states import Reason, State
+from fansup.engine.diff import Differ
+from fansup.journal.rows import Attempt
+
+
+def by_id(units):
+    return {unit.id: unit for unit in units}
+
+
+def differ(stored=(), active=(), attempts=(), changed="", **flags):
+    """Each done unit of the phase `work` feeds one of the phase `next`."""
+    return Differ(
+        active=by_id(active),
+        stored=by_id(stored),
+        open_attempts={attempt.unit: attempt for attempt in attempts},
+        derive=lambda unit, _: [Unit(f"{unit.id}+", "next", source=unit.id)] if unit.phase == "work" else [],
+        has_changed=lambda unit, _: unit.id in changed.split(),
+        **flags,
+    )
+
+
+def ran(id, state=State.DONE, phase="work", **fields):
+    return Unit(id, phase, state=state, definition="d", **fields)
+
+
+def test_units_are_new_kept_edited_or_gone_and_no_input_changes():
+    stored = [ran("kept"), ran("moved", State.FAILED), ran("dropped"), ran("long gone", gone=True)]
+    planned = [Unit("kept", "work"), Unit("new", "work", position=1), Unit("moved", "work", position=2)]
+    before = deepcopy([stored, planned])
+    changes = differ(stored).whole_plan(planned, 7)
+    assert list(changes.units) == ["kept", "new", "moved", "kept+"]
+    assert (changes.new, changes.unsaved) == (2, {"new", "moved", "kept+"})
+    assert (changes.units["moved"].position, changes.units["moved"].state) == (2, State.FAILED)
+    assert changes.units["new"].queued_at == 7
+    assert [unit.id for unit in changes.gone] == ["dropped"]
+    assert [stored, planned] == before
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "restarts"),
+    [
+        (ran("a", State.FAILED), {}, False),
+        (ran("a", State.FAILED), {"retry_failed": True}, True),
+        (ran("a"), {"retry_failed": True}, False),
+        (ran("a"), {"changed": "a"}, False),
+        (ran("a"), {"changed": "a", "rerun_changed": True}, True),
+        (ran("a", State.CANCELLED), {"changed": "a", "rerun_changed": True}, False),
+        (ran("a", State.SKIPPED, reason=Reason.GUARD), {}, True),
+        (ran("a", State.QUEUED, doubt=Doubt.NO_RESULT), {}, False),
+        (ran("a", State.QUEUED, doubt=Doubt.NO_RESULT), {"changed": "a"}, True),
+        (ran("a", State.QUEUED, doubt=Doubt.NO_RESULT, pool="old"), {}, True),
+    ],
+)
+def test_which_units_start_again(stored, options, restarts):
+    assert differ([stored], **options).whole_plan([Unit("a", "work")], 0).restart == (
+        {"a"} if restarts else set()
+    )
+
+
+def test_a_unit_that_runs_again_feeds_nothing_until_it_has():
+    stored = [ran("a"), ran("a+", phase="next", source="a")]
+    changes = differ(stored, changed="a", rerun_changed=True).whole_plan([Unit("a", "work")], 0)
+    assert (list(changes.units), changes.gone) == (["a"], stored[1:])
+
+
+@pytest.mark.parametrize(("recorded", "pool"), [({}, "stored"), ({"pool": "launched"}, "launched")])
+def test_an_adopted_attempt_keeps_its_target_when_the_plan_moves_its_unit(recorded, pool):
+    attempt = Attempt("a", 1, "claude", [], "", "", 0, **recorded)
+    stored = ran("a", State.INTERRUPTED, pool="stored")
+    changes = differ([stored], attempts=[attempt]).whole_plan([Unit("a", "work", pool="new")], 0)
+    assert changes.adopted["a"].target == Target("claude", None, pool, "")
+    assert (changes.units["a"].pool, changes.units["a"].state) == ("new", State.RUNNING)
+
+
+def test_a_rerun_in_a_phase_that_opens_voids_all_that_it_fed():
+    active = [ran("a"), ran("b"), *(ran(id, phase="next", source=id[:-1]) for id in ("a+", "a++", "b+"))]
+    changes = differ(active=active, changed="a", rerun_changed=True).opened_phase("work")
+    assert (changes.restart, [unit.id for unit in changes.gone]) == ({"a"}, ["a+", "a++"])
