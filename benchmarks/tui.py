@@ -31,7 +31,8 @@ from fansup.ipc.server import Server
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 from fansup.journal.rows import Attempt, TimelinePoint
-from fansup.tui.app import load_ui_config, run_cockpit
+from fansup.tui.app import run_cockpit
+from fansup.tui.config import load_ui_config
 from tests.tui.pseudo_terminal import PseudoTerminal
 
 CAP = 50

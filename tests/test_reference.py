@@ -1,5 +1,6 @@
 """The docs and the example config agree with the declarations."""
 
+import importlib
 import re
 import textwrap
 import tomllib
@@ -120,3 +121,10 @@ def test_each_toml_block_is_a_valid_plan_config_or_theme_or_a_part_of_one(text, 
         # Keys above the first table are a phase's.
         name = "" if "name" in data else f'name = "{FRAGMENT}"\n'
         check_plan(saved(folder / "plan.toml", f"[[phase]]\n{name}{text}"))
+
+
+@pytest.mark.parametrize(
+    "file", sorted([*reference.ROOT.glob("benchmarks/*.py"), *reference.ROOT.glob("scripts/*.py")])
+)
+def test_the_benchmarks_and_scripts_still_import(file):
+    assert importlib.import_module(f"{file.parent.name}.{file.stem}").__doc__

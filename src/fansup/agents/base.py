@@ -47,7 +47,7 @@ class Retried:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    """A structured rejection that names a quota window. Nothing less may trip a breaker before the exit."""
+    """The provider named a spent quota window. Only this may trip a breaker before the process exits."""
 
     verdict: Verdict
 
@@ -97,14 +97,14 @@ class Ending:
 
 
 class Reader(ABC):
-    """Follows one attempt. No method raises, whatever the process wrote."""
+    """Reads the output of one attempt. No method raises, whatever the process wrote."""
 
     def __init__(self, earlier: Spent = NOTHING) -> None:
         self.earlier = earlier
         """What earlier attempts of this conversation were credited with."""
         self.activity = ""
         self.tokens = 0
-        """Input, cached input and output. Like the cost and the tool calls, this attempt's share only."""
+        """The sum of input, cached input and output. Like the cost, it covers this attempt only."""
         self.cost_usd: float | None = None
         self.tool_calls = 0
         self.conversation: str | None = None
@@ -134,13 +134,13 @@ class Reader(ABC):
 
 class Adapter(ABC):
     name: str
-    """Also the program's name on PATH."""
+    """The agent's name in a plan, which is also its program's name on PATH."""
     structured: bool = True
-    """Its output is a stream of events. Otherwise no line is fed, and all of stdout is the result."""
+    """The agent prints a stream of events. Otherwise no line is fed, and all of stdout is the result."""
     reports_usage: bool = False
-    """Its output tells how much of the account's quota is used."""
+    """The agent's output tells how much of the account's quota is used."""
     uses_gateway: bool = False
-    """It sends requests in Anthropic's API to ANTHROPIC_BASE_URL, so the gateway can carry them."""
+    """The agent sends Anthropic's API requests to ANTHROPIC_BASE_URL, so the gateway can carry them."""
     base_url_variable: str | None = None
     key_variables: tuple[str, ...] = ()
     """API keys that the CLI would bill in place of a subscription login."""
@@ -149,7 +149,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def arguments(self, call: Call) -> list[str]:
-        """Everything after the program."""
+        """Return the arguments that follow the program's name."""
 
     def open_arguments(self, conversation: str) -> list[str]:
         """The arguments that open a conversation for a person."""

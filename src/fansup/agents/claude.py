@@ -32,7 +32,7 @@ _PERMISSIONS = {
 }
 _FAMILY = re.compile("opus|sonnet|haiku|fable", re.IGNORECASE)
 _MODEL_LIMIT = re.compile(rf"\b({_FAMILY.pattern})(?: [\d.]+)?(?: weekly)? limit", re.IGNORECASE)
-# Its own names for an error, for when neither the words nor the status tell.
+# Claude's own names for errors, which are used when neither the words nor the status give the cause.
 _CATEGORIES = {
     "overloaded": Outcome.OVERLOADED,
     "rate_limit": Outcome.RATE_LIMITED,
@@ -77,7 +77,7 @@ class Claude(Adapter):
         return ["--resume", conversation]
 
     def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
-        # With the watchdog it sleeps through a limit, holding its slot and its memory for hours.
+        # With its retry watchdog on, Claude sleeps through a limit, and holds its slot and memory for hours.
         return {k: v for k, v in inherited.items() if not k.startswith("CLAUDE_CODE_RETRY_WATCHDOG")}
 
     def family(self, model: str | None) -> str:
@@ -216,7 +216,7 @@ class ClaudeReader(StreamReader):
         return events
 
     def _count(self, message: str, tokens: int) -> None:
-        """Each block of a message repeats its usage, and the messages of subagents interleave."""
+        """Count a message's tokens once, although each of its blocks repeats them between other messages."""
         counted = self._counted.pop(message, 0) if message else 0
         self.tokens += max(0, tokens - counted)
         self._counted[message] = max(tokens, counted)
@@ -238,7 +238,7 @@ class ClaudeReader(StreamReader):
         outcome = _CATEGORIES.get(category) or classify_error("", now, status=status or None).outcome
         cause = " ".join(filter(None, (str(status or ""), category.replace("_", " ")))) or "an error"
         events = self.retried(f"retry {count(retry, 'attempt')} after {cause}", outcome)
-        # With the watchdog on, it waits out a plan's limit and says so only here.
+        # With its retry watchdog on, Claude waits out a usage limit, and reports it only in this event.
         resets_at = from_epoch(number(record(retry.get("usage_limit")).get("resets_at")), now)
         if resets_at and self._refusal is None:
             self._refusal = Verdict(Outcome.QUOTA, "Claude is waiting for a usage limit to reset", resets_at)

@@ -109,7 +109,7 @@ class CodexReader(StreamReader):
         if message.startswith("Reconnecting") or "; retrying" in message:
             return self.retried(message, classify_error(message, now).outcome)
         if not self.succeeded:
-            # It stands as the cause only if the turn never gets any further.
+            # This error counts as the cause only if the turn makes no further progress.
             self.error = excerpt(message)
         return [Noted(excerpt(message))]
 
@@ -120,7 +120,8 @@ class CodexReader(StreamReader):
         if kind not in ("agent_message", "reasoning", "todo_list", *_TOOLS):
             return []
         name = string(item.get("id"))
-        # A command that ends is no news from the model, which may have been refused since it began.
+        # The end of a command does not show that the model still answers, since it may have been refused
+        # meanwhile.
         events = [] if name in self._running else self.answered()
         if events:
             self.error = None

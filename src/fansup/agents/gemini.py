@@ -24,7 +24,7 @@ _RETRY = re.compile(r"Attempt \d+ failed")
 _TOOL_ERROR = re.compile("^Error executing tool .*", re.MULTILINE)
 _ADVICE = "\nPlease wait and try again later."
 _DENIALS = ("tool_not_registered", "policy_violation")
-# After an API error it exits with the HTTP status, of which the system keeps the low byte.
+# After an API error Gemini exits with the HTTP status, of which the system keeps the low byte.
 _STATUSES = {status % 256: status for status in (400, 401, 402, 403, 404, 429, 499, 500, 502, 503, 504)}
 _NO_LOGIN = 41
 # Gemini has exit codes of its own for its limit on turns, a tool's fatal error and a signal.
@@ -52,7 +52,7 @@ class Gemini(Adapter):
         return ["--resume", conversation]
 
     def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
-        # Otherwise it starts a second copy of itself, at twice the CPU time and half as much memory again.
+        # Without this variable Gemini starts a second copy of itself, which doubles its CPU time.
         return {"GEMINI_CLI_NO_RELAUNCH": "true", **inherited}
 
     def family(self, model: str | None) -> str:
@@ -131,7 +131,7 @@ class GeminiReader(StreamReader):
         return Verdict(Outcome.AUTH, classify_output("", ending.stderr, ending.now, ending.zone).evidence)
 
     def _end_of_text(self) -> list[AgentEvent]:
-        """Text arrives in pieces, and is whole when something else comes."""
+        """Join the pieces of the model's text, which is complete once another kind of event arrives."""
         text = "".join(self._pieces)
         self._pieces.clear()
         if text.strip():

@@ -57,13 +57,13 @@ class StreamReader(Reader):
 
     @abstractmethod
     def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
-        """None for an event of an unknown type."""
+        """Read one event. Returns None if its type is unknown."""
 
     def read_error(self, error: str, ending: Ending) -> Verdict:
         return classify_error(error, ending.now, ending.zone)
 
     def read_silence(self, ending: Ending) -> Verdict | None:
-        """An ending with neither a result nor an error, where the CLI has its own way to tell why."""
+        """Explain an ending with neither a result nor an error, if this CLI has its own way to show why."""
         return None
 
     def own_stderr(self, ending: Ending) -> str:
@@ -203,5 +203,5 @@ class StreamReader(Reader):
 
 
 def share(total: float, earlier: float) -> float:
-    """This attempt's part of a running total. A total below the earlier one has started from nothing."""
+    """This attempt's part of a running total. If the total has fallen, the CLI began to count anew."""
     return total - earlier if total >= earlier - 1e-9 else total

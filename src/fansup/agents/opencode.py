@@ -136,7 +136,7 @@ class OpencodeReader(StreamReader):
     def _text(self, part: Record) -> list[AgentEvent]:
         text = string(part.get("text"))
         if part.get("synthetic"):
-            # Its own prompt to carry on, after a summary that ended like an answer.
+            # This is opencode's own prompt to carry on, after a summary that looked like a final answer.
             self.finished = self.succeeded = False
             return [Noted(excerpt(text))]
         self._texts.append(text)

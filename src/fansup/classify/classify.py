@@ -54,7 +54,7 @@ def classify_error(
     The words outrank the HTTP status. `retry_after` is that header's value, in seconds or as a date.
     """
     text = strip_escapes(text[:_LONGEST_ERROR])
-    # A server's fault is told as 500, since the wordings know only the usual numbers.
+    # Any unusual 5xx status is matched as 500, because the wordings list only the usual numbers.
     told = 500 if status and status >= 500 and status != 529 else status
     words = f"status {told}: {normalise(text)}" if told else normalise(text)
     evidence = condense(text) or (f"HTTP {status}" if status else "")
@@ -79,7 +79,7 @@ def classify_output(
     errors, output = last_messages(stderr), last_messages(stdout)
     complaint = _last_complaint(errors)
     tests_ran = any(false_positives.TEST_OUTPUT.search(message.text) for message in output[:1])
-    # The streams cannot be put in order, so a failure of the program's own on one casts doubt on the other.
+    # The two streams cannot be put in order, so the program's own error on one makes the other doubtful.
     for stream, messages, doubted in ((stderr, errors, tests_ran), (stdout, output, bool(complaint))):
         verdict = _last_refusal(messages, now, zone, agent or false_positives.raised_by_sdk(stream))
         if (
@@ -119,7 +119,7 @@ def _is_error(message: Message) -> bool:
 
 
 def _weigh(kind: Kind, reset: Reset | None, evidence: str, now: float) -> Verdict:
-    """Let the stated wait settle what the words leave open."""
+    """Use the length of the stated wait to tell a throttle from a quota, where the words could be either."""
     outcome = Outcome.QUOTA if reset and kind.waits == "renews" else kind.outcome
     if reset is None or outcome in (Outcome.FAILED, Outcome.AUTH):
         return Verdict(outcome, evidence)
@@ -216,7 +216,7 @@ def _read_refusal(
         return None, None
     believed = not false_positives.names_stranger(message)
     if believed and verdict.outcome in TRIPPING:
-        # The quota of a disk or a cloud does not say when it ends.
+        # A quota error without a reset time may be a disk's or a cloud's, so it must name a provider.
         telling = not kind.commonplace or verdict.resets_at is not None
         plainly = telling and false_positives.is_plain_refusal(message, words, kind)
         believed = (trusted or plainly) and not false_positives.is_remark(words, kind)

@@ -88,7 +88,7 @@ def is_plain_refusal(message: str, words: str, kind: Kind) -> bool:
         return False
     lead = _CLAUSE_END.split(words[: found.start()])[-1]
     subject = _WHAT_FOR.match(_CLAUSE_END.split(words[found.end() :])[0])
-    # A long match spans whole sentences, whose words tell nothing.
+    # A long match covers whole sentences, which always hold unusual words, so it is not tested for them.
     return len(found[0]) > _LONGEST_PHRASE or is_ordinary(lead + found[0] + (subject[0] if subject else ""))
 
 

@@ -89,7 +89,7 @@ def _message(text: str) -> Message:
         value = value[-1]
     if isinstance(value, dict):
         return _from_record(value) or Message(text[:_LONGEST], data=True)
-    # No refusal is this long. It is most likely the tail of a record that holds a tool's output.
+    # No refusal is this long, so the line is probably the end of a record that holds a tool's output.
     return Message(text[:_LONGEST], data=len(text) > _LONGEST)
 
 

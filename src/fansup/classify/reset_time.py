@@ -27,7 +27,7 @@ _LONGEST_PHRASE = 120
 class Reset:
     at: float
     relative: bool = False
-    """It was stated as a length of time."""
+    """The reset was stated as a length of time, such as "in 20 minutes"."""
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
@@ -39,7 +39,7 @@ _FILLER = (
     r"(?:[ :~≈(]{1,3}(?:(?:at|on|in|after|for|by|about|around|approx(?:imately|\.)?|roughly|least|another"
     r"|again|time|date|is|will|be|the|your|this|request|of|ends?|expires?|automatically|fully)\b)?){1,8}"
 )
-# What leads up to a time, the most exact first.
+# These phrases introduce a reset time. The most exact ones come first.
 _CUES = (
     _compile(r"limit reached\|"),
     _compile(rf"(?:reset(?:s?[_-]?(?:at|time(?:stamp)?|date))|(?:limit|unified)[_-]?reset){_VALUE}"),

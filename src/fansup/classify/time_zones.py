@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-# Where an abbreviation has several meanings, this is the commonest, and the machine's own outranks it.
+# Each abbreviation has its commonest meaning here. The machine's own zone wins if it has the same name.
 _HOURS = {
     "UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3,
     "WAT": 1, "SAST": 2, "EAT": 3, "MSK": 3, "TRT": 3, "IDT": 3, "GST": 4, "PKT": 5, "IST": 5.5, "NPT": 5.75,

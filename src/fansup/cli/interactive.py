@@ -70,7 +70,7 @@ def supervise_in_background(encoded: str) -> int:
     options = msgspec.json.decode(encoded, type=RunOptions)
 
     def ready() -> None:
-        """Until here, errors reach the user's terminal. From here on, it may close at any time."""
+        """Send further output to the log, because the user's terminal may close at any time from now on."""
         fd = os.open(options.folder.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.write(1, _READY)
         os.dup2(fd, 1)

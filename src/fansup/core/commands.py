@@ -34,7 +34,7 @@ class Save(_Command, frozen=True):
 
 class Requeue(_Command, frozen=True):
     units: tuple[str, ...] = ()
-    """All skipped units, if empty."""
+    """With no ids, all skipped units are queued again."""
 
 
 class RetryFailed(_Command, frozen=True):

@@ -16,7 +16,7 @@ _WORDS_IN_A_RULE = 10
 
 
 def cause_of(unit: Unit) -> str:
-    """Its error without what differs from unit to unit: its own name, ids, and numbers other than codes."""
+    """The unit's error, without what differs between units: names, ids, and numbers other than codes."""
     error = (unit.error or "")[:400].replace(unit.id, "…") if ":" in unit.id else (unit.error or "")[:400]
     if isinstance(unit.item, str) and unit.item and not unit.item.isdecimal() and unit.item in error:
         error = re.sub(rf"(?<!\w){re.escape(unit.item)}(?!\w)", "…", error)
@@ -25,7 +25,7 @@ def cause_of(unit: Unit) -> str:
 
 
 def same_words(one: str, other: str) -> bool:
-    """A provider's message differs in its request id each time."""
+    """Whether two messages are equal apart from their request ids, which differ every time."""
     return _REQUEST_ID.sub("", one) == _REQUEST_ID.sub("", other)
 
 

@@ -32,7 +32,7 @@ class Noticed(_Event, frozen=True, tag="notice"):
     message: str
     warning: bool = False
     command: bool = False
-    """It is the reply to a command."""
+    """The message is the reply to a user's command."""
 
 
 class AttemptStarted(_Event, frozen=True, tag="attempt_started"):
@@ -80,7 +80,7 @@ class OutageBegan(_Event, frozen=True, tag="outage_began"):
     explained: bool = True
     """Whether fansup knows the provider's words."""
     rule: str | None = None
-    """If it does not: a `[[rule]]` that would teach them."""
+    """If the words are unknown, this is a `[[rule]]` that would match them."""
 
 
 class OutageEnded(_Event, frozen=True, tag="outage_ended"):
@@ -91,7 +91,7 @@ class OutageEnded(_Event, frozen=True, tag="outage_ended"):
 class ControlStarted(_Event, frozen=True, tag="control_started"):
     pool: str
     units: list[str]
-    """Those whose failures it is to settle. It has none when it probes an outage."""
+    """The units whose failures the control is to settle. A control that probes an outage has none."""
 
 
 class ControlEnded(_Event, frozen=True, tag="control_ended"):
@@ -143,7 +143,7 @@ class EventQueue(list[Event]):
         self._warnings: set[str] = set()
 
     def warn(self, message: str) -> None:
-        """Each warning is given once."""
+        """Queue a warning, unless the same one has been given before."""
         if message not in self._warnings:
             self._warnings.add(message)
             self.append(Noticed(message, warning=True))

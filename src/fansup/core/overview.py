@@ -53,11 +53,11 @@ class Trouble(Struct):
 class Overview(Struct, kw_only=True):
     plan: str = ""
     pid: int | None = None
-    """Of the supervisor. None when there is none."""
+    """The supervisor's process id, or None when there is no supervisor."""
     paused: bool = False
     stopping: bool = False
     exit_code: int | None = None
-    """Set once the run is over."""
+    """The exit code is None until the run is over."""
     leaves_when_over: bool = False
     """The user asked for the run to exit, so the TUI should not linger."""
     why: str = ""
@@ -71,7 +71,7 @@ class Overview(Struct, kw_only=True):
     started_at: float = 0
     ended_at: float | None = None
     ends_at: float | None = None
-    """An estimate."""
+    """When the run is expected to end."""
     tokens: int = 0
     cost_usd: float | None = None
 

@@ -24,9 +24,9 @@ class PhaseState:
     allow_partial: bool = False
     concurrency: int | None = None
     unstructured: bool = False
-    """Its children tell nothing until they exit, as a plain command does."""
+    """The phase's processes report nothing until they exit, as with a plain command."""
     has_control: bool = False
-    """A control can tell whether its provider works: it runs an agent, or has a `probe`."""
+    """The phase runs an agent or has a `probe`, so a control can test its provider."""
     sets_up: bool = False
     check_retries: int = 0
 
@@ -55,7 +55,7 @@ class PhaseState:
         return PhaseStatus.OPEN
 
     def review(self) -> None:
-        """Bring `ended` and `has_failures` up to date. The phases that it depends on must be so already."""
+        """Update `ended` and `has_failures`. Review the phases that this one depends on first."""
         source = self.source
         fed = source is None or source.ended
         self.ended = self.status is not PhaseStatus.WAITING and fed and not self.unfinished

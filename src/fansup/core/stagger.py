@@ -5,9 +5,9 @@ from random import Random
 
 
 class Stagger:
-    """Counts from the last real start, so time spent idle earns no burst.
+    """The gap counts from the last real start, so idle time is not made up for by a burst.
 
-    It keeps the draw and not the deadline: a new setting applies to the gap that is under way.
+    The random jitter is stored, and not the deadline, so a new stagger also applies to the present wait.
     """
 
     def __init__(self) -> None:

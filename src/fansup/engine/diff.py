@@ -66,7 +66,7 @@ class Differ:
         return changes
 
     def opened_phase(self, phase: str) -> Changes:
-        """A phase that reads earlier results can be compared only now. A rerun voids what a unit had fed."""
+        """Compare a phase that reads earlier results, now that they exist. A rerun's later units are gone."""
         changes, fed = Changes(), defaultdict(list)
         for unit in self.active.values():
             fed[unit.source].append(unit)

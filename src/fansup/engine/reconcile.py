@@ -51,7 +51,7 @@ class Reconciler:
         )
         self._changed: set[str] = set()
         self._restart_if: dict[str, tuple[State, ...]] = {}
-        """The states in which an adopted attempt's unit has to end for this run's flags to restart it."""
+        """An adopted unit is run again if it ends in one of these states, as this run's flags ask."""
         self.tally: Counter[str] = Counter()
         self.to_adopt: list[tuple[Unit, Attempt]] = []
 
@@ -120,7 +120,7 @@ class Reconciler:
                 self._scheduler.spend(unit.tokens, unit.cost_usd)
 
     def _planned(self) -> Iterator[Unit]:
-        """The plan gives its units away, so that a large run does not hold them twice."""
+        """Take the units out of the plan, so that a large run does not hold them twice in memory."""
         return chain.from_iterable(self._plan.units.pop(name, ()) for name in self._plan.order)
 
     def _located(self, unit: Unit) -> Unit:

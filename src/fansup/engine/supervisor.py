@@ -17,7 +17,7 @@ from fansup.engine.assembly import Engine
 from fansup.engine.attempt.launcher import Launcher
 from fansup.engine.controls import ControlRunner
 from fansup.engine.debug import log
-from fansup.engine.reporting.notify import LAST_WORDS, Notifier
+from fansup.engine.reporting.notify import NOTIFY_GRACE, Notifier
 from fansup.engine.reporting.publisher import Publisher
 from fansup.engine.warnings import advice
 from fansup.ipc.server import Server
@@ -200,7 +200,7 @@ class Supervisor:
             self._awake.release()
         self._scheduler.close(self._publisher.overview(now()).why)
         self._scheduler.wind_up()
-        while self._notifier.pending and now().mono < since + LAST_WORDS:
+        while self._notifier.pending and now().mono < since + NOTIFY_GRACE:
             self._reaper.sweep(now().mono)
             await anyio.sleep(0.02)
         self._notifier.give_up()

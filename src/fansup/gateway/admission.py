@@ -1,4 +1,4 @@
-"""When a request may go upstream: once its tag is not held, and a first request a stagger after the last."""
+"""Deciding when a request may go upstream: after any throttle, and for a first request after the stagger."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from fansup.gateway.listener import GatewayListener
 _ASK_EVERY = 0.25
 _REMEMBERED = 50_000
 _LONGEST_SPREAD = 2.0
-"""Requests that were held together leave over at most this many seconds, and not in one burst."""
+"""Requests that waited for the same throttle leave over this many seconds, and not in one burst."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Admission:
 
     async def _queue(self, ticket: Ticket) -> None:
         while True:
-            # Outside the line, so that a held tag blocks no other.
+            # The request waits outside the queue, so that one throttled unit does not block the others.
             await self._sleep_while_throttled(ticket)
             async with self._queues[ticket.upstream].head:
                 while self._until_free(ticket) <= 0:

@@ -53,7 +53,7 @@ def asks_a_model(method: str, path: bytes) -> bool:
 
 
 def conversation(headers: Mapping[str, str]) -> tuple[str, str] | None:
-    """What names the request's conversation or subagent, if the client says."""
+    """Return the header value that names the request's conversation or subagent, if there is one."""
     names = headers.get("x-claude-code-session-id", ""), headers.get("x-claude-code-agent-id", "")
     return names if any(names) else None
 
@@ -68,7 +68,7 @@ def patience(headers: Mapping[str, str]) -> float:
 
 
 def usage(headers: Mapping[str, str], now: float) -> Usage | None:
-    """A subscription's windows. A key's buckets refill within a minute, and are no quota."""
+    """Read a subscription's quota windows. An API key's buckets refill within a minute, and are ignored."""
     windows = []
     for header, value in headers.items():
         if gauge := _GAUGE.fullmatch(header):

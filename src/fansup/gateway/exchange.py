@@ -25,7 +25,7 @@ class Declined(Exception):
 
 
 class Body(httpx.AsyncByteStream):
-    """Can be sent again and again, and then be let go although httpx still holds the request."""
+    """A request's body. It can be sent many times, and be freed while httpx still holds the request."""
 
     def __init__(self) -> None:
         self.content = b""
@@ -47,7 +47,7 @@ class Exchange:
         self.answering = False
 
     async def read_body(self) -> bool:
-        """False if the client hung up first."""
+        """Read the request's whole body. Returns False if the client hung up first."""
         chunks, size, announced = [], 0, int(self.headers.get("content-length", 0))
         while max(size, announced) <= LARGEST_BODY:
             message = await self._receive()
@@ -61,13 +61,13 @@ class Exchange:
         raise Declined(413, f"the request is too large: the most is {LARGEST_BODY >> 20} MB.")
 
     async def hang_up(self) -> None:
-        """Wait for it. The end of the response counts as one."""
+        """Wait until the client hangs up, or the response has ended."""
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
     async def begin(self, status: int, headers: Headers) -> None:
         self.answering = True
-        # Nothing is replayed from here on, and hundreds of long conversations would add up.
+        # The request is never sent again once its response has begun, so its body can be freed.
         self.body.content = b""
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
@@ -75,7 +75,7 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})
 
     async def decline(self, reason: Declined) -> None:
-        """A response that has begun is left unfinished, which cuts the connection as the provider did."""
+        """Answer with an error. If a response has already begun, cut the connection, as the provider did."""
         if self.answering:
             return
         body = anthropic.error_body(reason.status, str(reason))

@@ -25,7 +25,7 @@ _SHORTEST_SECRET = 6
 
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    """In their order and with their repeats, but without those that describe one connection."""
+    """Return the headers that a proxy passes on: all but those that describe one connection."""
     lowered = [(name.lower(), value) for name, value in headers]
     dropped = set(_OF_ONE_HOP)
     for name, value in lowered:
@@ -41,7 +41,7 @@ def by_name(headers: Headers) -> dict[str, str]:
 
 
 def without_credentials(text: str, headers: Mapping[str, str]) -> str:
-    """Some providers quote the key that they refuse, and their words end up in logs."""
+    """Remove the request's key from a text, because some providers quote a refused key in their error."""
     for name, value in headers.items():
         if _SECRET_NAME.search(name):
             for word in value.removeprefix("Bearer ").split():

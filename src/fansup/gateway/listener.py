@@ -1,4 +1,4 @@
-"""Whom the gateway asks and tells."""
+"""The interface through which the gateway asks for its pace, and reports the fate of each request."""
 
 from typing import Protocol
 

@@ -28,10 +28,10 @@ def around_the_proxy(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def route(url: httpx.URL, environ: Mapping[str, str]) -> tuple[ssl.SSLContext, httpx.Proxy | None]:
-    """Whom to trust on the way to `url`, and the proxy to go through."""
+    """Return the certificate authorities to trust for `url`, and the proxy to go through."""
     proxy = _proxy(url, environ)
     secure_proxy = proxy is not None and proxy.scheme == "https"
-    # Loading the authorities takes long, and a context with none trusts nobody.
+    # Loading certificate authorities is slow, so plain HTTP gets an empty context.
     needed = url.scheme == "https" or secure_proxy
     trust = _trust(environ) if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return trust, httpx.Proxy(proxy, ssl_context=trust if secure_proxy else None) if proxy else None
@@ -71,7 +71,8 @@ def _trust(environ: Mapping[str, str]) -> ssl.SSLContext:
         trust = httpx.create_ssl_context(trust_env=False)
         trust.load_default_certs()
     for name in _EXTRA_AUTHORITIES:
-        # These belong to other programs, so a stale one must not stop the gateway. It only trusts fewer.
+        # These variables belong to other programs, so a missing file is ignored. That only trusts fewer
+        # authorities.
         if environ.get(name):
             with contextlib.suppress(OSError):
                 trust.load_verify_locations(environ[name])

@@ -29,10 +29,10 @@ LAST_TRY = 0.9
 LAST_LOOK = 0.95
 """The share after which a stream that has no content yet is passed on as it is."""
 NETWORK_RETRIES = 3
-"""In a row. A wrong address never mends, and its user should not wait minutes to hear of it."""
+"""How many network errors in a row are retried. It is few, so that a wrong address is reported soon."""
 
 _LEAST_BACKOFF = 0.01
-"""No count bounds the retries, so a backoff of zero would flood the provider."""
+"""Retries are limited by time and not by count, so a backoff of zero would flood the provider."""
 # Once connected, it is the client that decides how long an answer may take.
 _TIMEOUTS = {"connect": 30.0}
 
@@ -111,7 +111,7 @@ class Relay:
             request.extensions["trace"] = restart_gap
 
     def _report(self, exchange: Exchange, tag: str, reply: UpstreamResponse) -> Verdict | None:
-        """Tell the overseer what the reply shows. Returns the verdict on an error that may be retried."""
+        """Tell the listener what the response shows. Returns the verdict on an error that may be retried."""
         now, verdict = time.time(), None
         if reply.error:
             text = without_credentials(reply.error.text, exchange.headers)
@@ -127,12 +127,12 @@ class Relay:
         return None
 
     def _wait(self, verdict: Verdict, tries: int, ticket: Ticket) -> float | None:
-        """None if the client would be gone by then. The last backoff is cut short to fit."""
+        """Return the wait before the next try, or None if the client would have given up by then."""
         left = ticket.deadline - time.monotonic()
         stated = max(0.0, (verdict.resets_at or 0) - time.time())
         if stated >= left:
             return None
-        # Those who were told the same time must not all come back at it.
+        # Add jitter, so that requests which were given the same retry time do not all return at once.
         spread = stated * self._rng.uniform(1, 1.1)
         return min(max(spread, self._backoff.delay(tries, self._rng)), left)
 
@@ -146,7 +146,7 @@ def _request(exchange: Exchange, upstream: Upstream, url: httpx.URL, headers: He
 
 
 def _unreachable(error: httpx.TransportError) -> Declined:
-    """In fixed words, because an error about the protocol quotes the bytes that caused it."""
+    """Describe a network error in fixed words. Its own text may quote the request's bytes, and so a key."""
     cause: BaseException | None = error
     reason = type(error).__name__
     while cause:

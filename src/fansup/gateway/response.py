@@ -17,7 +17,7 @@ from fansup.gateway.exchange import Exchange
 from fansup.gateway.headers import Headers, by_name, end_to_end
 
 MOST = 256 * 1024
-"""Bytes that are read at most, however well they were compressed."""
+"""At most this many bytes of a body are inspected, counted after decompression."""
 
 _ZLIB = ("gzip", "x-gzip", "deflate")
 _PLAIN = ("", "identity")
@@ -72,13 +72,13 @@ class Peek:
 
 
 _REST_OF_AN_ERROR = 2.0
-"""Seconds. An error is short, so one that takes longer has stalled."""
+"""How many seconds to wait for the rest of an error's body. A longer wait means that it has stalled."""
 
 
 @dataclass(frozen=True)
 class Error:
     status: int | None
-    """None for an event in a stream."""
+    """The HTTP status, or None for an error event inside a stream."""
     text: str
 
 
@@ -113,7 +113,7 @@ class UpstreamResponse:
             self.error = Error(self.status, self._peek.text)
         elif self.status == 200 and kind.startswith("text/event-stream"):
             self._undecided = True
-            while self._undecided and await self._hold(deadline):
+            while self._undecided and await self._buffer_more(deadline):
                 self._read_events()
             if self.error:
                 await self._read_error()
@@ -151,14 +151,14 @@ class UpstreamResponse:
 
     async def _read_error(self) -> None:
         deadline = time.monotonic() + _REST_OF_AN_ERROR
-        while await self._hold(deadline):
+        while await self._buffer_more(deadline):
             pass
 
-    async def _hold(self, deadline: float) -> bool:
-        """Take in one more chunk, if there is one in time and it can be read."""
+    async def _buffer_more(self, deadline: float) -> bool:
+        """Buffer one more chunk, if it arrives in time and can be decoded."""
         if self._peek.blind:
             return False
-        # In a task that outlives the wait, because a read that is cancelled ends the stream.
+        # The read runs in a task that outlives this wait, because cancelling a read would end the stream.
         self._reading = reading = asyncio.ensure_future(anext(self._chunks, None))
         await asyncio.wait([reading], timeout=deadline - time.monotonic())
         if not reading.done():

@@ -34,7 +34,7 @@ __all__ = ["Gateway", "check_upstream", "default_upstream"]
 
 _BACKLOG = 2048
 _KEEP_ALIVE = 3600
-"""Longer than any client's, so that no request meets a connection as it closes."""
+"""This is longer than any client's keep-alive, so that the gateway never closes a connection in use."""
 _TIDY_EVERY = 15.0
 
 
@@ -64,7 +64,7 @@ class Gateway:
         return f"http://{LOOPBACK}:{self.port}/{self.token}/{quote(tag, safe='', errors='surrogateescape')}"
 
     def variables(self, tag: str, environ: Mapping[str, str]) -> dict[str, str]:
-        """What to lay over `environ`, a child's environment, to send its requests here."""
+        """Return the variables that send a child's requests here, given the child's `environ`."""
         return {anthropic.BASE_URL_VARIABLE: self.url(tag), **around_the_proxy(environ)}
 
     def close(self) -> None:
@@ -96,7 +96,7 @@ class Gateway:
             task.result()
 
     async def serve(self) -> None:
-        """Until cancelled. Requests that are under way are then cut off."""
+        """Serve until cancelled. Requests that are under way are then cut off."""
         config = uvicorn.Config(
             self._handle,
             interface="asgi3",
@@ -113,7 +113,7 @@ class Gateway:
             timeout_keep_alive=_KEEP_ALIVE,
         )
         config.load()
-        # Not its own `serve`, which takes over the signals and wakes ten times a second.
+        # uvicorn's own `serve` is avoided, because it takes over the signals and wakes ten times a second.
         server = uvicorn.Server(config)
         server.lifespan, server.servers = config.lifespan_class(config), []
         try:
@@ -132,7 +132,7 @@ class Gateway:
             listening.close()
         self.close()
         state = server.server_state
-        # To each request this is its client hanging up, so all end the usual way.
+        # Closing a connection looks to its request like the client hanging up, so each ends in the usual way.
         while state.connections or state.tasks:
             for connection in list(state.connections):
                 connection.transport.abort()

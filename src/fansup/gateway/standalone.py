@@ -1,4 +1,4 @@
-"""The overseer of one command that runs with no plan, and the gateway in a thread beside it."""
+"""The gateway's listener for `fansup gateway`, which runs one command with no plan."""
 
 import math
 import time
@@ -11,7 +11,7 @@ TAG = "command"
 
 
 class StandaloneListener:
-    """A limit holds nothing here: the command has to hear of it, and each later request is a probe."""
+    """Counts retries and notes limits. No request is held back, because the command must see its limit."""
 
     def __init__(self, upstream: str, stagger: float, jitter: float) -> None:
         self._upstream, self._gap = upstream, (stagger, jitter)
@@ -21,7 +21,7 @@ class StandaloneListener:
 
     @property
     def limits(self) -> list[Limit]:
-        """One for each kind and scope. It is closed if an answer came after its last refusal."""
+        """List one limit for each kind and scope. It is closed if an answer followed its last refusal."""
         return list(self._limits.values())
 
     def upstream(self, tag: str) -> str | None:
@@ -34,7 +34,7 @@ class StandaloneListener:
         return self._throttled_until
 
     def waiting(self, tag: str, waits: bool) -> None:
-        """There is no idle timeout to keep from running."""
+        """Do nothing, since a command without a plan has no idle timeout to suspend."""
 
     def answered(self, tag: str) -> None:
         for limit in self._limits.values():
@@ -55,4 +55,4 @@ class StandaloneListener:
             limit.resets_at, limit.message = verdict.resets_at, verdict.evidence
 
     def metered(self, tag: str, usage: Usage) -> None:
-        """The command gets the same headers, and has a gauge of its own."""
+        """Do nothing, since the command reads the same usage headers itself."""

@@ -27,7 +27,7 @@ def check_upstream(url: str, environ: Mapping[str, str] = os.environ) -> None:
 
 
 def _parse(url: str) -> httpx.URL:
-    """No error repeats the address: a secret could be in any part of one that is malformed."""
+    """Parse the upstream's address. No error quotes it, because a malformed address may hold a secret."""
     try:
         parsed = httpx.URL(url)
         usable = parsed.scheme in ("http", "https") and parsed.host and 0 < (parsed.port or 1) < 65536
@@ -56,7 +56,7 @@ class Upstream:
         self._base = _parse(url)
         self.host = self._base.netloc
         self._trust, self._proxy = proxy_settings.route(self._base, environ)
-        # Making the first loads much of httpx, which must not happen while a stagger is being timed.
+        # Making the first transport imports much of httpx, so do it now and not in the middle of a stagger.
         self._idle = deque([(time.monotonic(), self._transport())])
 
     def url(self, target: bytes) -> httpx.URL:
@@ -64,7 +64,7 @@ class Upstream:
 
     @contextlib.asynccontextmanager
     async def send(self, request: httpx.Request) -> AsyncIterator[httpx.Response]:
-        """A bare transport follows no redirect, keeps no cookie and adds no header."""
+        """Send a request as it is, following no redirect, keeping no cookie and adding no header."""
         transport = self._idle.pop()[1] if self._idle else self._transport()
         response = None
         try:

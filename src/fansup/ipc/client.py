@@ -1,4 +1,4 @@
-"""A client's end of the socket. It blocks, so `ctl` needs no event loop, and the TUI reads it in a thread."""
+"""A client's end of the socket. Its calls block, so `ctl` needs no event loop, and the TUI uses a thread."""
 
 import socket
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Also ends `messages` in another thread."""
+        """Close the connection, which also ends `messages` in another thread."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
@@ -57,13 +57,13 @@ class Client:
         self._write(Watch(owner))
 
     def send(self, command: Command) -> int:
-        """Returns the number that its reply will carry."""
+        """Send a command, and return the number that its reply will carry."""
         number = next(self._numbers)
         self._write(Request(number, msgspec.Raw(msgspec.json.encode(command)), VERSION))
         return number
 
     def messages(self) -> Iterator[FromSupervisor]:
-        """Ends when the supervisor does."""
+        """Yield the supervisor's messages until it exits."""
         with suppress(OSError), self._socket.makefile("rb") as lines:
             for line in lines:
                 if line.endswith(b"\n"):

@@ -39,7 +39,7 @@ class Reply(Struct, tag=True):
 
 
 class Update(Struct, tag=True):
-    """The first is the snapshot, and has every unit. Later ones have those that changed, or are `gone`."""
+    """The first update has every unit. Later ones have the units that have changed or are `gone`."""
 
     seq: int
     overview: Overview

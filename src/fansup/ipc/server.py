@@ -46,7 +46,7 @@ class Server:
         execute: Callable[[Command], Awaitable[str]],
         wake: Callable[[], None],
     ) -> None:
-        """Binds at once."""
+        """Bind the socket at once, so that a client can connect before `serve` runs."""
         self._path, self._units, self._execute, self._wake = path, units, execute, wake
         self._clients: set[_Connection] = set()
         self._history: deque[Event] = deque(maxlen=KEPT_EVENTS)

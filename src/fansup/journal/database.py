@@ -44,7 +44,7 @@ class Journal:
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
-        """Open it without changing it. An older format is migrated in memory."""
+        """Open the journal read-only. An older format is migrated in memory."""
         if not folder.journal.exists():
             raise NoRun(f"there is no run in {folder.path}. Start one with `fansup run`.")
         with _damage(folder):
@@ -63,7 +63,7 @@ class Journal:
 
     @classmethod
     def write(cls, folder: RunFolder) -> Self:
-        """Open it for the holder of the run's lock. One that is damaged or newer is left as it is."""
+        """Open the journal for the holder of the run's lock. A damaged or newer journal is not touched."""
         if folder.journal.exists():
             with cls.read(folder) as journal:
                 journal.check_integrity()
@@ -115,7 +115,7 @@ class Journal:
         return list({attempt.number: attempt for attempt in stored + pending}.values())
 
     def open_attempts(self) -> list[Attempt]:
-        """Those that are running, have not been read, or still await their check."""
+        """The attempts that are running, have ended unread, or still await their check."""
         return self._records(Attempt, "SELECT record FROM attempts WHERE outcome IS NULL")
 
     def limits(self) -> list[Limit]:
@@ -132,7 +132,7 @@ class Journal:
         return next(iter(self._records(kind, "SELECT value FROM meta WHERE key = ?", key)), None)
 
     def result(self, unit: str, most: int | None = None) -> Any:
-        """A unit's answer: parsed if it is JSON, else text, of which `most` bounds a large one."""
+        """Return a unit's answer, parsed if it is JSON. Of a large text, only `most` bytes are read."""
         with _damage(self.folder):
             sql = "SELECT is_json, text, file FROM results WHERE unit = ?"
             row = self._results.get(unit) or self._db.execute(sql, (unit,)).fetchone()
@@ -154,7 +154,7 @@ class Journal:
         self._attempts[attempt.unit, attempt.number] = attempt
 
     def drop_attempt(self, attempt: Attempt) -> None:
-        """Forget one whose process never came to exist."""
+        """Forget an attempt whose process was never started."""
         key = attempt.unit, attempt.number
         self._attempts.pop(key, None)
         self._statements.append(("DELETE FROM attempts WHERE unit = ? AND number = ?", key))
@@ -169,7 +169,7 @@ class Journal:
         self._meta[key] = value
 
     def put_result(self, unit: str, answer: str | Path) -> None:
-        """A path is a command's standard output, which stays where it is if it is large."""
+        """Store an answer. A path names a command's standard output, which is not copied if it is large."""
         if isinstance(answer, str):
             self._results[unit] = False, answer, None
         elif os.stat(answer).st_size > LARGEST_INLINE_RESULT:

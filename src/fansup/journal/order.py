@@ -6,7 +6,7 @@ from fansup.core.model import Unit
 
 
 def in_plan_order(units: Iterable[Unit], phases: Iterable[str]) -> list[Unit]:
-    """By phase, then by item; in a pipeline, in the order of the sources. The gone are left out."""
+    """Sort by phase and then by item, or by source in a pipeline. Units that are gone are left out."""
     present = {unit.id: unit for unit in units if not unit.gone}
     index = {name: number for number, name in enumerate(phases)}
 

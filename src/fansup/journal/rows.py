@@ -9,16 +9,16 @@ from fansup.core.model import Target
 
 
 class Intent(StrEnum):
-    """Why fansup signalled a child. Its exit code cannot tell."""
+    """Why fansup signalled a child, which the child's exit code would not show."""
 
     STOP = auto()
     CANCEL = auto()
     TIMEOUT = auto()
     IDLE = auto()
     REFUSED = auto()
-    """It met a limit, and then waited instead of exiting."""
+    """The agent met a limit, and then waited instead of exiting."""
     REAP = auto()
-    """It gave its result, and then did not exit."""
+    """The agent gave its result, and then did not exit."""
 
 
 class Attempt(Struct, omit_defaults=True):
@@ -31,13 +31,13 @@ class Attempt(Struct, omit_defaults=True):
     started_at: float
     probe: bool = False
     continues: str | None = None
-    """The conversation that it was asked to resume."""
+    """The conversation that the agent was asked to resume."""
     route: str | None = None
-    """A digest of the gateway's address and its upstream, if it was sent there."""
+    """If the attempt used the gateway, this is a digest of the gateway's address and its upstream."""
     intent: Intent | None = None
     model: str | None = None
     pool: str | None = None
-    """None in an attempt of the first release, until a later one adopts it."""
+    """The first release stored no pool. A later one fills it in when it adopts the attempt."""
     family: str = ""
 
     ended_at: float | None = None

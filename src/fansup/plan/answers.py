@@ -14,7 +14,7 @@ _OPENING = re.compile(r"[\[{]")
 _BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*"|[\[\]{}]')
 _STARTS_AS_JSON = re.compile(r'[\[\s]*(?:\{\s*["\'\w]+\s*:|\{\s*"|\[\s*")')
 _PROSE = re.compile(r"\[ \]|\[\d{1,3}\]")
-"""A task's box and a citation."""
+"""Markdown's `[ ]` and a citation such as `[3]` are valid JSON, but are never meant as the answer."""
 _FIRST_WINDOW, _LONGEST_TOKEN = 256, 16
 
 
@@ -81,7 +81,7 @@ def _in_prose(answer: str) -> Any:
 
 
 def _decode_at(text: str, start: int) -> tuple[Any, int]:
-    """In growing windows. An error counts the lines before it, and a log has an error at every `[INFO]`."""
+    """Decode from a slice that grows as needed, since an error costs time for all the text before it."""
     size = _FIRST_WINDOW
     while True:
         try:
@@ -95,7 +95,7 @@ def _decode_at(text: str, start: int) -> tuple[Any, int]:
 
 
 def _storable(value: Any) -> Any:
-    """JSON can spell half a surrogate pair, which no file or database will take."""
+    """Replace any lone surrogate, which JSON can spell but no file or database will take."""
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 

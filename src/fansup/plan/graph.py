@@ -20,7 +20,7 @@ class Links:
 
 
 def link(file: TomlFile, specs: list[schema.PhaseSpec]) -> dict[str, Links]:
-    """By name, each phase after those that it depends on."""
+    """Return each phase's links by name, ordered so that a phase follows those that it depends on."""
     links = _declared(file, specs)
     ordered = {name: links[name] for name in _order(file, links)}
     for one in ordered.values():

@@ -28,12 +28,12 @@ def name_of(item: Any, field: str | None) -> str:
 
 
 def name_after(source_id: str) -> str | None:
-    """For the one unit that an unsplit result gives."""
+    """Name the one unit that an unsplit result gives. It takes the name of its source."""
     return source_id.partition(":")[2] or None
 
 
 def name_of_part(source_id: str, item: Any, field: str | None = None) -> str:
-    """For a part of a split result. The source's name keeps equal findings in two files apart."""
+    """Name a part of a split result. The source's name keeps equal findings in two files apart."""
     return f"{name_after(source_id) or ''}#{digest(item if field is None else _field(item, field))}"
 
 

@@ -12,7 +12,7 @@ class JobError(UserError):
 
 
 ErrorAt = Callable[[str, str], JobError]
-"""From a key of a phase and a message to the fault that names the file and the line."""
+"""Makes the error for a key of a phase, with the plan's file name and line."""
 
 
 @dataclass(frozen=True)

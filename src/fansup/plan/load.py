@@ -29,11 +29,11 @@ class Plan:
     vars: dict[str, Any]
     rules: list[schema.RuleSpec]
     phases: dict[str, PhasePlan]
-    """In the order of the file."""
+    """The phases by name, in the order of the plan's file."""
     order: list[str]
-    """Each phase after those that it depends on."""
+    """The names of the phases, each after those that it depends on."""
     units: dict[str, list[Unit]]
-    """Of the phases whose items are known from the start."""
+    """The units of each phase whose items are known before the run."""
 
     @property
     def settings(self) -> schema.Settings:
@@ -99,7 +99,7 @@ def load(
 
 
 def read_rules(path: Path) -> list[schema.RuleSpec]:
-    """Of a plan that need not be able to run here, or have any phase yet."""
+    """Read only a plan's rules. The plan may have no phases, or name programs that are missing here."""
     file = TomlFile(path)
     file.data.setdefault("phase", [])
     rules = file.convert(schema.Document).rule

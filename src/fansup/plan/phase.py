@@ -70,7 +70,7 @@ class PhasePlan:
 
     @property
     def fans_in(self) -> bool:
-        """It may read `phases`, so its units cannot be rendered before its needs have ended."""
+        """Whether the templates may read `phases`. Such units cannot be rendered until their needs end."""
         has_unread_prompts = self.source and self.templates.uses("prompt_file") - {"vars"}
         return bool("phases" in self.templates.names or has_unread_prompts)
 
@@ -120,7 +120,7 @@ class PhasePlan:
         return JobRenderer(self.spec, self.root, self.templates, self.fault, self._warn_once, context, who)
 
     def _warn_once(self, message: str) -> None:
-        """A prompt file is read for every unit, and there may be thousands that are saved the same way."""
+        """Warn of only the first prompt file, since thousands may have been saved in the same way."""
         if not self._warned_of_prompts:
             self._warned_of_prompts = True
             self.warnings.append(message)
@@ -130,47 +130,47 @@ _OF_AN_AGENT = (*schema.AGENTS_OWN, "permissions")
 _SOURCES = ("list", "glob", "file", "command", "phase")
 
 
-def check_keys(spec: schema.PhaseSpec, run: schema.RunSettings, blame: ErrorAt) -> None:
+def check_keys(spec: schema.PhaseSpec, run: schema.RunSettings, error_at: ErrorAt) -> None:
     ways = [key for key in ("agent", "command", "shell") if getattr(spec, key) is not None]
     if len(ways) > 1:
-        raise blame(ways[1], f"it cannot stand beside `{ways[0]}`. Keep one of them.")
+        raise error_at(ways[1], f"it cannot stand beside `{ways[0]}`. Keep one of them.")
     if not ways and not run.agent:
-        raise blame("", 'it runs nothing. Add agent = "claude", `command` or `shell`.')
+        raise error_at("", 'it runs nothing. Add agent = "claude", `command` or `shell`.')
     if spec.prompt is not None and spec.prompt_file is not None:
-        raise blame("prompt_file", "it cannot stand beside `prompt`. Keep one of them.")
+        raise error_at("prompt_file", "it cannot stand beside `prompt`. Keep one of them.")
     if ways in (["command"], ["shell"]):
         for key in _OF_AN_AGENT:
             if getattr(spec, key) is not None:
-                raise blame(key, f"only an agent takes this. Put it into the `{ways[0]}` itself.")
+                raise error_at(key, f"only an agent takes this. Put it into the `{ways[0]}` itself.")
     elif not (spec.prompt or "").strip() and not spec.prompt_file:
-        raise blame("", "an agent needs a prompt. Add `prompt` or `prompt_file`.")
+        raise error_at("", "an agent needs a prompt. Add `prompt` or `prompt_file`.")
     if spec.probe and ways not in (["command"], ["shell"]):
-        raise blame("probe", "an agent needs none, since fansup can ask its model. Remove it.")
+        raise error_at("probe", "an agent needs none, since fansup can ask its model. Remove it.")
     if spec.check_retries and not spec.check:
-        raise blame("check_retries", "there is no check to retry. Add `check`.")
+        raise error_at("check_retries", "there is no check to retry. Add `check`.")
     for name in {**(run.env or {}), **(spec.env or {})}:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise blame("env", f'"{name}" cannot pass through sh. Use letters, digits and _.')
+            raise error_at("env", f'"{name}" cannot pass through sh. Use letters, digits and _.')
     if isinstance(spec.for_each, schema.ForEach):
-        _check_for_each(spec.for_each, blame)
+        _check_for_each(spec.for_each, error_at)
 
 
-def _check_for_each(each: schema.ForEach, blame: ErrorAt) -> None:
+def _check_for_each(each: schema.ForEach, error_at: ErrorAt) -> None:
     if (
         sum(source is not None for source in (each.items, each.glob, each.file, each.command, each.phase))
         != 1
     ):
-        raise blame("for_each", f"give exactly one of: {', '.join(_SOURCES)}.")
+        raise error_at("for_each", f"give exactly one of: {', '.join(_SOURCES)}.")
     for key in ("encoding", "delimiter", "header"):
         if getattr(each, key) is not None and not (each.file and (key == "encoding" or is_table(each.file))):
-            raise blame(
+            raise error_at(
                 f"for_each.{key}",
                 f"only a {'' if key == 'encoding' else '.csv or .tsv '}`file` takes this. Remove it.",
             )
     if each.split and each.phase is None:
-        raise blame("for_each.split", "only a phase's results can be split. Remove it.")
+        raise error_at("for_each.split", "only a phase's results can be split. Remove it.")
     if each.id is not None and each.phase is not None and each.split != "json":
-        raise blame("for_each.id", 'these units take their source\'s name. Add split = "json".')
+        raise error_at("for_each.id", 'these units take their source\'s name. Add split = "json".')
 
 
 def defaults(spec: schema.PhaseSpec, run: schema.RunSettings) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""The units that one finished unit gives to the next stage of a pipeline."""
+"""The units that one finished unit gives to the next phase of a pipeline."""
 
 from collections.abc import Callable, Iterator
 
@@ -16,7 +16,7 @@ from fansup.plan.templates.template import Context
 
 
 def derive(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], None]) -> Iterator[Unit]:
-    """An answer cannot be checked before the run, so what is wrong with one becomes a failed unit.
+    """Yield the units for one source's result. A part of it that cannot be used becomes a failed unit.
 
     `room` is how many more units the run can hold.
     """

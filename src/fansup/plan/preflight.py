@@ -17,7 +17,7 @@ def preflight(phases: Mapping[str, PhasePlan], units: Mapping[str, list[Unit]], 
     outputs: dict[Path, str] = {}
     for phase in phases.values():
         if phase.source:
-            _try_stage(phase, phases[phase.source])
+            _try_fed_phase(phase, phases[phase.source])
             continue
         planned = units[phase.name]
         # Each prompt file has to be read, since any of them might make the phase a fan-in.
@@ -42,8 +42,8 @@ def _try(phase: PhasePlan, unit: Unit) -> Job:
     return phase.job(unit, phase.trial_context(unit.item))
 
 
-def _try_stage(phase: PhasePlan, source: PhasePlan) -> None:
-    """Its items are not known yet, so one blank unit stands for them all."""
+def _try_fed_phase(phase: PhasePlan, source: PhasePlan) -> None:
+    """Render a phase that another one feeds. Its items are unknown, so one blank unit stands for all."""
     unit = Unit(f"a unit of {phase.name}", phase.name)
     phase.keeps(phase.trial_context(None), unit.id)
     is_many = source.for_each or (phase.for_each and phase.for_each.split)

@@ -15,7 +15,7 @@ def as_argv(line: str | Sequence[str]) -> list[str]:
 
 
 def locate(program: str, root: Path, search: str | None) -> str | None:
-    """A bare name if it is on PATH, or the whole path of one with a slash, which starts at the root."""
+    """Find a program on PATH, or from the root if its name has a slash. Returns None if it is missing."""
     if "/" not in program:
         return program if _is_on_path(program, root, search) else None
     return shutil.which(os.path.join(root, os.path.expanduser(program).removeprefix("./")))

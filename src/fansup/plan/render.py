@@ -27,7 +27,7 @@ class JobRenderer:
     spec: schema.PhaseSpec
     root: Path
     templates: PhaseTemplates
-    blame: ErrorAt
+    error_at: ErrorAt
     warn: Warn
     context: Context
     unit: str
@@ -64,17 +64,17 @@ class JobRenderer:
         return self.templates.one(key, self.context, self.unit)
 
     def _fault(self, key: str, message: str) -> UserError:
-        return self.blame(key, f"for {one_line(self.unit, 80)} {message}")
+        return self.error_at(key, f"for {one_line(self.unit, 80)} {message}")
 
     def _command(self) -> tuple[str, list[str]]:
-        """With the key that names its program."""
+        """Return the plan's key that names the program, and the command line."""
         spec = self.spec
         if spec.agent:
             return ("program", spec.program) if spec.program else ("agent", [spec.agent])
         return ("command", self._each("command")) if spec.shell is None else ("shell", as_argv(spec.shell))
 
     def _handed_over(self, env: dict[str, str]) -> list[object]:
-        """A script takes from its environment what a command line would carry, so that defines it too."""
+        """The values that a script gets through its environment, which are part of its definition."""
         if self.spec.agent:
             return []
         pairs = zip(env.values(), self.templates.by_key.get("env", ()), strict=True)
@@ -94,7 +94,7 @@ class JobRenderer:
             return argv
         found = locate(argv[0], self.root, search)
         if not found and not optional and not (lenient and "/" in argv[0]):
-            raise self.blame(key, not_found(argv[0], self.root))
+            raise self.error_at(key, not_found(argv[0], self.root))
         return [found or argv[0], *argv[1:]]
 
     def _step(self, key: str, search: str | None) -> list[str] | None:
@@ -105,7 +105,7 @@ class JobRenderer:
         return argv if in_place else located
 
     def _path(self, key: str, text: str) -> Path:
-        """Only a `~` from the plan or a variable is expanded, and never an item's."""
+        """Resolve a path from the root. A `~` is expanded if the plan wrote it, but not if an item did."""
         is_written = _STARTS_AS_WRITTEN.match(self.templates.by_key[key][0].source)
         return self.root / (os.path.expanduser(text) if is_written else text)
 
@@ -116,9 +116,9 @@ class JobRenderer:
             text = read_text(self._path("prompt_file", name), name, self.warn)
             template = compiled(with_lf(text) if self.spec.template else text, not self.spec.template)
         except UserError as error:
-            raise self.blame("prompt_file", str(error)) from None
+            raise self.error_at("prompt_file", str(error)) from None
         except TemplateError as fault:
-            raise self.blame("prompt_file", f"{name}: {fault}") from None
+            raise self.error_at("prompt_file", f"{name}: {fault}") from None
         self.templates.admit("prompt_file", template)
         return name, template
 
@@ -133,7 +133,9 @@ class JobRenderer:
             try:
                 key, prompt = "prompt_file", template.render(self.context)
             except TemplateError as fault:
-                raise self.blame("prompt_file", f"{name}, for {one_line(self.unit, 80)}: {fault}") from None
+                raise self.error_at(
+                    "prompt_file", f"{name}, for {one_line(self.unit, 80)}: {fault}"
+                ) from None
             is_final = not template.awaits(self.context)
         if prompt and len(prompt) * 4 > LARGEST_TEXT and len(prompt.encode()) > LARGEST_TEXT:
             raise self._fault(key, "it is over the limit of 10 MB. Name files instead.")

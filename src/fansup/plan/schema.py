@@ -12,7 +12,7 @@ from fansup.core.policy import OnLimit
 
 MOST_UNITS = 1_000_000
 LARGEST_TEXT = 10_000_000
-"""Of a plan or a prompt, in bytes."""
+"""The limit on the size of a plan or a prompt, in bytes."""
 
 
 class Duration(float):
@@ -28,6 +28,7 @@ Words = Annotated[list[str], Meta(min_length=1)]
 CommandLine = Words | Annotated[str, Meta(min_length=1)]
 """A program and its arguments, or a line for `sh`."""
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
+Character = Annotated[str, Meta(pattern=r'^[^"\r\n]$', max_length=1)]
 AGENTS_OWN = ("model", "args", "program")
 """Keys whose values for one agent mean nothing to another."""
 
@@ -121,9 +122,7 @@ class ForEach(Table):
     encoding: Annotated[str | None, doc("The encoding of `file`, such as `cp1251`, if it needs saying.")] = (
         None
     )
-    delimiter: Annotated[
-        Annotated[str, Meta(pattern=r'^[^"\r\n]$')] | None, doc("The one character between a table's cells.")
-    ] = None
+    delimiter: Annotated[Character | None, doc("What separates a table's cells.")] = None
     header: Annotated[
         bool | None, doc("`true`: a table's first row is its header. `false`: the columns are `c1`, `c2`, ….")
     ] = None

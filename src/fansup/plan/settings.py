@@ -49,11 +49,11 @@ class Layers:
 
     values: Settings = field(default_factory=Settings)
     sources: dict[str, str] = field(default_factory=dict)
-    """By dotted key, for those that are not at their default."""
+    """Where each setting that is not at its default came from, by its dotted key."""
     variables: dict[str, str] = field(default_factory=dict)
     files: dict[str, TomlFile] = field(default_factory=dict)
     planned: dict[str, float] = field(default_factory=dict)
-    """The plan's own cap and stagger, which what is saved stands in for."""
+    """The cap and stagger that the plan sets. A saved value holds only while these stay the same."""
     warnings: list[str] = field(default_factory=list)
 
     def set(self, key: str, value: object, source: str, variable: str = "") -> None:
@@ -133,7 +133,7 @@ class Layers:
 def resolve(
     file: TomlFile, planned: Settings, saved: Path, flags: Mapping[str, object], environ: Mapping[str, str]
 ) -> Layers:
-    """Lay each source over the weaker ones."""
+    """Combine the settings. From the weakest: defaults, config, plan, saved values, variables and flags."""
     layers = Layers()
     if text := environ.get(SUBAGENT_CAP):
         try:

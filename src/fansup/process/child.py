@@ -37,13 +37,13 @@ trap : TERM INT HUP
 _CAT = shutil.which("cat", path=os.defpath) or shutil.which("cat") or "cat"
 """Found here, because a plan may give its children a PATH without it."""
 _DRAIN = 0.25
-"""How long the relays get after the exit, before whatever keeps them open counts as a leftover."""
+"""How long the wrapper's `cat` may outlive the child. After that, a leftover holds its pipe, and is ended."""
 
 
 @dataclass(frozen=True)
 class Exit:
     code: int | None
-    """None when the child was lost: killed with its wrapper, gone in a reboot, or never started."""
+    """The code is None if the child was killed with its wrapper, lost in a reboot, or never started."""
     signalled: bool
     at: float
     starved: bool = False
@@ -52,7 +52,7 @@ class Exit:
 
 class Child:
     def __init__(self, folder: Path, mark: str, reaper: ProcessReaper) -> None:
-        """Adopts the child of that folder, whether it is alive, has ended or never began."""
+        """Stand for the child of that folder, whether it is alive, has ended or has not started."""
         self.folder = folder
         self.stdout, self.stderr = folder / "stdout", folder / "stderr"
         self._record = folder / "exit"
@@ -96,14 +96,15 @@ class Child:
         return locks.is_held(self._record)
 
     def end(self, now: float) -> None:
-        """Have it and all its descendants ended. `poll` tells when they are gone."""
+        """Begin to end the child and all its descendants. `poll` tells when they are gone."""
         if not self._terminating:
             self._terminating = True
             self._reaper.terminate(self._mark, now)
 
     def poll(self, now: float) -> Exit | None:
-        """Its exit, once its output is complete and nothing of it can do any more work."""
-        # The lock first: a record that is read before it may be completed in between.
+        """Return the child's exit once its output is complete and none of its processes can do more work."""
+        # Test the lock before reading the exit code. In the other order, a child that exits in between would
+        # seem lost.
         alive = self.is_alive()
         words, at = self._read_record(cheaply=alive)
         if alive:

@@ -17,7 +17,7 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Foreground:
-    """Make it before any thread, since each inherits which signals are blocked. They stay blocked."""
+    """Create this before any thread, because threads inherit the signals that it blocks."""
 
     def __init__(self, argv: tuple[str, ...], environ: Mapping[str, str]) -> None:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
@@ -30,7 +30,7 @@ class Foreground:
             raise UserError(f'cannot run "{argv[0]}": {reason}.') from None
 
     def wait(self) -> int:
-        """Its exit code, as a shell reports it."""
+        """Wait for the command, and return its exit code as a shell would report it."""
         while True:
             number, typed = _next_signal()
             if number != signal.SIGCHLD:
@@ -48,7 +48,7 @@ class Foreground:
 
 
 def _next_signal() -> tuple[int, bool]:
-    """Also whether it was typed. A second Ctrl-C means "quit" to an agent, so that must not be repeated."""
+    """Wait for a signal, and say if a key sent it. The command gets those itself, and must not twice."""
     if sys.platform == "darwin":
         number = signal.sigwait(_AWAITED)
         return number, number in _FROM_KEYS and _has_the_terminal()

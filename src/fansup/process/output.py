@@ -40,7 +40,7 @@ class Lines:
         return self._scanned < self.size
 
     def read(self, whole: bool = False) -> Iterator[bytes]:
-        """The lines that end in the next chunk. If the file is `whole`, its last line needs no break."""
+        """Yield the wanted lines of the next chunk. If the file is `whole`, its last line needs no break."""
         self.size = size(self._path)
         if not self.behind and not (whole and self._line_start < self.size):
             return

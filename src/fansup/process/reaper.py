@@ -19,7 +19,7 @@ MARK = "FANSUP_MARK"
 WRAPPER_NAME = "fansup-child"
 GRACE = 5.0
 _GIVE_UP = 15.0
-"""What has survived KILL for this long is stuck in the kernel, or is another user's."""
+"""A process that survives KILL for this long is stuck in the kernel, or is another user's."""
 _RESCAN, _LEFTOVER_SCAN = 0.05, 1.0
 
 
@@ -55,7 +55,7 @@ class ProcessReaper:
         self.due = min(self.due, now)
 
     def clear_leftovers(self, mark: str, session: int | None, now: float) -> None:
-        """Look for what a child left behind. Most leave nothing, so one look serves many of them."""
+        """Schedule a search for processes that a child left behind. One scan serves many children."""
         self._terminations.setdefault(mark, _Termination(session=session, urgent=False))
         self.due = min(self.due, now + _LEFTOVER_SCAN)
 
@@ -112,7 +112,8 @@ class ProcessReaper:
             try:
                 process = psutil.Process(pid)
                 seen = earlier.get(process)
-                # One reading may catch a process halfway through an exec. A second settles a stranger.
+                # A process may be read halfway through an exec, so one without a mark is read twice before it
+                # is ignored.
                 if seen is None or seen.mark or not seen.sure:
                     seen = _inspect(process, sure=seen is not None)
             except (psutil.Error, ProcessLookupError, PermissionError):
@@ -146,14 +147,14 @@ def _members(everyone: list[_Seen], mark: str, termination: _Termination) -> lis
 
 
 def _parents_first(members: list[_Seen]) -> list[_Seen]:
-    """A shell that saw its child end before its own signal came would go on to its next command.
+    """Order parents first, or a shell would see its child end and go on to its next command.
 
     The wrapper leads, so that it knows of the signal by the time the child has exited.
     """
     parents = {seen.process.pid: seen.parent for seen in members}
 
     def depth(seen: _Seen) -> int:
-        # A set, because pids that were reused during the look could form a loop.
+        # The ancestors are kept in a set, because pids that were reused during the scan could form a loop.
         line, pid = set(), seen.parent
         while pid in parents and pid not in line:
             line.add(pid)

@@ -12,7 +12,7 @@ from typing import Literal
 
 RefusalKind = Literal["overloaded", "throttled", "quota"]
 
-# Without this, a caller that returns at exactly the stated time could find 0.999… of a token.
+# This allows for rounding. Without it, a caller that returns at the stated time could find 0.999… of a token.
 _ROUNDING = 1e-6
 
 
@@ -31,7 +31,7 @@ class _Bucket:
         self._level, self._at = capacity, -math.inf
 
     def wait_for(self, amount: float, now: float) -> float:
-        """Seconds until it holds `amount`. A full bucket takes any request, and is then in debt."""
+        """Return the seconds until the bucket holds `amount`. A full bucket takes a request of any size."""
         self._level = min(self._capacity, self._level + (now - self._at) * self._per_second)
         self._at = now
         missing = min(amount, self._capacity) - self._level
@@ -85,7 +85,7 @@ class Account:
         self._requests = bucket and _Bucket(*bucket)
         self._input_tokens = input_tokens and _Bucket(*input_tokens)
         self._cache: dict[str, tuple[int, float]] = {}
-        """By conversation: the size of its last accepted request, and when that came."""
+        """For each conversation, the size of its last accepted request, and when that came."""
         self._rng = random.Random(seed)
         self._first_at: float | None = None
         self._starts: deque[float] = deque(maxlen=burst[0] if burst else 0)

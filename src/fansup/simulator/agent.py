@@ -74,7 +74,7 @@ class Api:
 
 
 def parse_response(raw: bytes) -> tuple[int, dict[str, str], str]:
-    """Raises ValueError for one that was cut short."""
+    """Parse an HTTP response. Raises ValueError if it was cut short."""
     head, body = raw.split(b"\r\n\r\n", 1)
     status_line, *lines = head.decode("latin-1").split("\r\n")
     headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
@@ -237,7 +237,7 @@ class Agent:
         return 0
 
     def take_turn(self) -> str | None:
-        """The final answer, or None after tool calls."""
+        """Make one request. Returns the final answer, or None if the model called tools."""
         self.turns += 1
         content = self.ask_with_retries()
         results = [call_tool(block) for block in content if block["type"] == "tool_use"]
@@ -317,7 +317,7 @@ class Agent:
         self.finish(error.text, is_error=True, terminal_reason="api_error", **fields)
 
     def finish(self, text: str, **fields: object) -> None:
-        # As in the real CLI, the totals run on across resumes and the other two figures do not.
+        # As in the real CLI, `total_cost_usd` and `modelUsage` cover all resumes, and the rest only this one.
         total = model_usage(*self.conversation.tokens)
         read, written, cached = (
             now - then for now, then in zip(self.conversation.tokens, self.earlier_tokens, strict=True)

@@ -48,7 +48,7 @@ def files(scale: float = 1.0) -> list[str]:
 
 def script(scale: float = 1.0) -> Script:
     needed = sum(len(_review(name, scale)) for name in files(scale))
-    # More than half, so that what is left fits into the second window.
+    # The first quota window takes more than half of the work, so that the rest fits into the second.
     account = Account(quota=(needed * 5 // 8, _RESET_SECONDS * scale))
     serve = metered(account, lambda request: _next_step(request, scale))
     spell = range(needed // 5, needed // 5 + needed // 16)
@@ -115,7 +115,7 @@ def _next_step(request: Request, scale: float) -> Reply:
 
 
 def _review(name: str, scale: float) -> list[Reply]:
-    """The same turns for a file every time, so that a resumed conversation picks up where it stopped."""
+    """Make the turns of one file's review. They never vary, so a resumed conversation can carry on."""
     rng = random.Random(name)
     package, _, module = name.removesuffix(".py").partition("/")
     follow_ups = [
@@ -140,5 +140,5 @@ def _review(name: str, scale: float) -> list[Reply]:
 
 
 def _toml(value: str | tuple[str, ...]) -> str:
-    """JSON's strings and arrays are also TOML's."""
+    """Write a value for TOML, whose strings and arrays are the same as JSON's."""
     return json.dumps(value, ensure_ascii=False)

@@ -24,7 +24,7 @@ Script = Callable[[Request], Reply]
 
 @dataclass(frozen=True)
 class SideRequest:
-    """One that asks no model for an answer."""
+    """A request that asks no model for an answer, such as a token count."""
 
     method: str
     path: str
@@ -75,7 +75,7 @@ class Provider:
 
     @property
     def connections(self) -> int:
-        """How many are open. One whose script is blocked counts until it next reads or writes."""
+        """Count the open connections. One whose script is blocked counts until it next reads or writes."""
         return len(self._server.connections)
 
     def _respond(self, request: Request) -> Response | Raw:
@@ -102,7 +102,7 @@ class Provider:
                 return wire.failure(request, reply)
 
 
-# Not http.server's own server, which looks up the host's name first: that can take seconds.
+# The server of http.server is avoided, because its lookup of the host's name can take seconds.
 class _Server(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024

@@ -68,7 +68,7 @@ class Throttled:
 class UsageLimit:
     resets_at: float
     window: str = "five_hour"
-    """Anthropic's name for it: five_hour, seven_day, seven_day_opus or seven_day_sonnet."""
+    """Anthropic's name for the window, such as five_hour, seven_day or seven_day_opus."""
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def new_id(prefix: str) -> str:
 
 
 def text_of(content: str | list[Json]) -> str:
-    """Every format gives content either as a string or as parts, some of which have a `text`."""
+    """Return the text of a message's content, which is either a string or a list of parts."""
     if isinstance(content, str):
         return content
     return "\n".join(part["text"] for part in content if "text" in part)

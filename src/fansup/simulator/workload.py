@@ -21,7 +21,7 @@ class Turn:
     input_tokens: int
     generating: float
     tool: float
-    """Zero for the last turn, which calls no tool."""
+    """How long the tool call takes. It is zero for the last turn, which calls no tool."""
 
 
 def conversation(seed: str) -> list[Turn]:
@@ -29,7 +29,7 @@ def conversation(seed: str) -> list[Turn]:
     rng = Random(seed)
 
     def draw(bounds: tuple[float, float]) -> float:
-        """Small values are common and large ones rare."""
+        """Draw a value between two bounds, with small values more common than large ones."""
         return math.exp(rng.uniform(*map(math.log, bounds)))
 
     count, context = round(draw(REQUESTS)), round(draw(_FIRST_CONTEXT))

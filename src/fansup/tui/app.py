@@ -1,4 +1,4 @@
-"""The Textual app: it takes the news, paces the frames, routes the keys, and decides when to close."""
+"""The Textual app. It applies the supervisor's updates, draws the frames and routes the keys."""
 
 import asyncio
 import signal
@@ -58,7 +58,7 @@ class ExitReason(Enum):
 class Cockpit(App[ExitReason], inherit_bindings=False):
     CSS_PATH = "app.tcss"
     TITLE = "fansup"
-    ENABLE_COMMAND_PALETTE = False  # Its own key could not be rebound. `palette` opens it.
+    ENABLE_COMMAND_PALETTE = False  # Textual's key for it is fixed, so an action opens it.
     BINDINGS: ClassVar[list[BindingType]] = [*BINDINGS, Binding(INTERRUPT, "quit", priority=True)]
 
     class Woken(Message):
@@ -85,7 +85,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         self.main_screen = MainScreen(self.ui, self._sender)
         self._stale = True
         self._early: list[str] = []
-        """Actions from before the first snapshot, which they need."""
+        """Actions that were typed before the first snapshot came. They are performed when it has."""
         self._winding_up = False
         self.animation_level = "none"
         self.set_class(config.colourless, "colourless", update=False)
@@ -95,11 +95,11 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         return self.main_screen
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        """Textual's answer to NO_COLOR is shades of grey, which are colours too."""
+        """Turn off Textual's filter for NO_COLOR, which would still draw in shades of grey."""
         return self._line_filters
 
     def _fatal_error(self) -> None:
-        """Textual's report prints every local, and so prompts and results, to be pasted into bug reports."""
+        """Report a crash without local variables, which hold prompts. Textual's report prints them."""
         self.panic(Text(f"The cockpit failed.\n{traceback.format_exc()}"))
 
     def _set_theme(self, theme: Theme) -> None:
@@ -127,7 +127,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
 
     def on_cockpit_woken(self) -> None:
         if not self.is_running:
-            return  # Its timers outlast its screens.
+            return  # Textual's timers can fire after the screens have closed.
         ui, incoming = self.ui, self._connection.incoming
         if self.terminal.hung_up:
             self._leave()
@@ -177,7 +177,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
                 self._leave()
 
     def _gain_supervisor(self, update: Update) -> None:
-        """The run was started again elsewhere, and with `--fresh` it has a new journal."""
+        """Attach to a run that was started again elsewhere. With `--fresh` it has a new journal."""
         self.ui.live, self._owner = True, False
         self.ui.journal.close()
         self._take(update, whole=True)
@@ -200,12 +200,12 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         if notice := notice_of(event, self.ui.now, fresh):
             self.ui.notices.append(notice)
             self.ui.unread += isinstance(event, Noticed | RunStarted)
-            # A trip and an outage have their panel.
+            # A trip or an outage needs no toast, because the limit panel shows it.
             if fresh and not isinstance(event, Tripped | OutageBegan):
                 self._toast(notice)
 
     def _toast_start_notices(self) -> None:
-        """Whoever has just started the run must not need a key to learn that it bills an API key."""
+        """Show the start-up warnings as a toast, so that the user sees at once if an API key is billed."""
         notices = sorted(self.ui.notices, key=lambda notice: notice.severity == "information")
         if notices:
             self._toast(
@@ -213,9 +213,9 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
             )
 
     def _toast(self, notice: Notice, seconds: float | None = None) -> None:
-        """One at a time: a stack of them would bury the grid."""
+        """Show a toast in place of the last one, because a stack of them would hide the grid."""
         if text := escape_controls(notice.text):
-            # Through the queue, where the last one may still be waiting.
+            # Clear the toasts through the message queue, in which the last one may still be waiting.
             self.call_later(self.clear_notifications)
             text = text if len(text) <= _TOAST_CHARACTERS else f"{text[:_TOAST_CHARACTERS]}…"
             seconds = seconds or (_SHORT_TOAST if notice.severity == "information" else _LONG_TOAST)

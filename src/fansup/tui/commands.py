@@ -1,4 +1,4 @@
-"""From keys to commands."""
+"""Turning the user's keys into commands for the supervisor."""
 
 from collections.abc import Callable, Sequence
 
@@ -45,7 +45,7 @@ class CommandSender:
         self._asked = {name: asked for name, asked in self._asked.items() if asked[0] > number}
 
     def forget(self) -> None:
-        """What a supervisor that has gone was asked."""
+        """Forget the unanswered commands, because their supervisor has gone."""
         self._asked.clear()
 
     def _value(self, name: str) -> float:

@@ -1,4 +1,4 @@
-"""The threads that bring the cockpit its news. They only ever append to one queue."""
+"""The threads that read the socket and the journal for the cockpit. They only append to one queue."""
 
 import math
 import threading
@@ -18,12 +18,12 @@ from fansup.journal.folder import RunFolder
 from fansup.journal.rows import TimelinePoint
 
 _LATE = 10.0
-"""How long after its time a moment may reach the journal."""
+"""A point of the timeline may reach the journal this long after its time, so each fetch overlaps the last."""
 _REREADS = 3
 RECONNECT_EVERY = 1.0
 """How often a run without a supervisor is asked whether it has a new one."""
 _REST = 100
-"""A poller rests this many times as long as it worked, so a long history costs a hundredth of a core."""
+"""A poller sleeps this many times as long as its last read took, so it uses a hundredth of a core."""
 
 
 class Disconnected(NamedTuple):
@@ -62,7 +62,7 @@ class Connection:
             client.close()
 
     def send(self, command: Command) -> int | None:
-        """The number that its reply will carry, if there is a supervisor to take it."""
+        """Send a command, and return the number that its reply will carry, or None without a supervisor."""
         client = self._client
         return client.send(command) if client else None
 
@@ -78,7 +78,7 @@ class Connection:
             self._wake()
 
     def _listen(self) -> None:
-        """To one supervisor after another. Only the first can be the cockpit's own."""
+        """Follow one supervisor after another. Only the first can have been started by this cockpit."""
         owner = self._owner
         while not self._closed.is_set():
             if self._client:
@@ -100,7 +100,7 @@ class Connection:
                     self._changed.set()
 
     def _read_stored(self) -> Client | None:
-        """Again while agents run unwatched, and while a dying supervisor still holds the run's lock."""
+        """Read the journal, and again for as long as agents run unwatched or a supervisor holds the lock."""
         rereads = _REREADS
         while not self._closed.is_set():
             began = time.thread_time()
@@ -121,7 +121,7 @@ class Connection:
         return None
 
     def _reconnect(self, seconds: float) -> Client | None:
-        """Wait this long for a new supervisor."""
+        """Wait a while for a new supervisor to start."""
         end = time.monotonic() + seconds
         while time.monotonic() < end and not self._closed.wait(RECONNECT_EVERY):
             with suppress(UserError):
@@ -139,7 +139,7 @@ class Connection:
             self._closed.wait(1 if first else min(max(1, _REST * (time.thread_time() - began)), 15))
 
     def _fetch(self, journal: Journal, since: float) -> float:
-        """Returns where the next fetch starts."""
+        """Read the timeline's new points, and return the time from which to read next."""
         points = journal.timeline(since)
         self._bring(TimelineUpdate(since, points), urgent=False)
         return max(since, max((point.time for point in points), default=0) - _LATE)

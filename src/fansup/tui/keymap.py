@@ -89,7 +89,7 @@ class Keymap:
                 raise error(id, f"no action has this id. {remedy}")
         self._keys: dict[str, list[str]] = {}
         owners: dict[str, str] = {}
-        # The defaults go first, so that a clash is laid at the user's own line.
+        # The default keys are bound first, so that the error for a clash names the user's own line.
         for id in (*(id for id in ACTIONS if id not in chosen), *chosen):
             try:
                 self._keys[id] = _parse(chosen.get(id, ACTIONS[id].keys))
@@ -109,7 +109,7 @@ class Keymap:
 
 
 def _parse(keys: str) -> list[str]:
-    """The names that Textual gives to these keys."""
+    """Translate keys as the user writes them into Textual's names for them."""
     names = []
     for key in ["comma"] if keys.strip() == "," else map(str.strip, keys.split(",")):
         key = _SPELLED.get(key, key)
@@ -126,7 +126,7 @@ def _parse(keys: str) -> list[str]:
 
 
 def _shown(key: str) -> str:
-    """As it is written in `[keymap]`."""
+    """Write a key as the user would in `[keymap]`."""
     return _SHOWN.get(key) or (
         character if len(character := format_key(key)) == 1 and character.isascii() else key
     )

@@ -27,7 +27,7 @@ class Notice(NamedTuple):
 
 
 def notice_of(event: Event, now: float, fresh: bool) -> Notice | None:
-    """Events carry no time, so one that is not `fresh` has a time only if its limit tells."""
+    """Make a notice of an event. Events carry no time, so an old one is dated only if it has a limit."""
     time = now if fresh else None
     match event:
         case Noticed(message, warning):

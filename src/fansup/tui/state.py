@@ -22,7 +22,7 @@ class UiState:
     keys: Keymap
     styles: Styles
     live: bool
-    """A supervisor is on the line."""
+    """The cockpit is connected to a supervisor."""
     loaded: bool = False
     overview: Overview = field(default_factory=Overview)
     unit_list: UnitList = field(default_factory=UnitList)
@@ -31,7 +31,7 @@ class UiState:
     unread: int = 0
     now: float = field(default_factory=time.time)
     closes_at: float | None = None
-    """On the monotonic clock, while the cockpit counts down to closing."""
+    """When the cockpit will close by itself, on the monotonic clock, if it is counting down."""
     searching: bool = False
     large: bool = False
     tall: bool = False
@@ -47,5 +47,5 @@ class UiState:
         return self.live and any(setting.source == "live" for setting in self.overview.settings.values())
 
     def hint(self, action: str, words: str) -> Line:
-        """A key and what it does, as something to click."""
+        """Return a clickable hint that shows an action's key and its label."""
         return [Span(self.keys.first(action), "accent bold", action), Span(f" {words}", "muted", action)]

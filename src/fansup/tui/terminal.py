@@ -54,7 +54,7 @@ class Terminal:
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Afterwards the signal handlers are the caller's again, and printing cannot fail."""
+        """Lend the terminal to the app. Afterwards, restore the signal handlers and make printing safe."""
         handlers = {number: signal.getsignal(number) for number in _HANDLED}
         try:
             yield

@@ -1,4 +1,4 @@
-"""The run's moments, counted in equal steps of time."""
+"""The points of a run's timeline, counted in equal steps of time."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fansup.journal.rows import TimelinePoint
 
 SERIES = {"starts": "running", "done": "done", "529s": "retrying", "errors": "failed"}
-"""Each with its ink. Errors are failures, and refusals other than overload."""
+"""The style of each series. The errors are failures, and refusals other than overload."""
 _SERIES_OF = {"start": "starts", "done": "done", "overloaded": "529s"}
 _CUT_OFF = ("interrupted", "cancelled")
 _STEPS = [step * unit for unit in (1, 60, 3600) for step in (1, 2, 3, 4, 5, 6, 8, 10, 15, 20, 30, 45)]
@@ -33,7 +33,7 @@ class TimelineSeries:
                 self._times[_SERIES_OF.get(point.kind, "errors")].append(point.time)
 
     def chart(self, started_at: float, end: float | None, columns: int) -> Chart:
-        """The whole run in no more than `columns` steps. Without an `end`, up to its last moment."""
+        """Count the whole run in at most `columns` steps. Without an `end`, stop at its last point."""
         known = [times for times in self._times.values() if times]
         if not known:
             return Chart(started_at, 1, {name: [] for name in SERIES})

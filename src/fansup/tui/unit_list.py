@@ -21,7 +21,7 @@ _BULK = 2000
 @dataclass(frozen=True)
 class UnitFilter:
     state: str = ""
-    """A state, or `WARNINGS`."""
+    """The state that a unit must have to be shown, or `WARNINGS` for units with a warning."""
     text: str = ""
     cause: str | None = None
 
@@ -153,7 +153,7 @@ class UnitList:
         return [(name, range(start, end)) for name, start, end in parts if start < end]
 
     def groups(self) -> list[tuple[str, dict[str, None]]]:
-        """The commonest cause of failure first."""
+        """Group the failed units by cause, with the commonest cause first."""
         if self._groups is None:
             self._groups = sorted(self.failures.items(), key=lambda group: (-len(group[1]), group[0]))
         return self._groups

@@ -75,7 +75,7 @@ def classify(
 
 
 def _feed(file: BinaryIO | None, feed: Callable[[bytes], object]) -> str:
-    """Returns the tail that a run would keep."""
+    """Feed each line of a file to a reader, and return the file's end as a run would keep it."""
     from fansup.process.output import LONGEST_LINE, TAIL
 
     tail: deque[int] = deque(maxlen=TAIL)

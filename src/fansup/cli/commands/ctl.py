@@ -53,7 +53,7 @@ def ctl(plan: str, state_dir: str | None, verb: str, words: tuple[str, ...], res
 
 
 def reach(folder: "RunFolder") -> "Client | None":
-    """None if the run has no supervisor. One that is starting or leaving is waited for."""
+    """Connect to the run's supervisor, or return None. One that is starting or leaving is waited for."""
     from fansup.ipc.client import Client
     from fansup.process.locks import is_held
 

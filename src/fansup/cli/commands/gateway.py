@@ -60,7 +60,7 @@ def gateway(
         raise UserError(f"the gateway cannot listen on loopback: {error.strerror}.") from None
     with contextlib.closing(proxy):
         child = Foreground(command, {**os.environ, **proxy.variables(TAG, os.environ)})
-        # Only now, so that the command keeps the limit that it was given.
+        # The limit is raised after the command has started, so that the command keeps the user's own.
         allow_open_files(_OPEN_FILES)
         with proxy.in_thread():
             code = child.wait()

@@ -12,22 +12,10 @@ from fansup.agents.registry import AGENTS
 from fansup.common.errors import UserError
 from fansup.common.text import one_line
 
-_CODE = (
-    ".py",
-    ".ts",
-    ".tsx",
-    ".js",
-    ".go",
-    ".rs",
-    ".java",
-    ".kt",
-    ".rb",
-    ".c",
-    ".cpp",
-    ".cs",
-    ".swift",
-    ".php",
-)
+_CODE = {
+    f".{suffix}"
+    for suffix in ["py", "ts", "tsx", "js", "go", "rs", "java", "kt", "rb", "c", "cpp", "cs", "swift", "php"]
+}
 _FILES_TO_LOOK_AT = 20_000
 _PLAN = """\
 # `fansup check {name}` shows what this would run. `fansup run {name} --first 3` tries three units.

@@ -101,7 +101,7 @@ def _read_lines() -> list[str]:
 
 
 def _save(phase: dict[str, Any], items: list[str]) -> Path:
-    """A call that will not run leaves nothing behind."""
+    """Save the call as a plan. If that plan has an error, remove it again."""
     from fansup.engine.config import read_config
     from fansup.engine.options import RunOptions
     from fansup.journal.folder import STATE

@@ -29,7 +29,7 @@ def report(plan: str, state_dir: str | None, as_json: bool) -> None:
 
 
 def _table(title: str, rows: list[list[str]], figures_from: int = 1) -> Iterator[str]:
-    """The first row is the header. Figures stand to the right."""
+    """Format a table whose first row is its header. Columns of figures are aligned to the right."""
     if len(rows) > 1:
         yield from ("", title)
         widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]))]

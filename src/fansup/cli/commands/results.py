@@ -73,7 +73,7 @@ def _plain(value: object, indent: int | None = None) -> str:
 
 
 def _show(text: str) -> None:
-    """A terminal must not obey an agent. A file or a pipe gets the text as it is."""
+    """Print an agent's text. A terminal gets control characters spelt out, and a pipe gets them raw."""
     print(escape_controls(text) if sys.stdout.isatty() else text)
 
 

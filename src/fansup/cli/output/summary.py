@@ -40,7 +40,7 @@ def command(verb: str, options: RunOptions) -> str:
 
 
 def grouped(pairs: Iterable[tuple[str, Unit]]) -> list[tuple[str, list[Unit]]]:
-    """The largest group first."""
+    """Group units by a cause, with the largest group first."""
     groups = defaultdict(list)
     for cause, unit in pairs:
         groups[cause].append(unit)
@@ -48,7 +48,7 @@ def grouped(pairs: Iterable[tuple[str, Unit]]) -> list[tuple[str, list[Unit]]]:
 
 
 def failures(units: Iterable[Unit]) -> list[tuple[str, list[Unit]]]:
-    """By cause. A group whose errors are all the same is named by that error, in full."""
+    """Group the failed units by cause. A group whose errors are all the same is named by that error."""
     groups = grouped((cause_of(unit), unit) for unit in units if unit.state is State.FAILED)
     return [
         (cause if len({unit.error for unit in group}) > 1 else group[0].error or cause, group)

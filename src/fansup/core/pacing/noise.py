@@ -11,7 +11,7 @@ class Noise(Struct):
     seen: float = tuning.USUAL_WEIGHT
     refused: float = tuning.USUAL_WEIGHT * tuning.USUAL_NOISE
     midway: bool = False
-    """Agents at work have given samples. No limit on starts can touch those requests."""
+    """Some samples came from the later requests of running agents, which no limit on starts can refuse."""
 
     def add(self, refused: bool) -> None:
         self.seen = self.seen * tuning.NOISE_MEMORY + 1
@@ -24,7 +24,7 @@ class Noise(Struct):
         return 1 - (1 - share) ** 2 if self.midway else min(share, tuning.MOST_NOISE)
 
     def surprise(self, refused: int, accepted: int = 0) -> float:
-        """The log of how much better a share of its own explains this tally than the noise does."""
+        """The log-likelihood ratio of these refusals against chance. A high value means a real limit."""
         noise, share = self.share, refused / (refused + accepted)
         if share <= noise or refused < tuning.FEWEST_REFUSALS:
             return 0

@@ -17,7 +17,7 @@ from fansup.core.pacing.starts import Searching, Spaced, StartLimiter
 
 class _Requester(Struct):
     start: int | None
-    """The number of its start, until its first request is answered."""
+    """The number of the agent's start. It becomes None when the agent's first request is answered."""
     waiting_since: float
     refused: bool = False
     throttled: bool = False
@@ -90,7 +90,7 @@ class Pacer(Struct):
         return self.last_start + max(self.gap, blind_gap)
 
     def advance(self, now: float) -> float:
-        """Returns the pacer's time, which never goes back, although a report can be older than the last."""
+        """Move the pacer's clock forward, and return it. A late report never moves it back."""
         now = max(now, self.now)
         self.load.round.seconds += (now - self.now) * bool(self.agents)
         self.load.round.agent_seconds += (now - self.now) * len(self.agents)
@@ -105,7 +105,7 @@ class Pacer(Struct):
         self.pending[id] = self.last_start = now
 
     def served(self, id: str, now: float) -> None:
-        """Call it once for each request that is answered."""
+        """Record that one request of the agent was answered."""
         now, agent = self.advance(now), self._agent(id)
         if agent.start:
             self._accept(id)
@@ -141,7 +141,7 @@ class Pacer(Struct):
         self.agents.pop(id, None)
 
     def interrupt(self) -> None:
-        """Something else stops the starts for a while, and that quiet must not be taken for the cure."""
+        """A pause or a limit is stopping the starts, so end any search, which would misread that quiet."""
         self.starts.enter(self.starts.spaced)
         self.starts.throttled, self.accepted, self.load.round = 0, 0, Round()
 
@@ -156,7 +156,7 @@ class Pacer(Struct):
             self.starts.mode = mode if mode.ceiling else None
 
     def _agent(self, id: str) -> _Requester:
-        """An agent that an earlier supervisor started is known from its first request here."""
+        """An adopted agent is unknown to the pacer until its first request, and is added then."""
         return self.agents.setdefault(id, _Requester(None, self.now))
 
     def _accept(self, id: str) -> None:

@@ -19,10 +19,10 @@ from fansup.core.pacing.noise import Noise
 class StartRecord(Struct):
     at: float
     beside: int
-    """How many others the provider was serving."""
+    """How many other agents the provider was serving at this start."""
     trial: bool
     well_spaced: bool
-    """The gap is not to blame if it is refused, so it is a sample of the noise."""
+    """The start came long enough after the last one that a refusal of it must be random."""
     refusals: int = 0
     accepted: bool = False
 
@@ -30,7 +30,7 @@ class StartRecord(Struct):
 class Ceiling(Struct):
     cap: int
     spacing: float
-    """A trial above the cap keeps this gap, so that it cannot be refused as part of a burst."""
+    """A trial start above the cap waits this long, so that a limit on bursts cannot refuse it."""
     next_trial: int = 0
     trial_every: int = tuning.TRIAL_EVERY[0]
     passed: int = 0
@@ -46,7 +46,7 @@ class Ceiling(Struct):
 class Spaced(Struct, tag=True):
     gap: float
     rest: float
-    """Where the gap stops falling quickly: just above the one that failed."""
+    """The gap shrinks quickly toward this value, which is just above the last gap that was refused."""
     burst: int = 1
     """How many starts the provider took at once."""
     served_every: float = tuning.LONGEST_GAP
@@ -67,7 +67,7 @@ class Spaced(Struct, tag=True):
         self.gap = min(max(at_least, tuning.MARGIN * self.rest), self.widest)
 
     def relax(self, trial: bool) -> None:
-        """Take in an accepted start."""
+        """Shorten the gap a little, because a start was accepted."""
         self.calm += 1
         least, most = tuning.DESCENT
         creep = tuning.CREEP * (1 + (self.calm / tuning.BOLD_AFTER) ** 3)
@@ -111,7 +111,7 @@ class StartLimiter(Struct):
         self.mode, self.epoch = mode, self.count + 1
 
     def started(self, now: float, beside: int) -> int:
-        """Returns the number by which its verdicts are reported."""
+        """Record a start, and return the number by which `accepted` and `refused` name it."""
         mode, trial, well_spaced = self.mode, False, self.mode is None
         if isinstance(mode, Spaced):
             trial = bool(mode.ceiling and beside >= mode.ceiling.cap)
@@ -160,7 +160,7 @@ class StartLimiter(Struct):
             self.enter(Searching(mode, self.epoch, beside, failed, quiet, resume_at))
 
     def _failed_gap(self, mode: Spaced, refused: StartRecord) -> float:
-        """The gap shrinks from start to start, and what failed is its mean over the last burst."""
+        """The gap that was too short. Gaps shrink at each start, so this is the mean over the last burst."""
         before = [start.at for start in self._since(self.epoch) if start.at < refused.at][-mode.burst :]
         if not before:
             return mode.rest  # The provider had not yet got over the last trouble.
@@ -181,7 +181,7 @@ class StartLimiter(Struct):
         ]
 
     def _sample(self, number: int) -> None:
-        """A limit refuses in runs, so only a start that follows an accepted one tells of the noise."""
+        """Sample the random refusals. A limit refuses starts in a row, so use only those after a success."""
         for later in number, number + 1:
             earlier, start = self.history.get(later - 1), self.history.get(later)
             clean = earlier and earlier.accepted and not earlier.refusals
@@ -191,7 +191,7 @@ class StartLimiter(Struct):
         self._reconsider()
 
     def _reconsider(self) -> None:
-        """Undo a slowdown that has not helped: starts that no limit could mind are refused all the same."""
+        """Drop the learnt gap if well-spaced starts are refused too, because it is then not helping."""
         if self.spaced and self.noise.share > self.spaced.noise + tuning.MORE_NOISE:
             self.enter(None)
 

@@ -15,10 +15,8 @@ LONGEST_GAP = 60.0  # Providers count by the minute at most, so longer trouble t
 MARGIN = 1.06  # The gap comes to rest this far above one that failed: bursts, refusals counted.
 DESCENT = 0.04, 0.3  # The bounds of the share by which a start brings the gap nearer its rest: bursts.
 CREEP, BOLD_AFTER = 0.0001, 130  # The rest sinks, and ever faster after that many starts: token bucket.
-WELL_SPACED, SLOWEST = (
-    1.1,
-    1.5,
-)  # A blameless gap and the widest, over what the provider served: 50% random 529s.
+WELL_SPACED = 1.1  # A gap this far above what the provider served is not to blame: 50% random 529s.
+SLOWEST = 1.5  # The widest gap, as a multiple of what the provider served: 50% random 529s.
 DISTRUST = 1.25  # The widest gap grows by this when it fails too: 15 to 40 requests a minute.
 TRIAL_EVERY = 12, 128  # Accepted starts between refused trials above a ceiling, first and at most: ceiling.
 TRIAL_DOUBT = 0.08  # A trial is repeated while chance explains its refusals this well: 50% random 529s.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fansup.core.model import Unit
 
 CONTROL = "#control"
-"""Stands in the place of a unit's id for a control. No phase can have this name."""
+"""A control uses this in place of a unit's id. No phase can have this name."""
 
 
 class Open(NamedTuple):

@@ -36,7 +36,7 @@ class Endings:
     rng: Random
 
     def apply(self, slot: Slot, verdict: Verdict, now: Now) -> None:
-        """Take in what the unit's process, or the provider through it, had to say."""
+        """Apply the verdict on an attempt whose process ended by itself."""
         unit, pool = slot.unit, self.pools[slot.lane.pool]
         if verdict.outcome in TRIPPING:
             self._trip(slot, verdict, now)
@@ -68,7 +68,7 @@ class Endings:
                 breaker.question(now)
 
     def apply_local(self, slot: Slot, verdict: LocalVerdict, now: Now) -> None:
-        """Take in an ending that says nothing about the provider."""
+        """Apply an ending that says nothing about the provider."""
         unit, outcome, queue, stage = slot.unit, verdict.outcome, self.queue, slot.unit.stage
         can_retry_check = unit.check_retries_used < slot.lane.phase.check_retries
         if outcome is LocalOutcome.CHECK_FAILED and not can_retry_check:
@@ -104,7 +104,7 @@ class Endings:
                 self._try_again(unit)
 
     def _release(self, slot: Slot, now: Now, wasted_probe: bool = True) -> None:
-        """Free the slot. With `wasted_probe`, a probe that is still out has settled nothing."""
+        """Free the slot. With `wasted_probe`, a probe that ends here delays the next by a backoff."""
         unit, pool = slot.unit, self.pools[slot.lane.pool]
         self.slots.release(unit.id)
         pool.pace.left(unit.id, now.mono)
@@ -152,7 +152,7 @@ class Endings:
         self.queue.update(unit, stalls=unit.stalls + 1, attempts_counted=counted + 1, error=evidence)
         if unit.stalls >= MOST_STALLS or unit.attempts_counted >= self.policy.attempts:
             self._fail(unit, f"{evidence} ({unit.stalls} times)" if unit.stalls > 1 else evidence)
-        elif self.limits.on(self.queue.lane(unit)):
+        elif self.limits.label_for(self.queue.lane(unit)):
             self.limits.park(unit)
         else:
             self.queue.back_off(unit, self.policy.backoff.delay(counted, self.rng), now)

@@ -7,7 +7,7 @@
 - Another unit's success counts as evidence too, if its request was made after the failure.
 - A command without a `probe` is never run again on a guess.
 
-Each method gets a flight that has already given up its slot.
+The slot that a method is given has already been released.
 """
 
 import math
@@ -54,7 +54,7 @@ class Faults:
     # How attempts end.
 
     def refused(self, slot: Slot, verdict: Verdict, now: Now) -> None:
-        """The provider refused it in known words, such as those of a 529."""
+        """The provider refused the attempt in known words, such as those of a 529."""
         unit, policy, pool = slot.unit, self._policy, self._pools[slot.lane.pool]
         if slot.served and verdict.outcome in PRESSURE:
             # A long conversation may be cut off any number of times, as long as it makes progress.
@@ -63,7 +63,7 @@ class Faults:
         delay = max(policy.backoff.delay(unit.attempts_counted, self._rng), stated)
         if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
             pool.throttle(now.mono + (stated if stated > 0 else delay))
-        if self._limits.on(self._queue.lane(unit)):
+        if self._limits.label_for(self._queue.lane(unit)):
             self._limits.park(unit)
             return
         if not pool.outage:
@@ -130,7 +130,7 @@ class Faults:
     def met_a_limit(
         self, slot: Slot, verdict: Verdict, now: Now, own: bool = True, ending: bool = False
     ) -> None:
-        """Trip a breaker. The provider's reason also accounts for the cases that no control will settle."""
+        """Trip a breaker. The limit also explains the failures in doubt that no control will settle."""
         kind, pool = LimitKind(verdict.outcome), self._pools[slot.lane.pool]
         scope, resets_at = verdict.scope, verdict.resets_at
         self._limits.refuse(
@@ -141,9 +141,9 @@ class Faults:
                 self._refund(case)
 
     def review(self, pool: Pool, running: bool, now: Now) -> None:
-        """Settle what no news will. `running` says whether any unit of the pool holds a slot."""
+        """Settle the doubts that nothing else can. `running` says if the pool has a unit at work."""
         if pool.outage and pool.outage.accepted_before not in (None, pool.pace.accepted):
-            # A plain command tells nothing until it exits, but this one would have been refused by now.
+            # A command has run for longer than a refusal takes, so the provider must be serving it.
             pool.unanswered.clear()
             self.end_outage(pool, now)
         if pool.doubts.cases and not (running or pool.doubts.sample or self._has_waiting(pool)):
@@ -163,7 +163,7 @@ class Faults:
             self._events.append(ControlStarted(pool.name, [case.slot.unit.id for case in doubts.covered]))
 
     def release_control(self, pool: Pool) -> list[Case]:
-        """The control is no longer out. Returns the cases that it answers for and that are still open."""
+        """Note that the control has ended, and return the open cases that it was started for."""
         doubts = pool.doubts
         doubts.control = None
         if pool.outage:
@@ -198,7 +198,7 @@ class Faults:
         pool.worked, pool.doubts.unreliable = True, False
         self._report(pool, Finding.WORKING, "", cases)
         if pool.outage:
-            # If the units that began it go on failing, that is their own doing.
+            # The provider works now, so further failures of the same units count as their own.
             pool.served_from = now.mono
             pool.unanswered.clear()
             self.end_outage(pool, now)
@@ -237,7 +237,7 @@ class Faults:
             )
             self._limits.park(unit)
         else:
-            # With the provider known to work, a streak is left to catch a phase that cannot work at all.
+            # The provider works, so the failure counts toward a streak only if the phase has had no success.
             self._fail(case.slot, now, alone=vouched and case.slot.lane.phase.counts[State.DONE] > 0)
 
     def _fail(self, slot: Slot, now: Now, alone: bool = False) -> None:
@@ -250,7 +250,7 @@ class Faults:
             self._queue.move(unit, Move.FAIL)
 
     def _stop_for_a_mistake(self, pool: Pool, cases: list[Case], now: Now) -> None:
-        """As for any streak, the run stops only if that protects other work."""
+        """Pause a pool that has never worked, but only if that saves other units from failing too."""
         length, units = self._policy.failure_streak, [case.slot.unit for case in pool.doubts.cases.values()]
         stopped = any(breaker.limit.kind is LimitKind.STREAK for breaker in pool.breakers.values())
         if length and (stopped or len(units) >= length or self._has_waiting(pool)):

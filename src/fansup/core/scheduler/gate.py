@@ -22,7 +22,7 @@ from fansup.core.stagger import Stagger
 class Choice(NamedTuple):
     unit: Unit
     prepare: bool
-    """It must be set up, or put to the guard, before it comes to the gate again."""
+    """The unit has to be set up, or allowed by the guard, before it can start."""
 
 
 def _held(pool: Pool, lane: Lane, now: Now) -> Idle | None:
@@ -45,7 +45,7 @@ class Gate:
     def __init__(self, policy: Policy, queue: UnitQueue, pools: dict[str, Pool], slots: Slots):
         self._policy, self._queue, self._pools, self._slots = policy, queue, pools, slots
         self.starts = Stagger()
-        # Paced too, or a wide cap would ask the guard long before the start that it allows.
+        # Preparations are staggered too. Otherwise the guard would be asked long before the start.
         self.preparations = Stagger()
         self.paused = False
         self.closed: str | None = None
@@ -53,7 +53,7 @@ class Gate:
         self.shortage: tuple[str, float] | None = None
         """What the machine lacks, and when to try again."""
         self.spent_usd: float | None = None
-        """None until some agent has reported a cost."""
+        """The run's cost so far, or None if no agent has reported one."""
 
     @property
     def over_budget(self) -> bool:
@@ -76,7 +76,7 @@ class Gate:
         return (lane for lane in lanes if lane.waiting and lane.phase.status is not PhaseStatus.BLOCKED)
 
     def choose(self, now: Now) -> Choice | Control | Idle:
-        """What to start now; else why there is none, and when that may change without any news."""
+        """Choose what to start now. If nothing can start, say why, and when to ask again."""
         if self._halt(now):
             retry_at = self.shortage[1] if self.shortage else 0
             return Idle(WaitCause.HALTED, retry_at if retry_at > now.mono else math.inf)
@@ -142,9 +142,9 @@ class Gate:
             )
         else:
             tier, unit = next(lane.heads())
-            # Later stages of a pipeline go first, so results flow; phases side by side share the slots.
-            stage = 0 if tier <= Tier.BEGUN else 2 if tier is Tier.STREAKED else 1
-            rank = (tier is not Tier.CLEARED, stage, -phase.depth, phase.slots, tier, unit.position)
+            # Later phases of a pipeline go first, so that results flow. Parallel phases share the slots.
+            urgency = 0 if tier <= Tier.BEGUN else 2 if tier is Tier.STREAKED else 1
+            rank = (tier is not Tier.CLEARED, urgency, -phase.depth, phase.slots, tier, unit.position)
         unprepared = self._policy.guarded or (phase.sets_up and not unit.prepared)
         return rank, Choice(unit, unprepared and tier is not Tier.CLEARED)
 
@@ -210,7 +210,7 @@ class Gate:
         wait, lane = min(waits, key=lambda pair: pair[0])
         policy, pool, phase = self._policy, self._pools[lane.pool], lane.phase
         left = countdown(wait.until - now.mono) if wait.until < math.inf else ""
-        probing = any(hold.out for hold in pool.probe_gates(lane.family))
+        probing = any(probes.out for probes in pool.probe_gates(lane.family))
         probe = "a probe is out" if probing else f"next probe in {left}" if left else "waiting to be resumed"
         probe = "the run does not wait for it" if over else probe
         match wait.cause:

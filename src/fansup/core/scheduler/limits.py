@@ -18,7 +18,8 @@ from fansup.core.scheduler.queue import Lane, UnitQueue
 from fansup.core.scheduler.slots import Slot
 from fansup.core.states import Move, Reason, State
 
-Hold = tuple[Reason, str | None]
+Label = tuple[Reason, str | None]
+"""Why a waiting unit is skipped or interrupted, with the id of the limit if a limit is why."""
 WORTH_TELLING = 120.0
 """A reset that moves by less is the same reset, rounded or counted from another moment."""
 
@@ -31,7 +32,7 @@ class LimitTracker:
         self._events = events
         self.history: list[Limit] = []
 
-    def on(self, lane: Lane) -> Hold | None:
+    def label_for(self, lane: Lane) -> Label | None:
         if lane.phase.status is PhaseStatus.BLOCKED:
             return Reason.DEPENDENCY, None
         if self._gate.over_budget:
@@ -39,30 +40,30 @@ class LimitTracker:
         breakers = self._pools[lane.pool].covering(lane.family)
         return (Reason.LIMIT, breakers[0].limit.id) if breakers else None
 
-    def label(self, unit: Unit, hold: Hold | None) -> None:
-        if hold is None:
+    def label(self, unit: Unit, label: Label | None) -> None:
+        if label is None:
             self._queue.move(unit, Move.REQUEUE)
         else:
-            cut_off = unit.resumable and hold[0] is not Reason.DEPENDENCY
-            self._queue.move(unit, Move.INTERRUPT if cut_off else Move.SKIP, *hold)
+            cut_off = unit.resumable and label[0] is not Reason.DEPENDENCY
+            self._queue.move(unit, Move.INTERRUPT if cut_off else Move.SKIP, *label)
 
     def park(self, unit: Unit) -> None:
-        """Have a unit wait for its turn, under whatever holds its lane."""
-        hold = self.on(self._queue.lane(unit))
-        if hold or unit.state is not State.QUEUED:
-            self.label(unit, hold)
+        """Put a unit back in its lane. It is marked skipped or interrupted if a limit covers that lane."""
+        label = self.label_for(self._queue.lane(unit))
+        if label or unit.state is not State.QUEUED:
+            self.label(unit, label)
         self._queue.enqueue(unit)
 
     def relabel(self, lanes: Iterable[Lane]) -> None:
         for lane in lanes:
-            hold = self.on(lane)
-            if hold:
+            label = self.label_for(lane)
+            if label:
                 lane.forget_clearances()
                 for id in list(lane.backoffs):
                     self._queue.enqueue(lane.waiting[id])
             for unit in lane.waiting.values():
-                if hold or unit.reason:
-                    self.label(unit, hold)
+                if label or unit.reason:
+                    self.label(unit, label)
 
     def _relabel_pool(self, pool: Pool) -> None:
         self.relabel(lane for lane in self._queue.lanes.values() if lane.pool == pool.name)
@@ -137,7 +138,7 @@ class LimitTracker:
     def _trip(self, pool: Pool, limit: Limit, now: Now) -> None:
         self.history.append(limit)
         pool.breakers[limit.scope] = breaker = Breaker(limit, self._policy, now)
-        # The provider said why it refuses, so this is no outage.
+        # The provider has named a limit, so its refusals are not an outage.
         pool.outage, pool.last_succeeded = None, False
         pool.unanswered.clear()
         pool.pace.interrupt()
@@ -157,7 +158,7 @@ class LimitTracker:
         self._relabel_pool(pool)
 
     def meter(self, slot: Slot, usage: Usage, now: Now) -> None:
-        """Trip on usage that is out of the user's bounds. A probe that reports it within them closes."""
+        """Trip a breaker if usage passes the user's bounds. Close it if a probe reports usage within them."""
         policy, pool = self._policy, self._pools[slot.lane.pool]
         windows = [window for window in usage.windows if _current(window, now)]
         pool.windows.update({window.name: window for window in windows if window.used is not None})
@@ -178,7 +179,7 @@ class LimitTracker:
             self.refuse(slot, kind, message, now, scope=scope, resets_at=resets_at, own=False)
 
     def unmetered(self, slot: Slot, now: Now) -> None:
-        """A probe was answered, and told nothing of the usage. Then the stated reset is all there is."""
+        """A probe was answered without a usage report, so close the breaker only if its reset has passed."""
         for breaker in self._pools[slot.lane.pool].covering(slot.lane.family):
             limit = breaker.limit
             if limit.kind in METERED and slot.unit.id in breaker.probes.out:

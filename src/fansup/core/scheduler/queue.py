@@ -60,7 +60,7 @@ class Lane:
         return any(self._ready.values())
 
     def forget_clearances(self) -> None:
-        """A guard's yes is about the moment it was asked, so it does not outlast a hold."""
+        """Have the guard asked again, because its approval is stale after a pause or a limit."""
         cleared = self._ready[Tier.CLEARED]
         while cleared:
             _, unit = cleared.popitem()
@@ -175,7 +175,7 @@ class UnitQueue:
         lane.waiting.pop(unit.id, None)
 
     def admit(self, unit: Unit) -> None:
-        """Count a unit toward `first`. After the last, only those already tried stay ready."""
+        """Count a unit toward `--first`. Once that is used up, only the units already tried may start."""
         if self.untried and unit.id not in self._admitted:
             self._admitted.add(unit.id)
             self.untried -= 1

@@ -160,7 +160,7 @@ class Scheduler:
         self._queue.update(unit, resumable=False, conversation=None, warning=None)
 
     def spawned(self, now: Now) -> None:
-        """The process exists. The stagger counts from here, however long the journal and the fork took."""
+        """Restart the stagger now that the process exists, so that a slow fork does not shorten the gap."""
         self._gate.starts.restart(now.mono, self._rng)
 
     def doing(self, unit: Unit, activity: str) -> None:
@@ -181,7 +181,7 @@ class Scheduler:
         )
 
     def answered(self, id: str, now: Now, new_request: bool = True) -> None:
-        """The model has answered. A later part of the same answer is no `new_request`."""
+        """The model has answered. `new_request` is false for a further part of the same answer."""
         slot, pool = self._slots[id], self._pool_of(id)
         if new_request or not slot.served:
             slot.served += 1
@@ -261,7 +261,7 @@ class Scheduler:
         self._gate.shortage = shortage, now.mono + SHORTAGE_PAUSE
         self._events.warn(f"Nothing starts while {shortage}. The run goes on by itself when that is mended.")
 
-    # The user's commands. Those on a unit are for one that holds no slot.
+    # The user's commands. A command on a unit requires that the unit holds no slot.
 
     def pause(self, paused: bool) -> None:
         self._gate.paused = paused

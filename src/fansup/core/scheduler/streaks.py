@@ -15,7 +15,7 @@ NEVER_WORKED = "A control failed too, and nothing has worked yet. Check the prog
 
 
 def extend_streak(slot: Slot, pool: Pool, queue: UnitQueue, length: int) -> list[Unit]:
-    """Take in a failure. Returns the units of the streak that it completes or joins, if it does."""
+    """Count a failure. Returns the units of the streak that it completes or joins, or else none."""
     unit, message = slot.unit, slot.unit.error or ""
     if unit.in_streak:
         return []
@@ -25,7 +25,7 @@ def extend_streak(slot: Slot, pool: Pool, queue: UnitQueue, length: int) -> list
     limits = (breaker.limit for breaker in pool.breakers.values())
     if any(limit.kind is LimitKind.STREAK and same_words(limit.message, message) for limit in limits):
         return [unit]
-    # Under a limit, only its probes tell of the present.
+    # While a limit is open, other failures are of attempts that began before it, so only probes count.
     breaker = pool.breakers.get(ACCOUNT)
     if not length or (breaker and not slot.is_probe_of(breaker.probes)):
         return []

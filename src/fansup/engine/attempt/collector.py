@@ -129,7 +129,7 @@ class Collector:
         )
 
     def _read_answer(self, monitor: AttemptMonitor, now: Now) -> Answer | None:
-        """Returns None if that settles the unit: it has no stages, or its answer cannot be used."""
+        """Read a successful attempt's answer. Returns None if the unit has no stages left, or has failed."""
         unit, attempt = monitor.unit, monitor.attempt
         self.scheduler.answered(unit.id, now, new_request=False)
         text: str | Path = (
@@ -154,7 +154,7 @@ class Collector:
         return None
 
     def accept(self, answer: Answer, now: Now) -> None:
-        """The unit is done. All that can raise comes before the scheduler hears of that."""
+        """Mark the unit done. Its result is stored first, so an error there can still fail the unit."""
         unit, attempt = answer.unit, answer.attempt
         try:
             answer.result.keep(self.store.journal, unit.id)
@@ -168,7 +168,7 @@ class Collector:
             self.reconciler.apply(fed, now, warn=True)
 
     def reject(self, answer: Answer, verdict: LocalVerdict, now: Now) -> None:
-        """The answer is not accepted. It is kept all the same, so that the user can read it."""
+        """Record a failed stage. The answer is stored all the same, so that the user can read it."""
         try:
             answer.result.keep(self.store.journal, answer.unit.id)
         except OSError as error:

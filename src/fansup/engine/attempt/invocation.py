@@ -15,7 +15,7 @@ CARRY_ON = (
     "You were cut off, and nobody meant to stop you. Carry on from where you were, without repeating "
     f"finished steps; a command that was under way may be half done. {_WHOLE_ANSWER}"
 )
-_MEND = "The work did not pass its check, which printed:\n\n{}\n\nMend the cause. " + _WHOLE_ANSWER
+_CHECK_FAILED = "The work did not pass its check, which printed:\n\n{}\n\nMend the cause. " + _WHOLE_ANSWER
 _LONGEST_VARIABLE = 100_000
 """Linux refuses to start a process with a variable of 128 kB."""
 POINT_AT_A_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
@@ -33,8 +33,8 @@ def prompt(phase: PhasePlan, job: Job, feedback: str | None, continuing: bool) -
     if not phase.spec.agent:
         return job.prompt
     if continuing:
-        return CARRY_ON if feedback is None else _MEND.format(feedback)
-    return job.prompt if feedback is None else f"{job.prompt}\n\n{_MEND.format(feedback)}"
+        return CARRY_ON if feedback is None else _CHECK_FAILED.format(feedback)
+    return job.prompt if feedback is None else f"{job.prompt}\n\n{_CHECK_FAILED.format(feedback)}"
 
 
 @cache

@@ -58,7 +58,7 @@ class AttemptMonitor:
         """The model's latest answer may have more parts. After a tool's result, the next is a new request."""
         self._waiting_requests = 0
         self._catching_up = self.adopted and adapter.structured
-        """Output from before the adoption is being read. Only the state that it ends in is reported."""
+        """The monitor is reading output from before the adoption, and reports only the state at its end."""
         self._usage: Usage | None = None
         self._started = self._heard_at = self._shown_at = now.mono
         self.printed = 0
@@ -90,7 +90,7 @@ class AttemptMonitor:
         return exit
 
     def _read_last_words(self, now: Now) -> None:
-        """`_read` skips plain text, so that a flood passes quickly. Text after the last event is read."""
+        """Feed the reader any plain text after the last event, which `_read` skips for the sake of speed."""
         lines = output.tail(self.child.stdout).encode().split(b"\n")[self._stdout.size > output.TAIL :]
         for line in reversed(list(takewhile(lambda line: not _JSON_LINE.match(line), reversed(lines)))):
             self.reader.feed(line, now.wall)

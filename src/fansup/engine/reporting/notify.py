@@ -25,7 +25,7 @@ from fansup.engine.reporting.messages import narrate
 from fansup.plan.programs import as_argv
 from fansup.process.reaper import MARK
 
-LAST_WORDS = 3.0
+NOTIFY_GRACE = 3.0
 """How long a run that has ended waits for its notifications."""
 
 
@@ -35,7 +35,7 @@ class Note(NamedTuple):
 
 
 Sender = Callable[[Note], Awaitable[str | None]]
-"""Returns what went wrong, in words that hold no address."""
+"""A sender returns None, or an error message that does not quote the secret address."""
 
 
 class Notifier:
@@ -77,7 +77,7 @@ class Notifier:
         """Warn of the notifications that the end of the supervisor is about to cancel."""
         for key in +self._unsent:
             self._events.warn(
-                f"{key} had not finished {format_duration(LAST_WORDS)} after the end of the run."
+                f"{key} had not finished {format_duration(NOTIFY_GRACE)} after the end of the run."
             )
 
     def _open(self, key: str, send: Sender, tasks: TaskGroup) -> None:

@@ -51,7 +51,7 @@ class Publisher:
         self._store, self._server, self._listeners = store, server, listeners
         self.started = now()
         self.exit_code: int | None = None
-        """Set while the run is over."""
+        """The exit code is None unless the run is over."""
         self._ended_at: float | None = None
         self._seconds = defaultdict(float, store.journal.get("spent", dict[str, float]) or {})
         self._cause: WaitCause | None = None
@@ -66,7 +66,7 @@ class Publisher:
         self.exit_code = self._ended_at = None
 
     def waiting_for(self, cause: WaitCause, at: Now) -> None:
-        """Book the time since the last call, and note why nothing starts from now on."""
+        """Add the time since the last call to the report's figures, and note why nothing starts now."""
         if self.exit_code is None:
             awake = at.mono - self._since.mono
             self._seconds[self._heading] += awake

@@ -39,7 +39,7 @@ class StepFailed(UserError):
 
     @property
     def feedback(self) -> str:
-        """The words for the agent, which could not tell a timeout from the output alone."""
+        """The text for the agent. It says how the step ended, since a timeout prints nothing."""
         return f"{self.printed or '(nothing)'}\n\nIt {self.how}."
 
 

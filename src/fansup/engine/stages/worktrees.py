@@ -80,7 +80,7 @@ def _complaint(printed: str) -> str:
 
 
 def git(cwd: Path, *args: str) -> str:
-    """For commands that run before the loop, or without one."""
+    """Run git and wait for it. This blocks, so the supervisor's loop must not call it."""
     try:
         done = subprocess.run(
             ["git", *args],
@@ -109,14 +109,14 @@ def is_in_worktree(folder: RunFolder, unit: Unit) -> bool:
 
 
 def after_move(folder: RunFolder, unit: Unit) -> str | None:
-    """Its directory, as it is called if the state folder has moved."""
+    """The unit's directory under the state folder's present path, which differs if the folder has moved."""
     path = path_of(folder, unit)
     _, in_worktree, below = (unit.cwd or "").partition(f"/{path.name}")
     return f"{path}{below}" if in_worktree else unit.cwd
 
 
 def remove(path: Path) -> None:
-    """Raises UserError, and leaves it, if any work would be lost with it."""
+    """Remove a worktree. If that would lose any work, raise UserError and leave it."""
     if not (path / ".git").is_file():
         raise UserError("it is no longer a worktree")
     # The user's config may hide untracked files, from `worktree remove` too.
@@ -144,7 +144,7 @@ async def commit(steps: StepRunner, unit: Unit) -> None:
 
 
 async def _script(steps: StepRunner, name: str, script: str, cwd: Path, *args: str) -> str:
-    """Agents and the user run git in this repository too, so a lock that is taken is waited for."""
+    """Run a git script. Agents and the user run git here too, so a taken lock is retried."""
     what, argv, tries = f"git {name}", ["/bin/sh", "-c", _PRELUDE + script, "git", *args], 0
     while True:
         try:

@@ -59,7 +59,7 @@ def lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 class _UnfaithfulError(Exception):
-    """Python would accept this JSON, but only by losing or inventing something."""
+    """Python's decoder would accept this JSON, but would lose or invent a value."""
 
 
 def _record(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -90,7 +90,7 @@ _DECODER = json.JSONDecoder(
 
 
 class _JsonText:
-    """Walks the outer array or object itself, because `json` keeps no positions and reads all at once."""
+    """Walks the outer array or object by hand, because `json` cannot give the line of each item."""
 
     def __init__(self, text: str, name: str, first_line: int = 1) -> None:
         self._text, self._name, self._first_line = text, name, first_line

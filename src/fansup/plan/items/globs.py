@@ -21,7 +21,7 @@ class Glob:
         self._ignored = _ignored_by_git(root)
         self._repositories = {self._root}
         self.passed_over = 0
-        """How many files and folders git's ignoring took out."""
+        """How many matches were left out because git ignores them."""
 
     def __iter__(self) -> Iterator[str]:
         seen = set()
@@ -95,7 +95,7 @@ def _git(root: Path, *args: str) -> bytes:
 
 
 def _ignored_by_git(root: Path) -> set[str]:
-    """Nothing, if the root is itself ignored: then the repository around it is not this job's."""
+    """List what git ignores. If the root itself is ignored, the repository is unrelated, so list nothing."""
     listing = _git(root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", ":/")
     paths = {os.path.normpath(root / os.fsdecode(name)) for name in listing.split(b"\0") if name}
     return set() if any(root.is_relative_to(path) for path in paths) else paths

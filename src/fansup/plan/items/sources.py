@@ -131,6 +131,6 @@ def _start(argv: list[str], root: Path, errors: IO[bytes]) -> subprocess.Popen[b
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    """With its children, which would hold the pipe open."""
+    """Kill the command with its children, which would otherwise hold the pipe open."""
     with suppress(OSError):
         os.killpg(process.pid, signal.SIGKILL)

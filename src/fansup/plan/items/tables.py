@@ -40,7 +40,7 @@ class _Row(NamedTuple):
 
     @property
     def spaced(self) -> bool:
-        """A space follows each delimiter, as in a sentence or in a table that was typed by hand."""
+        """Whether a space follows each delimiter, as in a sentence or a table that was typed by hand."""
         return len(self.filled) > 1 and all(cell.startswith(" ") for cell in self.cells[1:] if cell)
 
 
@@ -151,7 +151,7 @@ def _names_any(row: _Row, fields: Collection[str]) -> bool:
 
 
 def _is_padded(rows: list[_Row]) -> bool:
-    """One column, with blank ones beside it."""
+    """Whether the table has one filled column, with only blank columns beside it."""
     return all(len(row.filled) == 1 for row in rows) and len(rows[-1].cells) > 1 and len(rows[0].cells) > 1
 
 
@@ -184,14 +184,14 @@ def _is_title(row: _Row, below: list[_Row]) -> bool:
 
 
 def _numbers_rows(header: _Row, body: list[_Row]) -> bool:
-    """The first column is the nameless count that pandas and R write."""
+    """Whether the first column is the unnamed row number that pandas and R write."""
     numbers = [row.cells[0] for row in body]
     counts = ([str(start + offset) for offset in range(len(body))] for start in (0, 1))
     return bool(body) and not header.cells[0].strip() and numbers in counts
 
 
 def _as_one_column(delimiter: str, rows: list[_Row], name: str) -> _Layout:
-    """With no widths to go by, a title needs a mark of its own or a blank line under it."""
+    """Read a table of one column. A title is recognised only by a leading # or a blank line under it."""
     while len(rows) > 1 and rows[0].filled[0].startswith("# "):
         rows = rows[1:]
     texts = [row.filled[0] for row in rows]
@@ -211,7 +211,7 @@ def _as_one_column(delimiter: str, rows: list[_Row], name: str) -> _Layout:
 
 
 def _check_titles(layout: _Layout, name: str) -> None:
-    """A lone header over cells that hold the delimiter looks just like a title over a table."""
+    """Refuse a first line that may be a title over a table, or the header of cells that hold commas."""
     if not layout.titles or layout.titles[-1].line + 1 < layout.header.line:
         return
     first = layout.titles[0]
@@ -228,7 +228,7 @@ def _title_or_header(name: str, first: _Row, second: _Row) -> UserError:
 
 
 def _check_header(layout: _Layout, name: str) -> None:
-    """Taking the first item for a header would lose it."""
+    """Refuse a header that looks like data, because reading it as a header would lose the first item."""
     if not layout.body:
         return
     for index, pair in enumerate(zip(layout.header.cells, layout.body[0].cells, strict=False)):

@@ -19,7 +19,7 @@ _WORKFLOW, _SHIELD = "${{", "\0workflow\0"
 
 
 class NoField(jinja2.UndefinedError):
-    """A mistake that is sure to be one, whatever the blanks turn out to hold."""
+    """A template names a missing field. This is an error even in a trial before the run."""
 
 
 def as_text(value: object) -> str:
@@ -73,7 +73,7 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 class _Missing(jinja2.StrictUndefined):
-    """A field that is not there. `item.title()` still works, but `item.title` is no method's address."""
+    """A missing field. Printing `item.title` of a string is an error, but calling it still works."""
 
     # Jinja looks these up on whatever it calls, and an undefined value would raise.
     unsafe_callable = alters_data = jinja_pass_arg = None
@@ -106,12 +106,12 @@ def _printed(value: object) -> object:
 
 
 def _to_json(value: object, indent: int = 0) -> str:
-    """Jinja's own escapes for HTML, which would garble code in a prompt."""
+    """Replace Jinja's `tojson`, which escapes for HTML and would garble code in a prompt."""
     return msgspec.json.format(_encode(value), indent=indent).decode()
 
 
 def _join(values: Iterable[Any], separator: str = "", attribute: str | None = None) -> str:
-    """Jinja's own would print records as Python does."""
+    """Replace Jinja's `join`, which would print records as Python does and not as JSON."""
     picked = map(make_attrgetter(environment(), attribute), values)
     return separator.join(str(_printed(value)) for value in picked)
 

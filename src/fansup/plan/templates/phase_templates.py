@@ -1,4 +1,4 @@
-"""The templates of one phase, by key. What goes wrong with one is laid at its place in the plan."""
+"""The templates of one phase, by key. An error in one names its line in the plan."""
 
 import os
 import re
@@ -21,17 +21,17 @@ _MEANT_AS_PRICE = re.compile(r"\$\{\{\s*(item|source)\b")
 
 class PhaseTemplates:
     def __init__(
-        self, spec: schema.PhaseSpec, each: schema.ForEach | None, earlier: set[str], blame: ErrorAt
+        self, spec: schema.PhaseSpec, each: schema.ForEach | None, earlier: set[str], error_at: ErrorAt
     ) -> None:
         """`earlier` are the phases that are sure to have ended when a unit of this one starts."""
-        self._spec, self._earlier, self._blame = spec, earlier, blame
+        self._spec, self._earlier, self._error_at = spec, earlier, error_at
         self._known = {"vars", "phases"}
         if each:
             self._known |= {"item", "source"} if each.phase else {"item"}
         self.names: set[str] = set()
-        """Those that any of them uses, including the prompt files that have been admitted so far."""
+        """The variables that the templates use, including those of the prompt files read so far."""
         self.fields: set[str] = set()
-        """Likewise, the fields of `item`."""
+        """The fields of `item` that the templates use."""
         self.by_key: dict[str, list[Template]] = {}
         written = {key: getattr(spec, key) for key in _KEYS} | {WHERE: each.where if each else None}
         for key, value in written.items():
@@ -40,7 +40,7 @@ class PhaseTemplates:
             try:
                 self.by_key[key] = self._compile(key, value)
             except TemplateError as fault:
-                raise blame(key, str(fault)) from None
+                raise error_at(key, str(fault)) from None
             for template in self.by_key[key]:
                 self.admit(key, template)
 
@@ -58,20 +58,20 @@ class PhaseTemplates:
         if name := min(template.names - self._known, default=None):
             known = f"The names are: {', '.join(sorted(self._known))}."
             remedy = _NEEDS.get(name) or suggest(name, self._known, known)
-            raise self._blame(key, f'"{name}" is not defined. {remedy} {RAW}')
+            raise self._error_at(key, f'"{name}" is not defined. {remedy} {RAW}')
         if "phases" in template.names and key in (WHERE, "model"):
-            raise self._blame(key, "`phases` is not known yet when this is read. Use `item` or `source`.")
+            raise self._error_at(key, "`phases` is not known yet when this is read. Use `item` or `source`.")
         if name := min(template.phases - self._earlier, default=None):
             dashed = next((other for other in sorted(self._earlier) if other.startswith(f"{name}-")), None)
             remedy = (
                 f'Write phases["{dashed}"].' if dashed else suggest(name, self._earlier, "Add it to `needs`.")
             )
-            raise self._blame(key, f'"{name}" is not a phase that ends before this one starts. {remedy}')
+            raise self._error_at(key, f'"{name}" is not a phase that ends before this one starts. {remedy}')
         self.names |= template.names
         self.fields |= template.fields
 
     def doubts(self) -> Iterator[tuple[str, str]]:
-        """Keys that will run, but hardly as their author meant, each with the reason."""
+        """Yield each key that will run, but probably not as its author meant, with the reason."""
         for key in ("command", "shell", *_STEPS):
             value = getattr(self._spec, key)
             if isinstance(value, str) and _MEANT_AS_TEMPLATE.search(value):
@@ -89,10 +89,10 @@ class PhaseTemplates:
         try:
             texts = [template.render(context) for template in self.by_key.get(key, ())]
         except TemplateError as fault:
-            raise self._blame(key, f"for {one_line(who, 80)}: {fault}") from None
+            raise self._error_at(key, f"for {one_line(who, 80)}: {fault}") from None
         for text in texts if key != "prompt" else ():
             if objection := _objection(text):
-                raise self._blame(key, f"for {one_line(who, 80)} {objection}")
+                raise self._error_at(key, f"for {one_line(who, 80)} {objection}")
         return texts
 
     def one(self, key: str, context: Context, who: str) -> str | None:
@@ -110,7 +110,7 @@ class PhaseTemplates:
 
 
 def _objection(text: str) -> str | None:
-    """Why the system would not take it as an argument or a path."""
+    """Say why the system would refuse this text as an argument or a path, if it would."""
     try:
         return "it holds a NUL, which no process can be given." if b"\0" in os.fsencode(text) else None
     except UnicodeEncodeError:

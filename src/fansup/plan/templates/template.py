@@ -30,9 +30,9 @@ class Template:
         self.source = source
         self.names: set[str] = set()
         self.phases: set[str] = set()
-        """The phases that it names after `phases`."""
+        """The phases that the template names, as in `phases.review`."""
         self.fields: set[str] = set()
-        """The fields that it names after `item`."""
+        """The fields that the template names, as in `item.path`."""
         self._vars: set[str] = set()
         self._pieces: list[str] | None = None
         pieces = [source] if literal else _ONLY_ITEM.split(source)
@@ -80,7 +80,7 @@ class Template:
 
 
 def _looked_up(tree: nodes.Template, name: str) -> set[str]:
-    """What follows a name, after a dot or in brackets."""
+    """Find the attributes and keys that a template looks up on one variable."""
     found = set()
     for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
         match node:
@@ -97,7 +97,7 @@ def compiled(source: str, literal: bool = False) -> Template:
 
 
 def condition(expression: str) -> Template:
-    """Renders as "1" where the expression holds, and else as nothing."""
+    """Make a template that gives "1" where the expression holds, and nothing otherwise."""
     if "{{" in expression:
         raise TemplateError('write the expression without braces, as in "item.size > 10".')
     try:

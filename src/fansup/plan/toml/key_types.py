@@ -40,7 +40,8 @@ def _describe_one(kind: inspect.Type) -> str:
             upper = f" to {kind.le:,}" if kind.le else f" to under {kind.lt}" if kind.lt else ""
             return noun if kind.ge is None else f"{noun} from {kind.ge}{upper}"
         case inspect.StrType():
-            return "a name of letters, digits, _ and -" if kind.pattern else "a string"
+            name = "a name of letters, digits, _ and -"
+            return "a character" if kind.max_length == 1 else name if kind.pattern else "a string"
         case inspect.ListType(item_type=inspect.StrType()):
             return "a list of one or more strings" if kind.min_length else "a list of strings"
         case inspect.ListType():

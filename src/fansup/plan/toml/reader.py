@@ -85,7 +85,7 @@ class TomlFile:
         return f"{'.'.join(map(str, key[2:]))} of {owner}" if key[2:] else owner
 
     def _line(self, key: Key) -> int | None:
-        """tomllib keeps no positions, so this finds the line that spells out most of the key."""
+        """Find the line that spells out most of the key, because tomllib keeps no positions."""
         best, best_line = 0, None
         table: Key = ()
         seen: dict[str, int] = {}
@@ -175,7 +175,7 @@ def _retyping(kind: inspect.Type, key: str | int, text: str) -> str:
 
 
 def _shown(value: object) -> str:
-    """Tables and addresses may hold secrets, which a message in a CI log must not repeat."""
+    """Describe a value for an error message, without any table's contents or address, which may be secret."""
     if isinstance(value, dict):
         return "a table of " + ", ".join(
             sorted({type(member).__name__ for member in value.values()}) or ["nothing"]
@@ -185,7 +185,7 @@ def _shown(value: object) -> str:
 
 
 def _home(name: str, fields: dict[str, inspect.Field]) -> str:
-    """Where a key belongs that was written outside its table."""
+    """Name the table in which a misplaced key belongs."""
     for table, field in fields.items():
         for option in alternatives(field.type):
             inner = option.item_type if isinstance(option, inspect.ListType) else option

@@ -29,19 +29,19 @@ _HASH_TAIL = re.compile(r"(?<=#[0-9a-f]{4})[0-9a-f]{8}\b")
 
 
 def brief_id(unit: Unit) -> str:
-    """With shorter hashes, where they only tell apart the few units of one source."""
+    """Shorten the hashes in a unit's id, which only have to tell apart the few units of one source."""
     return _HASH_TAIL.sub("", unit.id) if unit.source else unit.id
 
 
 def mark(unit: Unit) -> tuple[str, str]:
-    """A unit's glyph and its ink."""
+    """Return the glyph for a unit's state, and its style."""
     if unit.warning and unit.state is State.DONE:
         return WARNED, "warning"
     return GLYPHS[unit.state], unit.state.value
 
 
 def doing(unit: Unit, now: float, width: int) -> Span:
-    """What it is doing, or why it is not."""
+    """Say what a unit is doing, or why it is not running."""
     text, style = "", "muted"
     match unit.state:
         case State.RUNNING:
@@ -81,7 +81,7 @@ def run_time(unit: Unit, now: float) -> str:
 
 
 def amount(count: int) -> str:
-    """In five cells at most."""
+    """Format a number in at most five cells."""
     for size, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
         if count >= size * 0.9995:
             return f"{count / size:.1f}{suffix}" if count < size * 99.95 else f"{count / size:.0f}{suffix}"
@@ -93,7 +93,7 @@ def dollars(cost: float) -> str:
 
 
 def local_time(moment: float, now: float, seconds: bool = False) -> str:
-    """With its day, unless that is today."""
+    """Format a time of day, with its date unless that is today."""
     local = time.localtime(moment)
     day = "" if local[:3] == time.localtime(now)[:3] else "%a " if abs(moment - now) < 5e5 else "%d %b "
     return time.strftime(day + ("%H:%M:%S" if seconds else "%H:%M"), local)

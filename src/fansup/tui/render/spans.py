@@ -1,4 +1,4 @@
-"""Lines of inked text, and fitting them into cells. Nothing here is ever read as markup."""
+"""Lines of styled text, and fitting them into cells. Nothing here is ever read as markup."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Span(NamedTuple):
     text: str
     style: str = ""
     action: str = ""
-    """What a click on it performs."""
+    """The action that a click on this span performs."""
 
 
 Line = list[Span]
@@ -35,7 +35,7 @@ def cut(text: str, width: int) -> str:
 
 
 def squeeze(text: str, width: int, keep_head: bool = True) -> str:
-    """Cut out the middle: an id starts with its phase, and ends with what tells it from its neighbours."""
+    """Shorten a text in its middle, because an id differs from its neighbours at its two ends."""
     if cells(text) <= width or width < 8:
         return cut(text, width)
     head = cut(text, width // 3) if keep_head else "…"
@@ -63,7 +63,7 @@ def clip(line: Line, width: int) -> Line:
 
 
 def fill(line: Line, width: int, style: str = "") -> Line:
-    """Exactly this wide."""
+    """Pad or cut a line to exactly this width."""
     room = width - length(line)
     if room < 0:
         return clip(line, width)
@@ -71,7 +71,7 @@ def fill(line: Line, width: int, style: str = "") -> Line:
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
-    """One at each end. The left gives way."""
+    """Put one part at each end of a line. If they do not fit, the left part is cut."""
     if not right:
         return left
     return [*fill(left, max(0, width - length(right) - 2)), Span("  "), *right]
@@ -82,7 +82,7 @@ def join(parts: Iterable[Line], between: Span = GAP) -> Line:
 
 
 def flow(parts: Iterable[Line], width: int, between: Span = GAP) -> list[Line]:
-    """As many on each line as fit."""
+    """Lay out pieces over lines, with as many on each line as fit."""
     lines: list[Line] = []
     for part in filter(None, parts):
         if lines and length(lines[-1]) + cells(between.text) + length(part) <= width:
@@ -97,7 +97,7 @@ def restyled(line: Line, word: str) -> Line:
 
 
 def wrap(text: str, width: int, style: str = "", lead: Span | None = None) -> list[Line]:
-    """Anyone's text, made inert. What follows the first line hangs under the end of `lead`."""
+    """Wrap untrusted text, with its control characters spelt out. Later lines are indented past `lead`."""
     indent = cells(lead.text) if lead else 0
     width = max(width - indent, 4)
     rows = [row for line in escape_controls(text).expandtabs(4).split("\n") for row in _fold(line, width)]
@@ -127,7 +127,7 @@ def _fold(line: str, width: int) -> Iterable[str]:
 
 
 def meter(shares: Sequence[tuple[float, str]], total: float, width: int) -> Line:
-    """A stacked bar. A share that is not nothing gets a cell, so one failure in a thousand shows."""
+    """Draw a stacked bar. Every share above zero gets a cell, so that one failure in a thousand shows."""
     rest = max(0, total - sum(share for share, _ in shares))
     parts = [(share, "━", style) for share, style in shares if share > 0]
     if rest or not parts:

@@ -45,7 +45,7 @@ class Theme:
     name: str
     dark: bool
     colours: dict[str, str]
-    """By role, or by state."""
+    """The colour for each role, such as `accent`, and for each state of a unit."""
 
 
 def load_themes(users_folder: Path) -> dict[str, Theme]:
@@ -56,7 +56,7 @@ def load_themes(users_folder: Path) -> dict[str, Theme]:
 
 def _built_in_folder() -> Path:
     package = Path(__file__).parents[2]
-    # A wheel carries them inside the package. A checkout keeps them at its top.
+    # A wheel has the themes inside the package, and a checkout has them at its top.
     return package / "themes" if (package / "themes").is_dir() else package.parents[1] / "themes"
 
 
@@ -91,7 +91,7 @@ _TINT = 0.2
 
 
 class Styles(dict[str, Style]):
-    """An ink is a colour's name followed by any of these words.
+    """Rich's style for each of ours, which is a colour's name followed by any of these words.
 
     `bold`; `bar` and `selected`, for those backgrounds; `tinted`, on a wash of its own colour; `solid`, with
     its colour as the background; `loud`, which is `solid` only where there is colour.

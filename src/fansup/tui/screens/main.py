@@ -17,7 +17,7 @@ from fansup.tui.unit_list import UnitFilter
 from fansup.tui.widgets.detail.page import Detail, Preview
 from fansup.tui.widgets.failures import FailureDigest, Failures
 from fansup.tui.widgets.footer import Footer, KeyHint
-from fansup.tui.widgets.header import NextStart, Pace, Progress, Title
+from fansup.tui.widgets.header import NextStart, Pace, ProgressBox, Title
 from fansup.tui.widgets.help_and_notices import HelpPage, NoticesPage
 from fansup.tui.widgets.limits import LimitsPanel
 from fansup.tui.widgets.panel import Handlers, Panel
@@ -55,7 +55,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def compose(self) -> ComposeResult:
         ui = self.ui
         yield Title(ui)
-        yield Container(Progress(ui), Pace(ui), MiniTimeline(ui), id="top")
+        yield Container(ProgressBox(ui), Pace(ui), MiniTimeline(ui), id="top")
         yield LimitsPanel(ui)
         yield NextStart(ui)
         for page in self._pages.values():
@@ -101,7 +101,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.set_class(self.page != "units", "away")
 
     def _go(self, page: str) -> None:
-        """To a page, or back if it is already up."""
+        """Open a page, or leave it if it is already open."""
         if page == self.page != "units":
             self._page_stack.pop()
         elif page in self._page_stack:
@@ -206,7 +206,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         return {**handlers, **self.grid.handlers(), **own}
 
     def _key_hints(self) -> list[KeyHint]:
-        """The most useful first, since a narrow footer drops the last."""
+        """List the footer's keys with the most useful first, since a narrow footer drops the last ones."""
         ui, overview = self.ui, self.ui.overview
         live, in_progress, counts = ui.live, ui.in_progress, overview.counts
         pause = ("pause", "Resume" if overview.paused else "", in_progress)

@@ -19,7 +19,7 @@ _CHOICES = {
 
 
 class QuitDialog(ModalScreen[str]):
-    """Its result is a choice, or nothing if the user stays."""
+    """Asks whether to detach, drain or stop. Its result is None if the user stays."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(key, f"choose('{id}')") for id, (key, _, _) in _CHOICES.items()),

@@ -10,7 +10,7 @@ from fansup.tui.state import UiState
 from fansup.tui.widgets.panel import Panel, ScrollPanel
 
 _LINES = 4
-"""Of one group: three that its cause and its units share, and a blank."""
+"""The height of one group: three lines for its cause and its units, and a blank line."""
 _SAMPLE = 40
 _DIGEST = 5
 
@@ -20,7 +20,7 @@ def _tally(count: int, most: int) -> Span:
 
 
 def _cause(ui: UiState, cause: str, ids: dict[str, None]) -> str:
-    """Units that failed in the very same words keep them."""
+    """Name a group by its units' error if they all have the same one, and else by their common cause."""
     first, *others = {ui.unit_list.units[id].error for id in islice(ids, _SAMPLE)}
     return cause if others else one_line(first or cause, 600)
 

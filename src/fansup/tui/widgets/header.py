@@ -89,12 +89,12 @@ class Title(Panel):
         ]
         room = width - length([*left, badge]) - 2
         if length(join(figures, DOT)) > room:
-            del figures[1]  # The cost says more than the tokens.
+            del figures[1]  # With little room, only the cost is shown.
         right = [*next(iter(flow(figures, room, DOT)), []), Span(" ")]
         return [[*restyled(left, "bar"), badge, *restyled(spread([], right, room + 2), "bar")]]
 
 
-class Progress(HeaderBox):
+class ProgressBox(HeaderBox):
     def heading(self) -> tuple[Line, Line]:
         return [Span("Progress", "bold")], self._estimate()
 
@@ -129,7 +129,7 @@ class Progress(HeaderBox):
         ]
 
     def _phases(self, most: int) -> tuple[list[tuple[str, dict[State, int]]], Line]:
-        """Those that fit, from the first with work left; and a note of the others."""
+        """Show the phases that fit, from the first one with work left, and a count of the others."""
         phases = list(self.ui.overview.phases.items())
         if len(phases) <= most:
             return phases, []
@@ -195,7 +195,7 @@ class Pace(HeaderBox):
         return [*flow([*parts, *quota[:1]], width), *slowed]
 
     def _slowed(self, pacing: Pacing, width: int) -> list[Line]:
-        """The values in effect, where they are not the user's."""
+        """Show the cap and stagger of each pool that runs slower than the user's settings."""
         asked = {name: setting.value for name, setting in self.ui.overview.settings.items()}
         values = [f"cap {pacing.concurrency}"] if pacing.concurrency != asked.get("concurrency") else []
         values += (

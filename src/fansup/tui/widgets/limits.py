@@ -111,7 +111,7 @@ class LimitsPanel(Panel):
             return [Span("a probe is out", "running")]
         if active.next_probe is None:
             return [Span("waits for you")]
-        # A time of day, since the line below the panel has the supervisor's own countdown.
+        # Show a time of day here, since the line below the panel already has a countdown.
         return [Span(f"next probe at {self._when(active.next_probe)}")]
 
     def _when(self, moment: float) -> str:

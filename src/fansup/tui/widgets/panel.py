@@ -44,11 +44,11 @@ class Panel(Widget):
         return True
 
     def draw(self, width: int, height: int) -> list[Line]:
-        """The inside. A panel whose height is `auto` must not go by `height`."""
+        """Return the lines inside the frame. A panel whose height is `auto` must ignore `height`."""
         raise NotImplementedError
 
     def heading(self) -> tuple[Line, Line]:
-        """For the two ends of the frame's top. Like `caption`, it is asked after `draw`."""
+        """Return the text for the two ends of the frame's top. It is asked for after `draw`."""
         return [], []
 
     def caption(self) -> tuple[Line, Line]:
@@ -72,7 +72,7 @@ class Panel(Widget):
     def redraw(self) -> None:
         inset, (outer, height) = self._inset, self.size
         if not outer:
-            # With nothing to show, it has no size to draw in.
+            # A hidden panel has no size of its own, so it is drawn at the width of its parent.
             if self.is_auto_height and self.draw(self.app.size.width, 0):
                 self.refresh(layout=True)
             return
@@ -167,7 +167,7 @@ class ScrollPanel(Panel):
         self.page = 1
 
     def window(self, total: int, page: int) -> range:
-        """The lines in view, for `draw` to ask."""
+        """Return the range of lines that is in view. `draw` calls this."""
         self.total, self.page = total, max(1, page)
         self.top = max(0, min(self.top, total - self.page))
         return range(self.top, min(total, self.top + page))
@@ -183,7 +183,7 @@ class ScrollPanel(Panel):
         self.top = max(0, min(self.top + lines, self.total - self.page))
 
     def move(self, lines: int) -> None:
-        """What the keys do. A list moves its cursor instead."""
+        """Scroll in answer to a key. A list overrides this to move its cursor."""
         self.slide(lines)
 
     def handlers(self) -> Handlers:

@@ -18,7 +18,7 @@ def _chart(ui: UiState, columns: int) -> Chart:
 
 
 def _bars(counts: list[int], rows: int, wide: int = 1) -> list[str]:
-    """From the top row down, scaled to the series' own peak. One event always shows."""
+    """Draw a series as rows of bars, scaled to its own peak. A single event is always visible."""
     peak = max([*counts, 3])
     eighths = [math.ceil(count * (8 * rows - 1) / peak) for count in counts]
     return [

@@ -1,4 +1,4 @@
-"""Letting one unit through a hold, to see whether the provider is back."""
+"""A circuit breaker, and the probes by which it learns that the provider serves again."""
 
 import math
 from random import Random
@@ -14,23 +14,23 @@ RESTLESS = 60.0
 class Probes:
     def __init__(self) -> None:
         self.due_at: float | None = None
-        """On the wall clock. None when only the user can ask for a probe."""
+        """When the next probe is due, on the wall clock. None means that only the user can ask for one."""
         self.requested = False
-        """The user asked, and no probe has brought an answer or a refusal yet."""
+        """The user has asked for a probe, and it has been neither answered nor refused yet."""
         self.misses = 0
-        """Probes in a row that settled nothing."""
+        """How many probes in a row have ended without showing that the provider is back."""
         self.out: set[str] = set()
         self._preparing: str | None = None
         self._due_by = math.inf
         self._sent = self._another_at = -math.inf
 
     def schedule(self, at: float | None, now: Now) -> None:
-        """Due when either clock says so: sleep must not delay a probe, nor a wall clock that is set back."""
+        """Set the next probe's time on both clocks, so that neither sleep nor a clock change delays it."""
         self.due_at = at
         self._due_by = math.inf if at is None else now.mono + at - now.wall
 
     def miss(self, backoff: Backoff, rng: Random, now: Now) -> None:
-        """A probe has settled nothing, so the next follows under backoff."""
+        """A probe has failed, so schedule the next one after a backoff."""
         self.schedule(now.wall + backoff.delay(self.misses, rng), now)
         self.misses += 1
 
@@ -48,18 +48,18 @@ class Probes:
         return min(self._due_by, now.mono + self.due_at - now.wall)
 
     def prepare(self, unit: str) -> None:
-        """It has the next turn, and keeps it while it is set up or put to the guard."""
+        """Reserve the next probe for this unit while it is set up or put to the guard."""
         self.out.add(unit)
         self._preparing = unit
 
     def send(self, unit: str, patience: float, now: Now) -> None:
-        """If it is neither answered nor refused within `patience`, one more may follow."""
+        """Send the unit as a probe. If it hears nothing within `patience`, another probe may follow."""
         self.out.add(unit)
         self._preparing = None
         self._sent, self._another_at = now.mono, now.mono + patience
 
     def refused(self) -> None:
-        """The probes still out become ordinary agents, whose late success proves nothing."""
+        """A probe was refused. The others began before that, so their success must not close the breaker."""
         self.out.clear()
         self.requested = False
 
@@ -67,7 +67,7 @@ class Probes:
 FIRST_BLIND_PROBE = 60.0
 NEEDS_A_PERSON = frozenset({LimitKind.AUTH, LimitKind.STREAK})
 METERED = frozenset({LimitKind.RESERVE, LimitKind.OVERAGE})
-"""The provider still answers under these, so a probe costs money and an answer proves nothing."""
+"""The provider still answers under these limits, so a probe costs money and its answer proves nothing."""
 
 
 class Breaker:
@@ -82,7 +82,7 @@ class Breaker:
         self.schedule(now)
 
     def join(self, resets_at: float | None, message: str, now: Now, in_own_words: bool) -> None:
-        """Take in the refusal of an agent that was already running. The latest reset wins."""
+        """Add the refusal of an agent that was already running to this limit. The latest reset time wins."""
         limit, self.unconfirmed = self.limit, False
         if limit.kind in NEEDS_A_PERSON:
             return
@@ -100,7 +100,7 @@ class Breaker:
         self.schedule(now)
 
     def question(self, now: Now) -> None:
-        """The provider has served others, and the refused login may be another service's. Probe once."""
+        """Probe once, because others were served and the refused login may be another service's."""
         if self.unconfirmed and self._policy.on_limit == "wait":
             self.unconfirmed = False
             self.probes.schedule(now.wall, now)

@@ -21,7 +21,7 @@ class Case:
     slot: Slot
     failed_at: float
     awaits_control: bool
-    """If not, a control could not tell, and it takes another unit's success to settle it."""
+    """This is false once a control could not tell. Another unit's success then settles the failure."""
 
 
 @dataclass
@@ -31,11 +31,11 @@ class Doubts:
     cases: dict[str, Case] = field(default_factory=dict)
     control: Control | None = None
     covered: list[Case] = field(default_factory=list)
-    """The cases that the control answers for: those of its sample's lane that were open at its start."""
+    """The cases that the running control will settle: those of its lane that were open at its start."""
     cleared: bool = False
     """The guard has allowed the next control."""
     recheck: Unit | None = None
-    """A unit got through while controls were failing, so one more is due to see whether they work at all."""
+    """A unit succeeded while controls failed, so one more control is due, to test the controls themselves."""
     unreliable: bool = False
     """The last control failed although units succeed."""
     finding: Finding | None = None
@@ -48,7 +48,7 @@ class Doubts:
 
     @property
     def known(self) -> bool:
-        """Whether there is anything to tell."""
+        """Whether `status` has any doubt or finding to show."""
         return bool(self.cases or self.finding)
 
     @property

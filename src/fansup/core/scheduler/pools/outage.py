@@ -1,4 +1,4 @@
-"""A spell in which a provider serves nobody, and whose turn it is to find out whether it is over."""
+"""An outage: a spell in which a provider serves nobody. Units and controls take turns to probe it."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ from fansup.core.scheduler.pools.breaker import Probes
 OUTAGE_UNITS = 3
 """That many different units must fail, with no success in between, before the provider is blamed."""
 SECOND_OPINION = 4
-"""Of that many probes, one is of the other kind: a unit among controls, or a control among units."""
+"""Every fourth probe is of the other kind: a unit if controls usually probe, and the other way round."""
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Outage:
     """The unit that controls are modelled on. With None, only units probe."""
     led_by_controls: bool = False
     accepted_before: int | None = None
-    """For an outage of quick refusals: how many starts the pacer had seen accepted when it began."""
+    """How many starts had been accepted when the outage began. One more shows that a command got through."""
     probes: Probes = field(default_factory=Probes)
 
     @property

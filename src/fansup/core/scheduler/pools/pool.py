@@ -15,10 +15,10 @@ class Pool:
     def __init__(self, name: str) -> None:
         self.name = name
         self.breakers: dict[str, Breaker] = {}
-        """The open ones, by scope."""
+        """The open breakers, by scope."""
         self.closings = 0
         self.last_closed: dict[str, tuple[int, Limit]] = {}
-        """By scope: the value of `closings` that the closing brought, and its limit."""
+        """For each scope, the limit that closed last, and the value of `closings` after it did."""
         self.throttled_until = -math.inf
         self.outage: Outage | None = None
         self.unanswered: Counter[str] = Counter()
@@ -41,15 +41,15 @@ class Pool:
         return [breaker for breaker in self.breakers.values() if breaker.limit.covers(family)]
 
     def probe_gates(self, family: str) -> list[Probes]:
-        """The holds that a unit can pass only as a probe."""
-        holds = [breaker.probes for breaker in self.covering(family)]
-        return [*holds, self.outage.probes] if self.outage else holds
+        """The probe schedules of the breakers and the outage that a unit would have to pass."""
+        schedules = [breaker.probes for breaker in self.covering(family)]
+        return [*schedules, self.outage.probes] if self.outage else schedules
 
     def throttle(self, until: float) -> None:
         self.throttled_until = max(self.throttled_until, until)
 
     def is_old_news(self, scope: str, closings_seen: int, resets_at: float | None, now: float) -> bool:
-        """Whether a refusal may date from before the last closing. A later reset shows that it does not."""
+        """Whether a late refusal belongs to a limit that has closed. A later reset means a new limit."""
         closing, limit = self.last_closed.get(scope, (0, None))
         if limit is None or closings_seen >= closing:
             return False

@@ -35,7 +35,7 @@ def _labelled(label: str, text: str | None, width: int) -> list[Line]:
 
 
 class UnitDetails:
-    """It is good for as long as its `stamp` is the unit's."""
+    """A unit's attempts and result, as read from the journal. They are read again when `stamp` changes."""
 
     def __init__(self, ui: UiState, unit: Unit) -> None:
         self._ui, self.id = ui, unit.id
@@ -44,7 +44,7 @@ class UnitDetails:
         self.stamp = stamp_of(unit)
 
     def summary(self, unit: Unit, width: int, most: int) -> list[Line]:
-        """Its state and figures, and up to `most` lines on what it is doing or came to."""
+        """Show the unit's state and figures, and up to `most` lines of its activity, error or result."""
         (glyph, style), now = mark(unit), self._ui.now
         figures = [f"attempt {unit.attempts}" if unit.attempts else "", run_time(unit, now), *_spending(unit)]
         parts = [
@@ -60,7 +60,7 @@ class UnitDetails:
         ]
 
     def history(self, width: int, shown: Attempt | None) -> list[Line]:
-        """Each attempt, the newest first."""
+        """List the unit's attempts, with the newest first."""
         lines: list[Line] = []
         for attempt in reversed(self.attempts):
             state = _STATE_OF.get(attempt.outcome, State.RETRYING)

@@ -26,7 +26,7 @@ class ShownUnit:
         self.unit = Unit("", "")
         self.details = UnitDetails(ui, self.unit)
         self.number: int | None = None
-        """None is the latest, whichever that comes to be."""
+        """The number of the attempt that is shown. None follows the latest attempt."""
         self.raw = False
         self._transcript: tuple[object, Transcript] | None = None
 

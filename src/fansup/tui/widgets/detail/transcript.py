@@ -38,7 +38,7 @@ class _Stream:
         self.unfinished = b""
 
     def read(self, budget: int, most_lines: int) -> tuple[int, list[bytes]]:
-        """How many bytes it had to pass over, and the new lines after them."""
+        """Return how many bytes were skipped to stay within the budget, and the new lines after them."""
         try:
             if (size := os.stat(self.path).st_size) <= self.offset:
                 return 0, []
@@ -80,7 +80,7 @@ class Transcript:
         self._lines: list[Line] = []
         self._width = 0
         self.dropped = 0
-        """Lines that have been let go from the top, for a reader who wants to keep their place."""
+        """How many lines have been dropped from the top. A view uses this to keep its scroll position."""
 
     def _add_step(self, folder: Path, name: str) -> None:
         self._streams += [_Stream(folder / "stdout", name), _Stream(folder / "stderr", name)]

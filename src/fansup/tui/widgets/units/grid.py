@@ -46,7 +46,7 @@ class Grid(ScrollPanel):
 
     @property
     def featured(self) -> Unit | None:
-        """The selected unit; without one, a running unit, which stays featured until it ends."""
+        """The unit for the preview: the selected one, or else a running one, which stays until it ends."""
         unit_list = self.ui.unit_list
         if unit := self.unit:
             return unit
@@ -82,7 +82,7 @@ class Grid(ScrollPanel):
         return view.draw(lines, index)
 
     def _begin(self, view: Rows | Tiles) -> None:
-        """Open on the work that is in hand, or else on the work that is next."""
+        """Scroll to the running units, or else to those that start next."""
         unit_list = self.ui.unit_list
         waiting = (index for index in range(len(unit_list.shown)) if unit_list.at(index).state not in SETTLED)
         index = next(iter(unit_list.running_indexes() or waiting), 0)
@@ -98,9 +98,9 @@ class Grid(ScrollPanel):
         return bisect_left(self._busy, top + self.page) - bisect_left(self._busy, top)
 
     def _follow(self) -> None:
-        """Move only to see more running units, so that the window rests as long as it can."""
+        """Scroll only if that shows more running units, so that the window moves as rarely as possible."""
         best = max(self._busy, key=self._in_view, default=self.top)
-        # The phases of a pipeline run side by side, far apart in the list. A slight lead is worth no leap.
+        # The running units of a pipeline lie far apart in the list, so jump only for clearly more of them.
         lead = 2 if abs(best - self.top) > 2 * self.page else 1
         if (seen := self._in_view(best)) > lead * self._in_view(self.top):
             last = self._busy[bisect_left(self._busy, best) + seen - 1]
@@ -127,7 +127,7 @@ class Grid(ScrollPanel):
         return join(parts, DOT), join(hints, DOT)
 
     def caption(self) -> tuple[Line, Line]:
-        """What a tile, or a row that is cut short, cannot say."""
+        """Show the selected unit's id and activity, for which a tile or a narrow row has no room."""
         unit, width = self.unit, self._inside[0]
         if unit is None or (self.ui.large and not self.tiled):
             return [], []
@@ -139,7 +139,7 @@ class Grid(ScrollPanel):
         self.selected, self.following, self._reveal = self.ui.unit_list.at(index).id, False, True
 
     def select_nearest(self) -> None:
-        """Select what is nearest to the user's attention."""
+        """Select the featured unit or the first one in view, if nothing is selected."""
         unit_list = self.ui.unit_list
         if not unit_list.shown:
             return
@@ -197,14 +197,14 @@ class Grid(ScrollPanel):
         self.top, self._reveal = 0, True
         if unit_list.shown and self.unit is None:
             self.selected = unit_list.at(0).id
-        # Whoever searches is after a unit, and not after the running ones.
+        # The user is looking for a unit, so the window stops following the running ones.
         self.following &= not unit_filter.text
 
     def only(self, state: str) -> None:
         self.set_filter(replace(self.ui.unit_list.unit_filter, state=state, cause=None))
 
     def _next_filter(self) -> None:
-        """Through the states that have units, and back to all."""
+        """Move the filter to the next state that has units, and after the last one to all units."""
         unit_list, counts = self.ui.unit_list, self.ui.overview.counts
         now = unit_list.unit_filter.state
         states = [state.value for state in GLYPHS if counts[state] or state == now]

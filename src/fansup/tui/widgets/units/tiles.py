@@ -44,7 +44,7 @@ class Tiles:
             self._lay_out(shape)
             if self.total <= height:
                 return
-        # The smallest are worth keeping while they show most of the run.
+        # Keep the smallest tiles as long as they show most of the run at once.
         if self.total > 2 * height:
             self._lay_out(_LOOSE)
 
@@ -76,7 +76,7 @@ class Tiles:
         return indexes[column] if column < len(indexes) else None
 
     def shifted(self, index: int, lines: int) -> int:
-        """The tile in the same column, so many lines away or the next that has tiles."""
+        """Find the tile in the same column some lines away, skipping lines that have no tiles."""
         start = self.line_of(index)
         column, line = index - self._on(start).start, start + lines
         while 0 <= line < self.total:
