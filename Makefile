@@ -31,6 +31,7 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.many_requests
 	$(BIN)/python -m benchmarks.one_request
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.tui
 	$(BIN)/python -m benchmarks.gateway
 

@@ -28,6 +28,7 @@ CONFIG_HEAD = """\
 # Each value shown is the default, or an example where the key has none.
 """
 EXAMPLES = {
+    "worktree_dir": '"~/worktrees"',
     "agent": '"claude"',
     "model": '"sonnet"',
     "args": '["--max-turns", "30"]',

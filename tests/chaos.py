@@ -1,56 +1,105 @@
-"""Kill the supervisor at random moments, and see that every unit ran exactly once.
+"""Kill a run at random moments, and see that nothing is lost and nothing that had finished runs twice.
 
-`python -m tests.chaos [KILLS [SEED]]` does it 200 times.
+`python -m tests.chaos [KILLS [SEED]]` kills 1,000 times: half of them a run of plain commands, and half a run
+with worktrees and checks. A kill hits the supervisor alone or, like a reboot, every process of the run.
 """
 
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
+import psutil
+
+from fansup.process.locks import is_held
+from tests.editing.repository import Repository
 from tests.project import Project, eventually
 
 # The short ones end while no supervisor is there, and the long ones are adopted.
-UNIT = 'n=$FANSUP_ITEM; echo $n >> ran; echo "begun $n"; sleep 0.$((n % 9)); echo "ended $n"'
+UNIT = (
+    'n=$FANSUP_ITEM; echo "$n $FANSUP_ATTEMPT" >>$TEST_PROJECT/ran.log; echo "begun $n"; '
+    'sleep 0.$((n % 9)); echo $n >$n.cache; [ -z "$KEEP" ] || mv $n.cache work.txt; echo "ended $n"'
+)
+STAGES = """
+worktree = true
+env = { KEEP = "1" }
+setup = "sleep 0.05; touch ready.cache"
+check = "sleep 0.05; test -e ready.cache && grep -qx $FANSUP_ITEM work.txt"
+"""
 
 
-def chaos(project, kills, seed):
-    """Returns how many agents were adopted in all."""
-    rng, items = Random(seed), range(50 * kills)
-    project.shell(UNIT, map(str, items), run="concurrency = 24")
-    adopted = 0
+def kill_everything(project):
+    """All processes are stopped first, so that none of them sees another die."""
+    stopped = set()
+    while found := set(project.processes()) - stopped:
+        stopped |= found
+        for process in found:
+            with suppress(psutil.Error):
+                process.suspend()
+    for process in stopped:
+        with suppress(psutil.Error):
+            process.kill()
+    eventually(lambda: not project.processes())
+
+
+def wait_for_launches(project, run, count):
+    eventually(lambda: len(project.lines("ran.log")) >= count or run.process.poll() is not None, every=0.001)
+
+
+def chaos(project, kills, seed, worktrees=False):
+    """Returns how many attempts were adopted, and how many were lost with their process and run again."""
+    rng, stride = Random(seed), 4 if worktrees else 25
+    items = range(stride * (kills + 4))
+    project.shell(UNIT, map(str, items), STAGES if worktrees else "", run=f"concurrency = {stride}")
+    repository = Repository(project, {"notes.txt": "first\n"}) if worktrees else None
+    adopted, lost = 0, set()
     for _ in range(kills):
-        launched = len(project.lines("ran"))
+        launched = len(project.lines("ran.log"))
         run = project.start("--json", wait=False)
         if rng.random() < 0.2:
             time.sleep(rng.uniform(0, 0.5))  # While it opens the journal and adopts.
         else:
             # With no stagger and free slots, it is nearly always between the journal and a fork.
-            target = min(launched + rng.randint(1, 25), len(items))
-            eventually(lambda target=target: len(project.lines("ran")) >= target, every=0.001)
+            wait_for_launches(project, run, launched + rng.randint(1, stride))
+            time.sleep(rng.uniform(0, 0.3) if worktrees else 0)
+        if rng.random() < 0.3:
+            kill_everything(project)
+            # Only an attempt that dies here, before its exit code is on disk, may be run again.
+            for line in project.lines("ran.log")[-10 * stride :]:
+                record = project.folder.step(f"work:{line.split()[0]}", line.split()[1]) / "exit"
+                eventually(lambda record=record: not is_held(record))
+                lost |= set() if record.read_text() == "0\n" else {line}
         run.kill()
         adopted += sum(event.get("adopted", 0) for event in run.events())
-    run = project.start("--concurrency", "200")
-    assert run.wait(timeout=100 + kills) == 0, run.output
+    run = project.start("--concurrency", "16" if worktrees else "200")
+    assert run.wait(timeout=100 + 2 * kills) == 0, run.output
 
-    assert Counter(project.lines("ran")) == Counter(map(str, items))
+    finished = [line.split()[0] for line in project.lines("ran.log") if line not in lost]
+    assert Counter(finished) == Counter(map(str, items))
     assert project.results() == {f"work:{n}": f"begun {n}\nended {n}" for n in items}
+    for unit in project.stored().units if repository else ():
+        assert (repository.changes(unit.branch), unit.warning) == (["work.txt"], None), unit
+        assert repository.show(unit.branch, "work.txt") == unit.item
     assert not project.processes()
-    return adopted
+    return adopted, len(lost)
 
 
-def main(kills=200, seed=0):
-    with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder))
-        try:
-            adopted = chaos(project, kills, seed)
-        finally:
-            project.close()
-    print(
-        f"{kills} kills, {adopted} adoptions: each of {50 * kills} units ran once, and its result is whole."
-    )
+def main(kills=1000, seed=0):
+    for worktrees in False, True:
+        with tempfile.TemporaryDirectory() as folder:
+            project = Project(Path(folder))
+            try:
+                adopted, lost = chaos(project, kills // 2, seed, worktrees)
+                done = len(project.states())
+            finally:
+                project.close()
+        print(
+            f"{'Worktrees' if worktrees else 'Commands'}: {kills // 2} kills, {adopted} adoptions, {lost} "
+            f"attempts cut off. Each of {done} units finished once, and its work is whole."
+        )
 
 
 if __name__ == "__main__":

@@ -78,3 +78,24 @@ def test_check_shows_the_units_a_command_line_and_each_setting_with_its_source(p
     assert "hunter2" not in shown
     assert "review:11" in project.fansup(*call, "--all").stdout
     assert sorted(os.listdir(project.path)) == ["bin", "home", "plan.toml"]
+
+
+def advice(project, agent, env, more=""):
+    project.plan(f'[[phase]]\nname = "w"\nagent = "{agent}"\nprogram = ["true"]\nprompt = "Go."\n{more}')
+    return project.fansup("check", "plan.toml", env=env).stdout
+
+
+def test_the_warning_about_a_key_follows_what_each_cli_would_bill(project):
+    assert "ANTHROPIC_AUTH_TOKEN is set" in advice(project, "claude", {"ANTHROPIC_AUTH_TOKEN": "made-up"})
+    for chosen, billed in ("gemini-api-key", True), ("oauth-personal", False):
+        project.write(
+            "home/.gemini/settings.json", f'{{"security": {{"auth": {{"selectedType": "{chosen}"}}}}}}'
+        )
+        assert ("will bill" in advice(project, "gemini", {"GEMINI_API_KEY": "made-up"})) is billed
+
+
+def test_codex_gets_a_pool_of_its_own_only_for_an_address_that_it_reads(project):
+    ignored = advice(project, "codex", {}, 'env = { OPENAI_BASE_URL = "http://proxy.test/v1" }')
+    assert ("pool: codex\n" in ignored, "does not read OPENAI_BASE_URL" in ignored) == (True, True)
+    read = advice(project, "codex", {}, """args = ["-c", 'openai_base_url="http://proxy.test/v1"']""")
+    assert "pool: codex@proxy.test" in read

@@ -52,6 +52,7 @@ def test_json_has_the_done_units_in_plan_order(finished):
         "result": {"total": -2},
         "branch": None,
         "cost_usd": None,
+        "changed_files": None,
     }
 
 

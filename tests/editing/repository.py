@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+GIT = "git -c user.name=a -c user.email=a@localhost -c protocol.file.allow=always"
+
 
 class Repository:
     """It is at the project's root, and has no identity to commit under."""

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 from contextlib import suppress
@@ -111,19 +112,13 @@ def test_whatever_an_agent_does_with_git_its_work_goes_on_its_own_branch_or_stay
       detaches) git switch -q --detach; git add .; $commit; echo more >more.txt;;
       switches) git switch -q develop;;
       goes-back) git add .; $commit; git switch -q --detach main; echo more >more.txt;;
-      unlinks) rm .git;;
-      locks) lock=$(git rev-parse --git-path index.lock); touch $lock; echo $lock >$TEST_PROJECT/lock.log;;
+      unlinks) rm .git; git init -q;;
     esac"""
-    project.shell(
-        line, ["idle", "commits", "detaches", "switches", "goes-back", "unlinks", "locks"], WORKTREE
-    )
+    project.shell(line, ["idle", "commits", "detaches", "switches", "goes-back", "unlinks"], WORKTREE)
     before = repository.checkout()
-    run = project.start()
-    complaint = project.folder.step("work:locks", "commit") / "stderr"
-    eventually(lambda: complaint.exists() and "index.lock" in complaint.read_text())
-    Path(project.lines("lock.log")[0]).unlink()
 
-    assert run.wait() == 1
+    project.run(code=1)
+
     ended = {unit.item: unit for unit in units(project).values()}
     assert {
         item: repository.changes(unit.branch) for item, unit in ended.items() if unit.state == "done"
@@ -132,13 +127,38 @@ def test_whatever_an_agent_does_with_git_its_work_goes_on_its_own_branch_or_stay
         "commits": ["work.txt"],
         "detaches": ["more.txt", "work.txt"],
         "switches": ["work.txt"],
-        "locks": ["work.txt"],
     }
     assert "lacks some of its commits" in ended["goes-back"].error
     assert Path(ended["goes-back"].cwd, "more.txt").exists()
     assert "no longer a worktree" in ended["unlinks"].error
     assert repository.changes("develop") == []
     assert repository.checkout() == before
+
+
+def test_a_lock_that_a_living_git_holds_is_waited_for_however_old_it_is(project, repository):
+    project.shell("echo work >notes.txt; false", more=WORKTREE)
+    project.run(code=1)
+    unit = units(project)["work:a"]
+    editor = {"GIT_EDITOR": f"cd $TEST_PROJECT; touch go.began; {UNTIL_GO}; echo by hand >"}
+    identity = ["-c", "user.name=a", "-c", "user.email=a@localhost"]
+    with subprocess.Popen(["git", *identity, "commit", "-qa"], cwd=unit.cwd, env=project.env | editor) as git:
+        eventually((project.path / "go.began").exists)
+        lock = Path(repository.git("rev-parse", "--git-path", "index.lock", cwd=unit.cwd))
+        os.utime(lock, (0, 0))
+        project.shell("true", more=WORKTREE)
+        run = project.start("--retry-failed")
+        complaint, seen = project.folder.step("work:a", "commit") / "stderr", set()
+
+        def refusals():
+            with suppress(OSError):
+                seen.update([complaint.stat().st_mtime_ns] if "index.lock" in complaint.read_text() else [])
+            return len(seen)
+
+        eventually(lambda: refusals() >= 3)
+        project.touch("go")
+
+    assert (git.returncode, run.wait()) == (0, 0)
+    assert repository.git("log", "-1", "--format=%s", unit.branch) == "by hand"
 
 
 def test_later_phases_work_in_the_worktree_of_their_source_which_clean_keeps_for_them(project, repository):

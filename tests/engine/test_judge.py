@@ -13,6 +13,10 @@ from fansup.process.child import Exit
 
 LIMIT, LOGIN = Verdict(Outcome.QUOTA, "limit"), Verdict(Outcome.AUTH, "login")
 SLURM = "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO {} ***\n"
+NO_JOB = "srun: error: Unable to allocate resources: {}\n"
+POLICY = NO_JOB.format(
+    "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+)
 LOST, KILLED = Exit(None, True, 0), Exit(143, True, 0)
 
 
@@ -100,6 +104,19 @@ def test_the_exit_of_an_agent(exit, facts, outcome):
     ("code", "stderr", "outcome", "evidence"),
     [
         (0, SLURM.format("TIME LIMIT"), Local.FAILED, "Slurm: STEP 7.0"),
+        (143, SLURM.format("JOB REQUEUE"), Local.STALLED, "Slurm: STEP 7.0"),
+        (1, "srun: error: *** STEP 7.0 FAILED (Node failure) ***\n", Local.STALLED, "Slurm: STEP 7.0"),
+        (1, NO_JOB.format("Socket timed out on send/recv operation"), Outcome.TRANSIENT, "Slurm: Unable"),
+        (
+            1,
+            NO_JOB.format("Unable to contact slurm controller (connect failure)"),
+            Outcome.TRANSIENT,
+            "Slurm",
+        ),
+        (1, POLICY, Outcome.TRANSIENT, "Slurm: Unable"),
+        (1, "srun: error: QOSMaxSubmitJobPerUserLimit\n" + POLICY, Outcome.TRANSIENT, "Slurm: Unable"),
+        (1, "srun: error: QOSMaxWallDurationPerJobLimit\n" + POLICY, Outcome.FAILED, "Slurm: Unable"),
+        (1, NO_JOB.format("Invalid partition name specified"), Outcome.FAILED, "Slurm: Unable"),
         (143, SLURM.format("PREEMPTION"), Local.STALLED, "Slurm: STEP 7.0"),
         (
             1,

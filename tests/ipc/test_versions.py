@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+from unittest.mock import ANY
 
 import pytest
 
@@ -48,7 +49,7 @@ def test_a_supervisor_of_the_first_release_can_be_steered(command, wire):
     reply, request = ask(command, b'{"type":"Reply","number":1,"ok":true,"message":"Fine."}\n')
     assert (reply, request) == (
         "Fine.",
-        {"type": "Request", "number": 1, "command": wire, "version": VERSION},
+        {"type": "Request", "number": 1, "command": wire, "version": VERSION, "expires_at": ANY},
     )
 
 

@@ -30,7 +30,7 @@ JSON = json.dumps(FOUND)
     ],
 )
 def test_json_is_found_in_fences_and_in_prose(answer):
-    assert find_json(answer.replace("@", JSON)) == FOUND
+    assert find_json(answer.replace("@", JSON)).value == FOUND
 
 
 @pytest.mark.parametrize(
@@ -53,15 +53,15 @@ def test_a_part_of_a_value_never_passes_for_the_answer(answer, cause):
 @settings(max_examples=30)
 @given(st.lists(st.dictionaries(st.text(max_size=3), st.text(max_size=400) | st.integers() | st.booleans())))
 def test_any_list_of_records_is_read_back_from_prose(records):
-    assert find_json(f"I found these: {json.dumps(records)} That is all.") == records
+    assert find_json(f"I found these: {json.dumps(records)} That is all.").value == records
 
 
 def test_json_is_found_after_a_long_log():
-    assert find_json("[INFO] one more step is done\n" * 50_000 + JSON) == FOUND
+    assert find_json("[INFO] one more step is done\n" * 50_000 + JSON).value == FOUND
 
 
 def test_half_a_surrogate_pair_is_replaced():
-    assert find_json('["a\\ud800"]') == ["a?"]
+    assert find_json('["a\\ud800"]').value == ["a?"]
 
 
 @pytest.mark.parametrize(

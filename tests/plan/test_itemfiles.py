@@ -186,7 +186,6 @@ def test_a_cell_may_be_huge_and_span_lines(numbered):
         ("a,b\n1,x\n2,y,z\n", "a.csv:3: line 1 has 2 cells, but this row has 3"),
         ("a,b\n1,x\n2\n", "a.csv:3: line 1 has 2 cells, but this row has 1"),
         ("a,b\nx,y,z\nu,v,w\n", "a.csv:2: line 1 has 2 cells"),
-        ("Name,name \nx,y\n", 'a.csv:1: columns 1 and 2 are both "name"'),
         ('a,b\n1,x\n2,"y\n3,z\n', "a.csv:3: a cell opens with a quote"),
         ("a;b,c\n1;2,5\n", "a.csv:1: either the comma or the semicolon"),
         ("a,,c\n1,2,3\n", "a.csv:2: column 2 has a value, but no name"),
@@ -195,7 +194,6 @@ def test_a_cell_may_be_huge_and_span_lines(numbered):
         ("Name\nSmith, Ann\nJones, Bob\n", "a.csv:1: either this line or line 2 could be the header"),
         ("Name,\nAnn,late\nBob,\n", "a.csv:1: either this line or line 2"),
         ("Things to do\n\nalpha\nbeta\n", "a.csv:1: either this line or line 3"),
-        ("a,b\n1,x\na,b\n2,y\n", "a.csv:3: this repeats the header"),
         ("```csv\na,b\n1,2\n```\n", "a.csv:1: the items are inside a Markdown code fence"),
     ],
 )
@@ -206,6 +204,11 @@ def test_a_doubtful_table_is_refused_with_the_line_and_the_cause(text, message, 
 @pytest.mark.parametrize(
     ("text", "count", "message"),
     [
+        ("id,b\n1,x\nid,b\n2,y\n", 2, "a.csv:3: this repeats the header"),
+        ("Name\nLee,Ann\nRay,Bob\n", 1, "a.csv:1: this line is skipped as a title"),
+        ("Command\nls|wc\npwd|wc\n", 1, "a.csv:1: this line is skipped as a title"),
+        ("Task,\nFix login,urgent\nAdd theme,later\n", 1, "a.csv:1: this line is skipped as a title"),
+        ("Fix login,urgent\nAdd theme,later\n", 1, "a.csv:1: this line is read as a header"),
         ("label,count\napples,1\ntotal,5\n", 2, "a.csv:3: the last row looks like a total"),
         ("name,version\nfoo,latest\n1,2\n3,4\n", 3, "a.csv:2: this row looks like a part of the header"),
         ("part,mass\n,kg\nbolt,2\nnut,1\n", 3, "a.csv:2: this row looks like a part of the header"),
@@ -293,3 +296,19 @@ def test_bad_json_is_refused_with_the_line_and_the_cause(name, text, line, cause
     message = error(name, text)
     assert message.startswith(f"{name}:{line}: ")
     assert cause in message
+
+
+@pytest.mark.parametrize("text", [CLEAN, "part,mass\nbolt,2\n", "Sprint 12 export\nkey,owner\nA,Ann\n"])
+def test_a_header_that_is_plainly_one_brings_no_warning(text, items, warnings):
+    assert items("a.csv", text)
+    assert warnings == []
+
+
+def test_a_column_that_is_named_twice_is_refused_only_if_the_plan_uses_it():
+    def read(*fields):
+        return list(read_table("Issue key,Labels,Labels\nA-1,x,y\n", "a.csv", fields, pytest.fail))
+
+    whole = [(2, {"issue_key": "A-1", "labels": "x", "labels_2": "y"})]
+    assert read("issue_key") == read("labels", "labels_2") == whole
+    with pytest.raises(UserError, match='columns 2 and 3 are both "labels"'):
+        read("labels")

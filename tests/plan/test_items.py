@@ -92,7 +92,7 @@ def test_a_lone_column_that_may_have_no_header_loses_no_item_silently(desk):
     desk.write("a.csv", "alpha\nbeta\ngamma\n")
     text = phase(CAT + 'for_each.file = "a.csv"\nprompt = "{{ item }}"')
     (warning,) = desk.load(text).warnings
-    assert "the first line of a.csv is read as a header" in warning
+    assert "a.csv:1: this line is read as a header" in warning
     assert "It has: alpha." in desk.error(text.replace("item", "item.task"))
 
 

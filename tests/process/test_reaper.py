@@ -1,6 +1,8 @@
+import signal
 import subprocess
 
 import psutil
+import pytest
 
 from fansup.process.reaper import MARK, ProcessReaper
 from tests.project import eventually
@@ -26,3 +28,18 @@ def test_a_shell_is_ended_before_its_child_and_runs_no_further_command(project, 
 
     assert not (project.path / "went on").exists()
     assert not project.processes()
+
+
+@pytest.mark.parametrize("error", [SystemError, OSError])
+def test_one_process_that_cannot_be_read_does_not_stop_the_sweep(monkeypatch, error):
+    def ppid(process, real=psutil.Process.ppid):
+        if process.pid != child.pid:
+            raise error
+        return real(process)
+
+    with subprocess.Popen(["/bin/sleep", "600"], env={MARK: "unreadable/1"}, start_new_session=True) as child:
+        monkeypatch.setattr(psutil.Process, "ppid", ppid)
+        reaper = ProcessReaper()
+        reaper.terminate("unreadable/1", 0)
+        reaper.sweep(0)
+        assert child.wait(10) == -signal.SIGTERM

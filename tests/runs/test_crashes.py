@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from fansup.engine.startup import exclusive
+from fansup.engine.run_lock import exclusive
 from fansup.journal.database import Journal
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, ToolCall, Tools
@@ -14,8 +14,10 @@ from tests.project import UNTIL_GO, eventually, of_type
 LOGGED = f'echo "$FANSUP_ITEM" >> ran; {UNTIL_GO}; echo "result $FANSUP_ITEM"'
 
 
-def test_random_kills_neither_repeat_nor_lose_a_unit(project):
-    assert chaos(project, kills=6, seed=1) > 0
+@pytest.mark.parametrize("worktrees", [False, True])
+def test_random_kills_neither_repeat_nor_lose_a_unit(project, worktrees):
+    adopted, _ = chaos(project, kills=6, seed=1, worktrees=worktrees)
+    assert adopted > 0
 
 
 def test_the_next_run_adopts_the_living_and_collects_the_ended(project):

@@ -1,9 +1,11 @@
 """What an agent's output can tell while it runs."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from types import MappingProxyType
 
 from fansup.classify.rules import Rule
 from fansup.core.outcomes import Outcome, Usage, Verdict
@@ -70,6 +72,7 @@ class Call:
     args: Sequence[str] = ()
     conversation: str | None = None
     """The conversation to resume."""
+    in_worktree: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +97,7 @@ class Ending:
     """When it ended, in epoch seconds."""
     zone: tzinfo | None = None
     """The zone of a time that names none. None is the machine's."""
+    argv: Sequence[str] = ()
 
 
 class Reader(ABC):
@@ -142,6 +146,16 @@ class Adapter(ABC):
     uses_gateway: bool = False
     """The agent sends Anthropic's API requests to ANTHROPIC_BASE_URL, so the gateway can carry them."""
     base_url_variable: str | None = None
+    ignored_variables: Mapping[str, str] = MappingProxyType({})
+    """Variables that a user might expect the CLI to read, each with what to write instead."""
+    longest_prompt: int | None = None
+    """The most characters that the CLI takes without refusing or cutting the prompt."""
+    has_commands: bool = False
+    """The CLI runs a prompt that starts with / as a command of its own."""
+    mention: re.Pattern[str] | None = None
+    """Matches an @ that the CLI may take for the start of a path, and captures that `path`."""
+    other_login: tuple[str, str] | None = None
+    """A file in the user's home, and a pattern in it that makes the CLI prefer a login to any key."""
     key_variables: tuple[str, ...] = ()
     """API keys that the CLI would bill in place of a subscription login."""
     unset_permissions: str = ""
@@ -157,6 +171,14 @@ class Adapter(ABC):
 
     def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
         return dict(inherited)
+
+    def attaches(self, path: str, is_file: Callable[[str], bool]) -> bool:
+        """Whether a `mention` of this path would change what the model is sent."""
+        return True
+
+    def base_url(self, args: Sequence[str]) -> str | None:
+        """The provider's address, if these arguments set one."""
+        return None
 
     def family(self, model: str | None) -> str:
         """The scope of a limit on this model alone. Empty if unknown."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from fansup.agents.base import (
@@ -16,11 +16,13 @@ from fansup.agents.base import (
     Reader,
     Refused,
     Spent,
+    gives,
     option,
 )
 from fansup.agents.jsonl import StreamReader, share
 from fansup.classify.classify import classify_error, is_only_error
 from fansup.classify.reset_time import from_epoch
+from fansup.classify.rules import Rule
 from fansup.common.json_fields import Record, count, items, number, record, records, string
 from fansup.common.text import condense, excerpt
 from fansup.core.outcomes import ACCOUNT, Basis, Outcome, Usage, Verdict, Window
@@ -31,6 +33,7 @@ _PERMISSIONS = {
     "all": ["--dangerously-skip-permissions"],
 }
 _FAMILY = re.compile("opus|sonnet|haiku|fable", re.IGNORECASE)
+_FABLES_WINDOW = re.compile("overage_included|_oi$")
 _MODEL_LIMIT = re.compile(rf"\b({_FAMILY.pattern})(?: [\d.]+)?(?: weekly)? limit", re.IGNORECASE)
 # Claude's own names for errors, which are used when neither the words nor the status give the cause.
 _CATEGORIES = {
@@ -57,16 +60,22 @@ class Claude(Adapter):
     reports_usage = True
     uses_gateway = True
     base_url_variable = "ANTHROPIC_BASE_URL"
-    key_variables = ("ANTHROPIC_API_KEY",)
+    key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    has_commands = True
+    mention = re.compile(r'(?<![^\s。、？！])@(?=(?P<path>"[^"\n]{1,500}"|\S{1,500}))')
     unset_permissions = (
         "may not edit files or run commands that change anything, unless its settings allow it"
     )
 
     def arguments(self, call: Call) -> list[str]:
+        # A timed wake-up comes after the result, when the unit has ended. EnterWorktree leaves its folder.
+        unwanted = ["ScheduleWakeup", "CronCreate", *(["EnterWorktree"] if call.in_worktree else [])]
+        unwanted = [tool for tool in unwanted if not any(tool in arg for arg in call.args)]
         # The lists of tools take any number of values, so a flag must follow them and not the user's words.
         return [
             "-p",
             *_PERMISSIONS.get(call.permissions or "", []),
+            *option("--disallowedTools", ",".join(unwanted)),
             *("--output-format", "stream-json", "--verbose"),
             *option("--model", call.model),
             *option("--resume", call.conversation),
@@ -80,6 +89,11 @@ class Claude(Adapter):
         # With its retry watchdog on, Claude sleeps through a limit, and holds its slot and memory for hours.
         return {k: v for k, v in inherited.items() if not k.startswith("CLAUDE_CODE_RETRY_WATCHDOG")}
 
+    def attaches(self, path: str, is_file: Callable[[str], bool]) -> bool:
+        """Claude drops punctuation or line numbers after a path, and ignores one that does not exist."""
+        name = path.strip('"').partition("#")[0]
+        return any(map(is_file, {name, re.sub(r"\W+$", "", name, flags=re.ASCII)} - {""}))
+
     def family(self, model: str | None) -> str:
         return family_of(model or "")
 
@@ -88,7 +102,7 @@ class Claude(Adapter):
 
 
 class ClaudeReader(StreamReader):
-    gone = re.compile("No conversation found|does not match any session")
+    gone = re.compile("No conversation found|does not match any session|--allow-account-switch")
 
     def __init__(self, earlier: Spent = NOTHING) -> None:
         super().__init__(earlier)
@@ -104,6 +118,19 @@ class ClaudeReader(StreamReader):
         self._counted: dict[str, int] = {}
         self._increments = Spent()
         self._settled_tokens = 0
+        self._has_structured_output = self._asked_no_model = False
+        self._command = ""
+
+    def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
+        """Claude reports a success even if no model has answered, or none in the shape asked for."""
+        verdict = super().verdict(ending, rules)
+        if verdict.outcome is not Outcome.DONE or verdict.basis is Basis.RULE or not self.succeeded:
+            return verdict
+        if self._asked_no_model and not self._command:
+            return Verdict(Outcome.FAILED, condense(f"no model was asked: {self.result}"))
+        if gives(ending.argv, "--json-schema") and not self._has_structured_output:
+            return Verdict(Outcome.FAILED, "it gave no value for --json-schema")
+        return verdict
 
     def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         self.conversation = self.conversation or string(event.get("session_id")) or None
@@ -195,8 +222,10 @@ class ClaudeReader(StreamReader):
                 return [Noted(excerpt(text))]
             self._note_error(event)
             self._category = string(event.get("error"))
-            info = record(record(event.get("api_error_params")).get("rate_limit_info"))
-            self._refusal = _refusal(info, now) or self._refusal
+            details = record(event.get("api_error_params"))
+            self._refusal = _refusal(record(details.get("rate_limit_info")), now) or self._refusal
+            if self._refusal and (family := family_of(string(details.get("limit_model")))):
+                self._refusal = replace(self._refusal, scope=family)
             told = self.fail(text)
             self.finished = False
             return told
@@ -290,7 +319,14 @@ class ClaudeReader(StreamReader):
         else:
             self.result = answer
             if event.get("structured_output") is not None:
-                self.result = json.dumps(event["structured_output"])
+                self.result, self._has_structured_output = json.dumps(event["structured_output"]), True
+            no_request = event.get("num_turns") == 0 == event.get("duration_api_ms")
+            self._asked_no_model = no_request and not (self.worked or self.tokens)
+            self._command = string(event.get("local_command"))
+            if self._asked_no_model and self._command:
+                self.warn(
+                    "command", condense(f"no model was asked, since Claude answers /{self._command} itself")
+                )
             self.succeed()
         if self._tasks or count(event, "queued_turn_count"):
             self.finished = False
@@ -335,7 +371,7 @@ class ClaudeReader(StreamReader):
 
 
 def family_of(name: str) -> str:
-    found = _FAMILY.search(name)
+    found = _FAMILY.search(_FABLES_WINDOW.sub("fable", name))
     return found[0].lower() if found else ""
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from types import MappingProxyType
 
 from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Noted, Reader, Spent, gives, option
 from fansup.agents.jsonl import StreamReader, share
@@ -25,7 +26,8 @@ _TOOLS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call
 
 class Codex(Adapter):
     name = "codex"
-    base_url_variable = "OPENAI_BASE_URL"
+    ignored_variables = MappingProxyType({"OPENAI_BASE_URL": 'args = ["-c", "openai_base_url=URL"]'})
+    longest_prompt = 1 << 20
     key_variables = ("CODEX_API_KEY",)
     unset_permissions = "may not write files or reach the network, unless its configuration allows it"
 
@@ -45,6 +47,10 @@ class Codex(Adapter):
     def open_arguments(self, conversation: str) -> list[str]:
         return ["resume", conversation]
 
+    def base_url(self, args: Sequence[str]) -> str | None:
+        found = [url for arg in args for url in re.findall(r"^(?:--config=)?openai_base_url\s*=(.*)", arg)]
+        return found[-1].strip("\"' ") if found else None
+
     def family(self, model: str | None) -> str:
         return (model or "").lower()
 
@@ -53,7 +59,7 @@ class Codex(Adapter):
 
 
 def _sets_sandbox(call: Call) -> bool:
-    return gives(call.args, "--sandbox", "-s", "--yolo", *_PERMISSIONS["all"])
+    return gives(call.args, "--sandbox", "-s", "--yolo", "--approve-for-me", *_PERMISSIONS["all"])
 
 
 class CodexReader(StreamReader):

@@ -34,6 +34,11 @@ _OWN_ENDINGS = (53, 54, 130, 143)
 class Gemini(Adapter):
     name = "gemini"
     base_url_variable = "GOOGLE_GEMINI_BASE_URL"
+    longest_prompt = 8 << 20
+    has_commands = True
+    # Gemini searches the whole directory for any word after an @, and respaces the text around it.
+    mention = re.compile(r"(?<!\\)@(?=(?P<path>\S{1,40}))")
+    other_login = (".gemini/settings.json", r'"selected(?:Auth)?Type"\s*:\s*"(?!gemini-api-key)')
     key_variables = ("GEMINI_API_KEY",)
     unset_permissions = "may not edit files or run commands, unless its settings or its own plan allow it"
 
@@ -104,6 +109,10 @@ class GeminiReader(StreamReader):
 
     def feed_stderr(self, line: bytes, now: float) -> Sequence[AgentEvent]:
         text = line[:EXCERPT_LENGTH].decode(errors="replace")
+        if "Ignoring --admin-policy" in text:
+            self.warn(
+                "policy", "the system's policies replaced fansup's, so nothing kept it out of plan mode"
+            )
         if not _RETRY.match(text):
             return ()
         outcome = classify_error(text, now).outcome

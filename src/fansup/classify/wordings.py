@@ -33,7 +33,7 @@ class Kind:
 
 
 def patterns(table: str, key: str, flags: int = 0) -> re.Pattern[str]:
-    """One of the file's lists, as a pattern that matches any of its phrases."""
+    """Compile one of the file's lists of regular expressions into a pattern that matches any of them."""
     return _compile(_DATA[table][key], flags)
 
 

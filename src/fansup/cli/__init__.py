@@ -74,6 +74,11 @@ def main() -> None:
     except UserError as error:
         click.echo(f"fansup: {escape_controls(str(error))}", err=True)
         code = 2
+    except MemoryError:
+        click.echo(
+            "fansup: there is not enough memory for this plan. Split it, or raise the limit.", err=True
+        )
+        code = 2
     except click.ClickException as error:
         error.show()
         code = 2

@@ -8,6 +8,8 @@ import click
 import msgspec
 
 from fansup.agents.registry import load_registry
+from fansup.common.errors import UserError
+from fansup.common.text import one_line
 from fansup.core.overview import WORK_LEFT
 from fansup.engine.options import RunOptions
 from fansup.ipc.client import Client
@@ -52,7 +54,13 @@ def run_interactive(options: RunOptions) -> int:
         click.echo(f"The run goes on. `{watch}` shows it, and `{stop}` ends it.")
         return 0 if reason is ExitReason.DETACHED else WORK_LEFT
     code = supervisor.wait()
-    overview = snapshot(folder)[0].overview
+    try:
+        overview = snapshot(folder)[0].overview
+    except UserError as error:
+        click.echo(
+            one_line(f"fansup: the state folder was moved or damaged during the run: {error}"), err=True
+        )
+        return WORK_LEFT
     if overview.ended_at is None:
         click.echo(f"fansup: the supervisor died. Its log is {folder.log}.", err=True)
         code = WORK_LEFT

@@ -91,13 +91,23 @@ def warn(message: str) -> None:
 
 
 def existing_run(plan: str, state_dir: str | None) -> "RunFolder":
+    from fansup.engine.run_lock import other_host
     from fansup.journal.folder import RunFolder
 
     folder = RunFolder.of(Path(plan), Path(state_dir) if state_dir else None)
-    if not os.path.exists(folder.journal):
+    if not folder.has_run:
         if os.path.exists(folder.path) and not os.access(folder.path, os.X_OK):
             raise UserError(f"{folder.path}: only the user who started this run can read it.")
         if not os.path.exists(plan):
             raise UserError(f"{plan}: No such file or directory. Check the path.")
         raise UserError(f"{plan} has no run in {folder.path}. Start one with `fansup run {plan}`.")
+    if host := other_host(folder):
+        from fansup.ipc.client import Client
+
+        # A host can change its name, so a supervisor that can be reached is on this one.
+        if not (client := Client.connect(folder.socket)):
+            raise UserError(
+                f"{plan} is running on {host}, and two hosts cannot share its journal. Do this there."
+            )
+        client.close()
     return folder

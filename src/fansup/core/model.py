@@ -48,6 +48,9 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     limit: str | None = None
     error: str | None = None
     warning: str | None = None
+    """All of `warnings` in one line."""
+    warnings: dict[str, str] | None = None
+    """Each warning by its subject, such as `agent` or `commit`, so that a newer one can replace it."""
     stage: str | None = None
     """The stage that the unit has reached since its agent succeeded. A restart carries on from there."""
 
@@ -82,7 +85,12 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     cost_usd: float | None = None
     conversation: str | None = None
     cwd: str | None = None
+    worktree: str | None = None
+    """The path of the unit's worktree, if that is not in the state folder."""
     branch: str | None = None
+    base: str | None = None
+    """The commit at which the unit's branch began."""
+    changed_files: int | None = None
     definition: str | None = None
     """A digest of the prompt, command line and directory that the unit last ran with."""
     feedback: str | None = None

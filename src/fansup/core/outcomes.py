@@ -77,6 +77,8 @@ class LocalOutcome(Enum):
     """No process started, because the unit's directory is gone or its plan has changed since `setup`."""
     INVALID = auto()
     """No process started, because the unit's templates cannot be rendered."""
+    FILE_GONE = auto()
+    """No process started, because the unit's prompt file has gone. Other units' files may have gone too."""
     STARVED = auto()
     """The machine ran out of disk space or of processes."""
     CONVERSATION_GONE = auto()

@@ -34,5 +34,5 @@ class Engine:
         self.collector = collector = Collector(config, scheduler, events, store, children, reconciler)
         self.stages = stages = StageRunner(config, scheduler, events, store, children, jobs, collector)
         self.commands = CommandHandler(
-            config, scheduler, journal, children, jobs, reconciler, collector, stages
+            config, scheduler, events, journal, children, jobs, reconciler, collector, stages
         )

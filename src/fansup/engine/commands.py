@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from fansup.common.errors import UserError
 from fansup.common.text import plural
 from fansup.common.time import format_duration, now
 from fansup.core import commands
+from fansup.core.events import EventQueue
 from fansup.core.model import Unit
 from fansup.core.scheduler import Scheduler
 from fansup.core.states import State
@@ -16,11 +18,11 @@ from fansup.engine.config import RunConfig
 from fansup.engine.jobs import JobFactory
 from fansup.engine.reconcile import Reconciler
 from fansup.engine.snapshot import find_unit
-from fansup.engine.stages import worktrees
 from fansup.engine.stages.results import Result
 from fansup.engine.stages.runner import StageRunner
 from fansup.engine.stages.stages import write_output
 from fansup.engine.stages.step import StepFailed, StepRunner
+from fansup.engine.worktrees import steps as worktrees
 from fansup.journal.database import Journal
 from fansup.journal.rows import Intent
 from fansup.plan.answers import NoJson
@@ -30,6 +32,7 @@ from fansup.plan.answers import NoJson
 class CommandHandler:
     config: RunConfig
     scheduler: Scheduler
+    events: EventQueue
     journal: Journal
     children: Children
     jobs: JobFactory
@@ -66,7 +69,7 @@ class CommandHandler:
             case commands.Cancel(ids):
                 return self._cancel(self._find(ids, unless=(State.DONE,)))
             case commands.Finish(id, answer):
-                return await self._finish(self._find([id], unless=(State.DONE, State.RUNNING))[0], answer)
+                return await self._finish(self._find([id], unless=(State.RUNNING,))[0], answer)
             case commands.Drain():
                 return self.drain()
             case commands.Stop():
@@ -139,21 +142,26 @@ class CommandHandler:
         scheduler, phase = self.scheduler, self.config.plan.phases[unit.phase]
         if scheduler.has_slot(unit.id):
             raise UserError(f"{unit.id} is being set up. Cancel it first.")
+        was_done = unit.state is State.DONE
+        has_worktree = unit.branch and worktrees.path_of(self.config.folder, unit).exists()
+        if was_done and not (has_worktree or answer):
+            raise UserError(f"{unit.id} is done.")
         try:
             result = Result.of(answer or ("null" if phase.wants_json else ""), phase)
         except NoJson as error:
             raise UserError(f"{unit.id} needs a JSON result, and {error}.") from None
         # With no result to put there, an `output` stays as the user may have written it.
         output = self.jobs.job(unit, scheduler.units).output if answer and phase.spec.output else None
-        steps = StepRunner(unit.id, self.children, scheduler)
+        steps = StepRunner(unit.id, self.children, scheduler, self.events)
         # The commit and the write take time, in which an agent must not start on the unit.
         scheduler.reserve(unit)
         try:
-            if unit.branch and worktrees.path_of(self.config.folder, unit).exists():
-                await worktrees.commit(steps, unit)
+            if has_worktree:
+                await worktrees.commit(steps, unit, self._origin(unit))
             if output:
                 await write_output(steps, result, output)
-            result.keep(self.journal, unit.id)
+            if answer or not was_done:
+                result.keep(self.journal, unit.id)
             fed = self.reconciler.fed_by(unit, now())
             self._close_leftovers(unit, "done")
             scheduler.finish(unit, now())
@@ -162,7 +170,14 @@ class CommandHandler:
         finally:
             scheduler.unreserve(unit)
         self.reconciler.apply(fed, now(), warn=True)
-        return f"{unit.id} is done."
+        return f"{unit.id} is done." + (f" Warning: {unit.warning}." if unit.warning else "")
+
+    def _origin(self, unit: Unit) -> Path:
+        """The folder that the worktree was made from. A unit that no longer renders can still be finished."""
+        try:
+            return self.jobs.job(unit, self.scheduler.units).cwd
+        except UserError:
+            return self.config.plan.root
 
     def drain(self) -> str:
         self.scheduler.close(self.scheduler.closed or "stopped")

@@ -10,9 +10,11 @@ from fansup.classify.rules import Rule
 from fansup.common.errors import UserError
 from fansup.core.model import Unit
 from fansup.engine.options import RunOptions
-from fansup.engine.stages.worktrees import git
+from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.warnings import foresee
 from fansup.journal.folder import RunFolder
 from fansup.plan.load import Plan, load
+from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import RuleSpec
 
 
@@ -23,6 +25,11 @@ class RunConfig:
     plan: Plan
     agents: Registry
     rules: list[Rule]
+
+    @property
+    def worktree_dir(self) -> Path | None:
+        folder = self.plan.settings.run.worktree_dir
+        return Path(os.path.realpath(self.plan.root / os.path.expanduser(folder))) if folder else None
 
 
 def read_config(
@@ -41,16 +48,29 @@ def read_config(
         thorough=thorough,
         stored=stored,
     )
+    config = RunConfig(options, folder, plan, agents, compile_rules(plan.rules))
     for phase in plan.phases.values():
-        cwd = phase.spec.cwd or "."
-        origin = plan.root / os.path.expanduser(cwd)
-        if phase.spec.worktree and "{" not in cwd and origin.is_dir():
-            try:
-                git(origin, "rev-parse", "--verify", "HEAD")
-            except UserError as error:
-                message = f"{origin} needs a git repository with a commit: {error}."
-                raise phase.fault("worktree", message) from None
-    return RunConfig(options, folder, plan, agents, compile_rules(plan.rules))
+        if phase.spec.worktree:
+            _check_worktrees(config, phase)
+    return config
+
+
+def _check_worktrees(config: RunConfig, phase: PhasePlan) -> None:
+    plan, cwd = config.plan, phase.spec.cwd or "."
+    origin = plan.root / os.path.expanduser(cwd)
+    is_known = "{" not in cwd and origin.is_dir()
+    if is_known:
+        try:
+            Git(origin).run("rev-parse", "--verify", "HEAD")
+        except UserError as error:
+            raise phase.fault(
+                "worktree", f"{origin} needs a git repository with a commit: {error}."
+            ) from None
+    if parent := config.worktree_dir:
+        nearest = next(folder for folder in (parent, *parent.parents) if os.path.exists(folder))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise plan.layers.error("run.worktree_dir", f"{nearest} is not a folder that you can write to.")
+    foresee(plan, phase, origin if is_known else None, (parent or config.folder.path) / "worktree")
 
 
 def compile_rules(rules: list[RuleSpec]) -> list[Rule]:

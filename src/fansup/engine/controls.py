@@ -45,7 +45,9 @@ class ControlRunner:
     _totals: ControlTotals | None = None
 
     def start(self, control: Control) -> Awaitable[None]:
-        self._by_pool[control.sample.pool] = steps = StepRunner(CONTROL, self.children, self.scheduler)
+        self._by_pool[control.sample.pool] = steps = StepRunner(
+            CONTROL, self.children, self.scheduler, self.events
+        )
         return self._run(control, steps)
 
     def stop(self) -> None:

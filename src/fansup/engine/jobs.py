@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from fansup.core.model import Unit
@@ -14,8 +13,10 @@ from fansup.plan.job import Job, JobError
 from fansup.plan.load import Plan
 from fansup.plan.preflight import same_output
 from fansup.plan.templates.template import Context
+from fansup.plan.templates.views import MORE_FIELDS, UNIT_FIELDS, View
 
 Units = Mapping[str, Unit]
+_CACHED_RESULTS = 16
 
 
 class JobFactory:
@@ -28,14 +29,16 @@ class JobFactory:
         self._writers: dict[Path, str] = {}
         self._done: dict[str, list[Context]] = {}
         """The done units of each phase, for as long as none of their results changes."""
-        # The units of one source are rendered one after another, and its result may be large.
-        self._result = lru_cache(maxsize=16)(self._read_result)
+        self._results: dict[str, object] = {}
+        """The results that were read last, since the units of one source are rendered in a row."""
 
     def job(self, unit: Unit, units: Units) -> Job:
         if fault := self.faults.get(unit.id):
             raise JobError(fault)
         phase = self._plan.phases[unit.phase]
-        phases = {name: self._done_in(name, units) for name in phase.earlier} if phase.fans_in else {}
+        phases = View(
+            lambda name: self._done_in(name, units), phase.earlier_in_order if phase.fans_in else ()
+        )
         context = {"item": unit.item, "vars": self._plan.vars, "phases": phases}
         if source := units.get(unit.source or ""):
             context["source"] = self.view(source, units)
@@ -48,28 +51,35 @@ class JobFactory:
 
     def view(self, unit: Unit, units: Units) -> Context:
         """A done unit as the templates of later phases see it."""
-        source = units.get(unit.source or "")
-        return {
-            "id": unit.id,
-            "item": unit.item,
-            "result": self._result(unit.id, unit.phase),
-            "cwd": unit.cwd,
-            "branch": unit.branch,
-            "source": self.view(source, units) if source else None,
-        }
 
-    def forget_results(self, phase: str | None = None) -> None:
-        """Drop what was cached of one phase's results, or of all."""
-        self._result.cache_clear()
-        for name in [phase] if phase else list(self._done):
-            self._done.pop(name, None)
+        def load(field: str) -> object:
+            if field == "source":
+                return self.view(source, units) if (source := units.get(unit.source or "")) else None
+            return self._result(unit) if field == "result" else getattr(unit, field)
 
-    def _read_result(self, id: str, phase: str) -> object:
-        result = self._journal.result(id)
-        # The plan may have asked for JSON only after the unit ran, which should not cost a second run.
-        if isinstance(result, str) and self._plan.phases[phase].spec.result == "json":
-            with suppress(NoJson):
-                return find_json(result)
+        return View(load, UNIT_FIELDS, MORE_FIELDS)
+
+    def forget_results(self, unit: Unit | None = None) -> None:
+        """Drop what was cached of one unit's result and its phase, or of all."""
+        if unit:
+            self._results.pop(unit.id, None)
+            self._done.pop(unit.phase, None)
+        else:
+            self._results.clear()
+            self._done.clear()
+
+    def _result(self, unit: Unit) -> object:
+        if unit.id in self._results:
+            result = self._results.pop(unit.id)
+        else:
+            result = self._journal.result(unit.id)
+            # The plan may have asked for JSON only after the unit ran, which should not cost a second run.
+            if isinstance(result, str) and self._plan.phases[unit.phase].spec.result == "json":
+                with suppress(NoJson):
+                    result = find_json(result).value
+        self._results[unit.id] = result
+        if len(self._results) > _CACHED_RESULTS:
+            del self._results[next(iter(self._results))]
         return result
 
     def _done_in(self, phase: str, units: Units) -> list[Context]:

@@ -13,10 +13,11 @@ from fansup.engine.assembly import Engine
 from fansup.engine.children import Children
 from fansup.engine.config import read_config
 from fansup.engine.options import RunOptions
-from fansup.engine.startup import exclusive
+from fansup.engine.run_lock import exclusive
 from fansup.journal.database import Journal, Unwritable
 from fansup.journal.folder import RunFolder
 from fansup.journal.rows import Intent
+from fansup.process.reaper import ProcessReaper
 
 
 def execute_offline(options: RunOptions, agents: Registry, command: Command) -> str:
@@ -64,19 +65,27 @@ async def _collect(engine: Engine) -> None:
             await anyio.sleep(0.02)
 
 
-def end_orphans(folder: RunFolder) -> int:
-    """End the run's children, and return how many there were. The caller holds the run's lock.
+def end_children(folder: RunFolder, is_writer: bool) -> int:
+    """End the run's children, and return how many there were. A writer holds the run's lock.
 
-    No plan is read, so a broken plan cannot prevent this.
+    Neither a broken plan nor a damaged or deleted journal can prevent this.
     """
-    with Journal.write(folder) as journal:
-        children = Children(folder, journal.get("id", str) or "")
-        for attempt in journal.open_attempts():
-            if children.child(attempt.unit, attempt.number).is_alive():
-                attempt.intent = attempt.intent or Intent.STOP
-                journal.put_attempt(attempt)
-        with suppress(Unwritable):
-            journal.commit()
-    count = children.reaper.terminate_all(children.prefix, time.monotonic())
-    anyio.run(children.reap)
+    reaper, since = ProcessReaper(), time.monotonic()
+    try:
+        with Journal.write(folder) if is_writer else Journal.read(folder) as journal:
+            children = Children(folder, journal.get("id", str) or "")
+            for attempt in journal.open_attempts() if is_writer else ():
+                if children.child(attempt.unit, attempt.number).is_alive():
+                    attempt.intent = attempt.intent or Intent.STOP
+                    journal.put_attempt(attempt)
+            with suppress(Unwritable):
+                journal.commit()
+        prefixes = {children.prefix}
+    except UserError:
+        # Without a journal to give the run's id, the children's wrappers show it in their arguments.
+        prefixes = {mark.partition("/")[0] + "/" for mark in reaper.marks_under(folder.path / "units")}
+    count = sum(reaper.terminate_all(prefix, since) for prefix in prefixes)
+    while reaper.is_pending():
+        reaper.sweep(time.monotonic())
+        time.sleep(0.02)
     return count

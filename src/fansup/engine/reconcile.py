@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 
 from msgspec import structs
 
@@ -14,13 +13,13 @@ from fansup.common.time import Now
 from fansup.core.events import EventQueue
 from fansup.core.model import Unit
 from fansup.core.scheduler import Scheduler
-from fansup.core.states import State
+from fansup.core.states import SETTLED, State
 from fansup.engine.children import Children
 from fansup.engine.config import RunConfig
-from fansup.engine.diff import Changes, Differ
 from fansup.engine.jobs import JobFactory, Units
-from fansup.engine.stages.worktrees import after_move
+from fansup.engine.plan_diff import Changes, Differ
 from fansup.engine.store import Store
+from fansup.engine.worktrees.steps import after_move
 from fansup.journal.rows import Attempt, ControlTotals, Intent
 from fansup.plan.pipelines import derive
 from fansup.plan.schema import MOST_UNITS
@@ -70,7 +69,7 @@ class Reconciler:
 
     def fed_by(self, unit: Unit, now: Now) -> Changes:
         """What the unit's new result adds to later phases. Apply it once the unit is done."""
-        self._jobs.forget_results(unit.phase)
+        self._jobs.forget_results(unit)
         return self._differ.additions(self._derive(unit, self._scheduler.units), now.wall)
 
     def phase_opened(self, phase: str, now: Now, warn: bool = True) -> None:
@@ -102,6 +101,11 @@ class Reconciler:
         for unit in changes.gone:
             if not (scheduler.has_slot(unit.id) or scheduler.is_reserved(unit.id)):
                 self._retire(unit)
+        if any(unit.branch and unit.id in changes.restart for unit in changes.changed):
+            self._events.warn(
+                "Changed units run again in their worktrees, on top of their earlier work. "
+                "--fresh would start every unit from HEAD."
+            )
         changed = Counter(unit.phase for unit in changes.changed if unit.id not in self._changed)
         self._changed.update(unit.id for unit in changes.changed)
         self.tally.update(new=changes.new, changed=changed.total(), adopted=len(changes.adopted))
@@ -121,7 +125,23 @@ class Reconciler:
 
     def _planned(self) -> Iterator[Unit]:
         """Take the units out of the plan, so that a large run does not hold them twice in memory."""
-        return chain.from_iterable(self._plan.units.pop(name, ()) for name in self._plan.order)
+        for name in self._plan.order:
+            units, former = self._plan.units.pop(name, []), self._plan.phases[name].former
+            yield from (self._as_stored(unit, former.get(unit.id)) for unit in units) if former else units
+
+    def _as_stored(self, unit: Unit, former: Unit | None) -> Unit:
+        """A mended reading changes an id. A unit that has run keeps its old one, so it is not run again."""
+        stored, options = self._stored.get(former.id) if former else None, self._config.options
+        if not (former and stored) or stored.gone:
+            return unit
+        is_asked_for = options.rerun_changed or (options.retry_failed and stored.state is State.FAILED)
+        if stored.id not in self._open and (stored.state not in SETTLED or is_asked_for):
+            return unit
+        self._events.warn(
+            f"{unit.phase} has units that ran with a path in git's quoting, and they keep those ids. "
+            "--rerun-changed runs them with the real path."
+        )
+        return former
 
     def _located(self, unit: Unit) -> Unit:
         """A unit whose directory is gone is set up again. A done one keeps a path, for later phases."""

@@ -1,9 +1,11 @@
 """A run as its journal tells it, whether or not a supervisor is alive. Reading it changes nothing."""
 
 import difflib
+import heapq
 from collections import Counter
 from collections.abc import Mapping
-from itertools import islice
+from itertools import islice, starmap, takewhile
+from operator import eq
 
 from msgspec.structs import replace
 
@@ -23,7 +25,14 @@ def find_unit(id: str, units: Mapping[str, Unit]) -> Unit:
     if id in units:
         return units[id]
     endings = [known for known in units if known.endswith((f":{id}", f"/{id}"))]
-    close = endings or difflib.get_close_matches(id, list(islice(units, 5000)), n=1)
+
+    # difflib is slow, so it gets only the few ids that start or end most like this one.
+    def likeness(known: str) -> int:
+        ends = zip(id, known, strict=False), zip(reversed(id), reversed(known), strict=False)
+        return sum(sum(takewhile(bool, starmap(eq, pairs))) for pairs in ends)
+
+    alike = {known[-200:]: known for known in heapq.nlargest(20, islice(units, 50_000), key=likeness)}
+    close = endings or [alike[end] for end in difflib.get_close_matches(id[-200:], alike, n=1)]
     remedy = f'Did you mean "{close[0]}"?' if close else "`fansup status --json` lists them."
     raise UserError(f'there is no unit "{id}". {remedy}')
 

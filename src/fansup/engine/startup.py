@@ -2,25 +2,28 @@
 
 import gc
 import os
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
 from fansup.agents.registry import Registry
 from fansup.common.errors import UserError
+from fansup.common.text import plural
 from fansup.core.events import Event, Noticed
 from fansup.engine.assembly import Engine
 from fansup.engine.config import read_config
 from fansup.engine.debug import start_debug_log
+from fansup.engine.folder_watch import FolderWatch
 from fansup.engine.options import RunOptions
-from fansup.engine.stages import worktrees
+from fansup.engine.run_lock import exclusive
 from fansup.engine.supervisor import Supervisor
+from fansup.engine.worktrees.git import Git
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 from fansup.process import locks, machine
+from fansup.process.reaper import ProcessReaper
 
 
 def supervise(
@@ -36,39 +39,30 @@ def supervise(
     # Reading a plan runs its `for_each.command`, which a second supervisor must not do. So the lock comes
     # first, except in a first run: there a plan with a mistake should leave no state folder behind.
     config = None if os.path.exists(folder.lock) else read_config(options, agents)
-    with exclusive(folder, options.plan):
+    if not (os.path.exists(folder.journal) or locks.is_held(folder.lock)):
+        _refuse_orphans(folder, options.plan)
+    with exclusive(folder, options.plan) as lock:
         config = config or read_config(options, agents)
         machine.allow_open_files(4 * config.plan.settings.run.concurrency + 64)
-        aside = _set_aside(folder, options.plan) if options.fresh and folder.journal.exists() else None
+        aside = _set_aside(folder, options.plan) if options.fresh and folder.has_run else None
         with Journal.write(folder) as journal:
             start_debug_log(folder)
             engine = Engine(config, journal)
             if aside:
                 engine.events.append(Noticed(f"The old run is now in {aside}."))
-            supervisor = Supervisor(engine, tell)
+            supervisor = Supervisor(engine, FolderWatch(journal, lock, config.plan.root), tell)
             gc.freeze()
             gc.enable()
             return anyio.run(supervisor.run, ready)
 
 
-@contextmanager
-def exclusive(folder: RunFolder, plan: str) -> Iterator[None]:
-    """Hold the run's lock, which gives the right to write its journal."""
-    folder.create()
-    since = time.monotonic()
-    # A reader holds the lock for an instant. A holder with no socket is starting, leaving, or is `ctl`.
-    while (lock := locks.acquire(folder.lock)) is None:
-        if time.monotonic() - since > (0.5 if folder.socket.exists() else 30):
-            raise UserError(
-                f"{plan} is already running. See it with `fansup watch {plan}`, "
-                f"steer it with `fansup ctl {plan} VERB`, or end it with `fansup stop {plan}`."
-            )
-        time.sleep(0.02)
-    try:
-        folder.socket.unlink(missing_ok=True)
-        yield
-    finally:
-        os.close(lock)
+def _refuse_orphans(folder: RunFolder, plan: str) -> None:
+    """Agents outlive a state folder that is deleted. A new run would do their work a second time."""
+    if count := len(ProcessReaper().marks_under(folder.path / "units")):
+        raise UserError(
+            f"the journal in {folder.path} is gone, and its run still has {plural(count, 'agent')} at work. "
+            f"End them with `fansup stop {plan}` first."
+        )
 
 
 def _set_aside(folder: RunFolder, plan: str) -> Path:
@@ -77,5 +71,5 @@ def _set_aside(folder: RunFolder, plan: str) -> Path:
     aside = folder.set_aside()
     for link in aside.glob("worktrees/*/.git"):
         with suppress(UserError):
-            worktrees.git(link.parent, "worktree", "repair")
+            Git(link.parent).run("worktree", "repair")
     return aside

@@ -13,10 +13,12 @@ from fansup.core.commands import Command
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
 from fansup.core.overview import WORK_LEFT, exit_code
 from fansup.core.scheduler import Control, Idle, Open, Prepare, Start
+from fansup.core.states import State
 from fansup.engine.assembly import Engine
 from fansup.engine.attempt.launcher import Launcher
 from fansup.engine.controls import ControlRunner
 from fansup.engine.debug import log
+from fansup.engine.folder_watch import FolderWatch
 from fansup.engine.reporting.notify import NOTIFY_GRACE, Notifier
 from fansup.engine.reporting.publisher import Publisher
 from fansup.engine.warnings import advice
@@ -35,11 +37,11 @@ _OWNER_PATIENCE = 30.0
 class Supervisor:
     _tasks: TaskGroup
 
-    def __init__(self, engine: Engine, tell: Callable[[Event], None]) -> None:
+    def __init__(self, engine: Engine, watch: FolderWatch, tell: Callable[[Event], None]) -> None:
         config, scheduler, events, store = engine.config, engine.scheduler, engine.events, engine.store
         self._engine, self._config, self._scheduler, self._events = engine, config, scheduler, events
         self._collector, self._reaper = engine.collector, engine.children.reaper
-        self._wakeup = anyio.Event()
+        self._watch, self._wakeup = watch, anyio.Event()
         engine.reconciler.start(now())
         self._gateway = None
         if config.plan.settings.run.gateway:
@@ -132,6 +134,8 @@ class Supervisor:
     def _turn(self, at: Now) -> float:
         """Returns when the next turn is due."""
         engine, monitors = self._engine, self._collector.monitors
+        if self._has_lost_its_folder(at) and self._watch.moved:
+            return at.mono + TICK
         self._reaper.sweep(at.mono)
         self._poll(at)
         if self._scheduler.closed:
@@ -158,6 +162,18 @@ class Supervisor:
                     return max(min(until, self._reaper.due, at.mono + pause), at.mono + 1e-6)
         return -math.inf
 
+    def _has_lost_its_folder(self, at: Now) -> bool:
+        """Stop the run if its state folder is gone. If it was only moved, the agents are left running."""
+        was_known, trouble = self._watch.trouble, self._watch.check()
+        if trouble and not was_known:
+            self._events.warn(f"The run stops, because {trouble}. {self._watch.advice}")
+            if self._watch.moved:
+                self._scheduler.close(trouble)
+                self._end(WORK_LEFT, at)
+            else:
+                self._engine.commands.stop(trouble)
+        return trouble is not None
+
     async def _execute(self, command: Command) -> str:
         log.debug("command: %s", type(command).__name__)
         try:
@@ -171,19 +187,33 @@ class Supervisor:
 
     def _notice_the_end(self, at: Now) -> None:
         """A run that is over can start again, as when the user of the TUI retries its failures."""
+        scheduler, store = self._scheduler, self._engine.store
+        if not scheduler.is_over(at):
+            self._publisher.resumed()
+        elif self._publisher.exit_code is None or scheduler.has_changes:
+            scheduler.wind_up()
+            # Exit 0 promises that `results` has everything, so the run waits for a disk that is full.
+            if (saved := store.commit()) and self._fail_lost_results():
+                self._wake()
+            elif saved or scheduler.closed:
+                is_whole = saved and self._watch.is_sound
+                code = exit_code(scheduler.units.values()) if is_whole else WORK_LEFT
+                self._end(128 + self._signal if self._signal else code, at)
+
+    def _fail_lost_results(self) -> bool:
+        units, journal = self._scheduler.units, self._engine.store.journal
+        lost = [units[id] for id in journal.lost_results() if id in units] if self._watch.is_sound else []
+        lost = [unit for unit in lost if unit.state is State.DONE]
+        for unit in lost:
+            self._scheduler.revoke(unit, "its result was deleted from the state folder")
+        return bool(lost)
+
+    def _end(self, code: int, at: Now) -> None:
         publisher, was_over = self._publisher, self._publisher.exit_code is not None
-        if not self._scheduler.is_over(at):
-            publisher.resumed()
-        elif not was_over or self._scheduler.has_changes:
-            self._scheduler.wind_up()
-            code = 128 + self._signal if self._signal else exit_code(self._scheduler.units.values())
-            publisher.ended(code, at)
-            self._engine.store.commit()
-            if not was_over:
-                seen, seconds = publisher.overview(at), at.wall - publisher.started.wall
-                self._events.append(
-                    RunEnded(seen.counts, code, seen.why, seconds, seen.tokens, seen.cost_usd)
-                )
+        publisher.ended(code, at)
+        if not was_over:
+            seen, seconds = publisher.overview(at), at.wall - publisher.started.wall
+            self._events.append(RunEnded(seen.counts, code, seen.why, seconds, seen.tokens, seen.cost_usd))
 
     def _should_leave(self, at: Now) -> bool:
         if self._publisher.exit_code is None:
@@ -205,6 +235,7 @@ class Supervisor:
             await anyio.sleep(0.02)
         self._notifier.give_up()
         await self._engine.children.reap()
+        self._watch.check()
         self._publisher.publish(now(), urgent=True)
         await self._server.flush()
 

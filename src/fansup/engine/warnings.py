@@ -1,8 +1,11 @@
 """What a user should know before walking away. Each is said once, at the start and by `check`."""
 
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
+from fansup.agents.base import Adapter
 from fansup.core.events import Noticed
 from fansup.engine.config import RunConfig
 
@@ -18,11 +21,16 @@ def _advice(config: RunConfig) -> Iterator[Noticed]:
         adapter, spec = config.agents[phase.agent], phase.spec
         for name in adapter.key_variables:
             # A key that the plan itself sets, or blanks, is no accident.
-            if os.environ.get(name) and name not in (spec.env or {}):
+            if os.environ.get(name) and name not in (spec.env or {}) and not _prefers_a_login(adapter):
                 yield Noticed(
                     f"{name} is set, so {adapter.name} will bill that key, and not a subscription login. "
                     "Unset it if that is not what you want.",
                     warning=True,
+                )
+        for name, instead in adapter.ignored_variables.items():
+            if (spec.env or {}).get(name, os.environ.get(name)) and not adapter.base_url(spec.args or ()):
+                yield Noticed(
+                    f"{adapter.name} does not read {name}. To use it, write {instead}.", warning=True
                 )
         if spec.agent and spec.permissions is None and adapter.unset_permissions:
             clause = adapter.unset_permissions.rstrip(".")
@@ -40,3 +48,13 @@ def _advice(config: RunConfig) -> Iterator[Noticed]:
                 "machine's network.",
                 warning=True,
             )
+
+
+def _prefers_a_login(adapter: Adapter) -> bool:
+    if adapter.other_login is None:
+        return False
+    file, pattern = adapter.other_login
+    try:
+        return bool(re.search(pattern, Path(os.path.expanduser("~"), file).read_text(errors="replace")))
+    except OSError:
+        return False

@@ -1,7 +1,8 @@
 """A client's end of the socket. Its calls block, so `ctl` needs no event loop, and the TUI uses a thread."""
 
 import socket
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Self
 import msgspec
 
 from fansup.common.errors import UserError
+from fansup.common.json_codec import decoder
 from fansup.core.commands import Command
 from fansup.ipc.address import address
 from fansup.ipc.messages import VERSION, FromClient, FromSupervisor, Reply, Request, Watch
 
-_decode = msgspec.json.Decoder(FromSupervisor).decode
+_decode: Callable[[bytes], FromSupervisor] = decoder(FromSupervisor)
 
 
 class Client:
@@ -56,10 +58,10 @@ class Client:
     def watch(self, owner: bool = False) -> None:
         self._write(Watch(owner))
 
-    def send(self, command: Command) -> int:
+    def send(self, command: Command, expires_at: float | None = None) -> int:
         """Send a command, and return the number that its reply will carry."""
         number = next(self._numbers)
-        self._write(Request(number, msgspec.Raw(msgspec.json.encode(command)), VERSION))
+        self._write(Request(number, msgspec.Raw(msgspec.json.encode(command)), VERSION, expires_at))
         return number
 
     def messages(self) -> Iterator[FromSupervisor]:
@@ -74,9 +76,9 @@ class Client:
                             f"the run was started by a newer fansup ({error}). Upgrade this one."
                         ) from None
 
-    def ask(self, command: Command, patience: float = 30) -> str:
+    def ask(self, command: Command, patience: float = 30, expires: bool = True) -> str:
         self._socket.settimeout(patience)
-        number = self.send(command)
+        number = self.send(command, time.time() + patience if expires else None)
         for message in self.messages():
             if isinstance(message, Reply) and message.number == number:
                 if not message.ok:

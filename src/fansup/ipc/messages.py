@@ -29,6 +29,8 @@ class Request(Struct, tag=True):
     command: Raw
     """A `Command`. It is decoded apart, so that a request which is not understood still gets its reply."""
     version: int = 1
+    expires_at: float | None = None
+    """The client gives up at this time, so the command must not be carried out any later."""
 
 
 class Reply(Struct, tag=True):

@@ -5,6 +5,7 @@ so a client that is slow or suspended costs bounded memory and holds nothing up.
 """
 
 import socket
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -16,6 +17,7 @@ from anyio.abc import SocketStream, UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from fansup.common.errors import UserError
+from fansup.common.json_codec import ENCODER
 from fansup.core.commands import Command
 from fansup.core.events import Event
 from fansup.core.model import Unit
@@ -128,6 +130,10 @@ class Server:
             client.news.set()
 
     async def _reply(self, request: Request) -> Reply:
+        if request.expires_at and time.time() > request.expires_at:
+            return Reply(
+                request.number, False, "the command came too late, and was not carried out.", VERSION
+            )
         try:
             command = _decode_command(request.command)
         except msgspec.ValidationError as error:
@@ -158,7 +164,7 @@ class Server:
                     messages.append(
                         Update(seq, self._overview, [*client.units.values()], [*client.events], VERSION)
                     )
-                data = msgspec.json.Encoder().encode_lines(messages + client.replies)
+                data = ENCODER.encode_lines(messages + client.replies)
                 client.stale, client.sending, client.units, client.replies = False, True, {}, []
                 client.events.clear()
                 await stream.send(data)

@@ -6,14 +6,15 @@ still there for the next, so a full disk delays the record and loses nothing.
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
 
 from fansup.common.errors import UserError
+from fansup.common.json_codec import decoder, encode
 from fansup.core.model import Limit, Unit
 from fansup.journal import schema
 from fansup.journal.folder import RunFolder
@@ -21,7 +22,6 @@ from fansup.journal.rows import Attempt, TimelinePoint
 
 T = TypeVar("T")
 LARGEST_INLINE_RESULT = 1 << 20
-_encode = msgspec.json.Encoder().encode
 
 
 class NoRun(UserError):
@@ -41,13 +41,21 @@ class Journal:
         self._statements: list[tuple[str, tuple[object, ...]]] = []
         self._meta: dict[str, object] = {}
         self._limits: dict[str, Limit] = {}
+        self.damage: str | None = None
+        """What SQLite said, once a commit has found the file damaged."""
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self:
         """Open the journal read-only. An older format is migrated in memory."""
-        if not folder.journal.exists():
+        if not folder.has_run:
             raise NoRun(f"there is no run in {folder.path}. Start one with `fansup run`.")
         with _damage(folder):
+            # SQLite would take an empty file for a new database, and every unit would run again.
+            if (folder.path / "units").exists() and not (
+                folder.journal.exists() and folder.journal.stat().st_size
+            ):
+                state = "empty" if folder.journal.exists() else "missing"
+                raise sqlite3.DatabaseError(f"it is {state}, although units have run")
             db = sqlite3.connect(f"{folder.journal.as_uri()}?mode=ro", uri=True, isolation_level=None)
             try:
                 version = _version(db, folder)
@@ -64,15 +72,29 @@ class Journal:
     @classmethod
     def write(cls, folder: RunFolder) -> Self:
         """Open the journal for the holder of the run's lock. A damaged or newer journal is not touched."""
-        if folder.journal.exists():
+        if folder.has_run:
             with cls.read(folder) as journal:
                 journal.check_integrity()
         with _damage(folder):
-            db = sqlite3.connect(folder.journal, isolation_level=None)
-            # NORMAL survives any crash of a process, and never blocks the loop on the disk.
-            db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+            db = _connect(folder)
             _migrate(db, _version(db, folder))
         return cls(folder, db)
+
+    def write_back(self) -> None:
+        """Copy a journal whose file was deleted into a new file, and go on with that one."""
+        draft = self.folder.path / "journal.db-draft"
+        try:
+            draft.unlink(missing_ok=True)
+            with closing(sqlite3.connect(draft)) as copy:
+                self._db.backup(copy)
+            self._db.close()
+            for suffix in "-wal", "-shm":
+                Path(f"{self.folder.journal}{suffix}").unlink(missing_ok=True)
+            draft.replace(self.folder.journal)
+            self._db = _connect(self.folder)
+            _version(self._db, self.folder)
+        except sqlite3.Error as error:
+            raise Unwritable(f"the journal cannot be written: {error}") from error
 
     def check_integrity(self) -> None:
         with _damage(self.folder):
@@ -96,7 +118,7 @@ class Journal:
             self._db.execute("ROLLBACK")
 
     def _records(self, kind: type[T], sql: str, *values: object) -> list[T]:
-        decode = msgspec.json.Decoder(kind).decode
+        decode: Callable[[str], T] = decoder(kind)
         with _damage(self.folder):
             return [decode(record) for (record,) in self._db.execute(sql, values)]
 
@@ -145,7 +167,13 @@ class Journal:
                     text = _without_last_break(stream.read(most).decode(errors="replace"))
             except OSError as error:
                 raise UserError(f"the result of {unit} is in {error.filename}: {error.strerror}.") from None
-        return msgspec.json.decode(text or "null") if is_json else text
+        return decoder()(text or "null") if is_json else text
+
+    def lost_results(self) -> list[str]:
+        """The units whose result was too large for the journal, and whose file has been deleted since."""
+        with _damage(self.folder):
+            rows = self._db.execute("SELECT unit, file FROM results WHERE file IS NOT NULL").fetchall()
+        return [unit for unit, file in rows if not os.path.exists(self.folder.path / file)]
 
     def put_units(self, units: dict[str, Unit]) -> None:
         self._units.update(units)
@@ -214,16 +242,25 @@ class Journal:
                 "REPLACE INTO meta VALUES (?, ?)", ((key, _json(value)) for key, value in self._meta.items())
             )
             db.execute("COMMIT")
-        except sqlite3.OperationalError as error:
-            if db.in_transaction:
+        except sqlite3.DatabaseError as error:
+            if not isinstance(error, sqlite3.OperationalError):
+                self.damage = str(error)
+            with suppress(sqlite3.Error):
                 db.execute("ROLLBACK")
             raise Unwritable(f"the journal cannot be written: {error}") from error
         for batch in batches:
             batch.clear()
 
 
+def _connect(folder: RunFolder) -> sqlite3.Connection:
+    db = sqlite3.connect(folder.journal, isolation_level=None)
+    # NORMAL survives any crash of a process, and never blocks the loop on the disk.
+    db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL")
+    return db
+
+
 def _json(value: object) -> str:
-    return _encode(value).decode()
+    return encode(value).decode()
 
 
 def _without_last_break(text: str) -> str:

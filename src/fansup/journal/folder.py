@@ -1,6 +1,7 @@
 """The layout of a run's state folder. Asking for a path creates nothing."""
 
 import hashlib
+import os
 import re
 import time
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from pathlib import Path
 from fansup.common.errors import UserError
 
 STATE = ".fansup"
-_IGNORE = "# Written by fansup.\n*\n"
+IGNORE_ALL = "# Written by fansup.\n*\n"
+_OWN_NAMES = {"units", "worktrees", "earlier", "lock", "socket", "saved.toml", "supervisor.log", "debug.log"}
 
 
 def slug(text: str) -> str:
@@ -61,6 +63,11 @@ class RunFolder:
     def worktrees(self) -> Path:
         return self.path / "worktrees"
 
+    @property
+    def has_run(self) -> bool:
+        """Whether there is a journal, or the output of a run that has lost its journal."""
+        return os.path.exists(self.journal) or os.path.exists(self.path / "units")
+
     def step(self, unit: str, name: int | str) -> Path:
         """The folder of an attempt, by its number, or of a step such as `setup` or `2.check`."""
         return Path(f"{self.path}/units/{_digest(unit)[:2]}/{slug(unit)}/{name}")
@@ -70,12 +77,14 @@ class RunFolder:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             names = {entry.name for entry in self.path.iterdir()} - {ignore.name}
-            theirs = ignore.exists() and ignore.read_text(errors="replace") not in ("", _IGNORE)
+            # `git clean -fdx` deletes the .gitignore, but spares the worktrees.
+            names = set() if self.path.parent.name == STATE and names <= _OWN_NAMES else names
+            theirs = ignore.exists() and ignore.read_text(errors="replace") not in ("", IGNORE_ALL)
             if not self.journal.exists() and (theirs or (names and not ignore.exists())):
                 raise UserError(f"{self.path} holds other files. Give --state-dir an empty or new folder.")
             self.path.chmod(0o700)
             if not ignore.exists() or not ignore.stat().st_size:
-                ignore.write_text(_IGNORE)
+                ignore.write_text(IGNORE_ALL)
         except OSError as error:
             raise UserError(
                 f"{self.path}: cannot keep the run's state here: {error.strerror}. Try --state-dir."

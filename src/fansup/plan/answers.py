@@ -2,24 +2,33 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+from fansup.common.json_codec import encode, parse_number
+from fansup.common.text import some_of
 from fansup.plan.items.files import lines
 from fansup.plan.templates.jinja import as_text
 
-_FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,})([^`\n]*)$", re.MULTILINE)
+_FENCE = re.compile(r"^[ \t]*+(`{3,}+|~{3,}+)([^`\n]*+)$", re.MULTILINE)
 _OPENING = re.compile(r"[\[{]")
-_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.)*"|[\[\]{}]')
-_STARTS_AS_JSON = re.compile(r'[\[\s]*(?:\{\s*["\'\w]+\s*:|\{\s*"|\[\s*")')
+_BRACKET = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|[\[\]{}]')
+_STARTS_AS_JSON = re.compile(r'[\[\s]*+(?:\{\s*+["\'\w]++\s*+:|\{\s*+"|(?<=[\[\s])")')
 _PROSE = re.compile(r"\[ \]|\[\d{1,3}\]")
 """Markdown's `[ ]` and a citation such as `[3]` are valid JSON, but are never meant as the answer."""
+_SURROGATE = re.compile(r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)|\\\\")
 _FIRST_WINDOW, _LONGEST_TOKEN = 256, 16
 
 
 class NoJson(Exception):
     pass
+
+
+class Found(NamedTuple):
+    value: Any
+    warning: str | None
 
 
 def _refuse(constant: str) -> None:
@@ -29,21 +38,52 @@ def _refuse(constant: str) -> None:
 _decoder = json.JSONDecoder(parse_constant=_refuse, strict=False)
 
 
-def find_json(answer: str) -> Any:
+def find_json(answer: str) -> Found:
     """The whole answer; else its last code fence that is JSON; else the longest value in its prose."""
-    with suppress(ValueError, RecursionError):
-        return _storable(_decoder.decode(answer))
-    fences = list(_fences(answer))
+    return _find(answer.strip())
+
+
+@lru_cache(maxsize=1)
+def _find(answer: str) -> Found:
+    """A large answer is searched in a thread. The cache spares the loop a second search when it is split."""
+    repeated: dict[str, None] = {}
+
+    def record(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        if len(fields := dict(pairs)) < len(pairs):
+            repeated.update(
+                (f'"{key}"', None) for key, n in Counter(key for key, _ in pairs).items() if n > 1
+            )
+        return fields
+
+    # JSON can spell half of a surrogate pair, which no file or database will take.
+    text = _SURROGATE.sub(lambda escape: "?" if escape[1] else escape[0], _locate(answer))
     try:
-        if labelled := [text for language, text in fences if language == "json"]:
-            return _storable(_decoder.decode(labelled[-1]))
+        value = json.loads(text, object_pairs_hook=record, parse_float=parse_number, strict=False)
+        encode(value)
+    except RecursionError:
+        raise NoJson("the JSON in the answer is nested too deeply") from None
+    lost = f"its JSON has {some_of([*repeated])} twice in one object, and only the last value is kept"
+    return Found(value, lost if repeated else None)
+
+
+def _locate(answer: str) -> str:
+    if _is_json(answer):
+        return answer
+    fences = list(_fences(answer))
+    if labelled := [text for language, text in fences if language == "json"]:
+        if not _is_json(labelled[-1]):
+            raise NoJson("the answer's JSON code fence does not hold valid JSON")
+        return labelled[-1]
+    containers = (text for _, text in reversed(fences) if text.lstrip().startswith(("[", "{")))
+    return next(filter(_is_json, containers), None) or _in_prose(answer)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        _decoder.decode(text)
     except (ValueError, RecursionError):
-        raise NoJson("the answer's JSON code fence does not hold valid JSON") from None
-    for _, text in reversed(fences):
-        with suppress(ValueError, RecursionError):
-            if isinstance(value := _decoder.decode(text), list | dict):
-                return _storable(value)
-    return _in_prose(answer)
+        return False
+    return True
 
 
 def _fences(answer: str) -> Iterator[tuple[str, str]]:
@@ -57,46 +97,48 @@ def _fences(answer: str) -> Iterator[tuple[str, str]]:
             opening = None
 
 
-def _in_prose(answer: str) -> Any:
-    best, longest, longest_broken, at = None, 0, 0, 0
+def _in_prose(answer: str) -> str:
+    """Every character is passed once, so the time grows only as the answer does."""
+    best, longest_broken, at = "", 0, 0
     while opening := _OPENING.search(answer, at):
         start = opening.start()
-        try:
-            value, at = _decode_at(answer, start)
-        except RecursionError:
-            raise NoJson("the JSON in the answer is nested too deeply") from None
-        except ValueError:
+        is_whole, at = _scan(answer, start)
+        if not is_whole:
             # A piece of a broken value would pass for the answer, and the rest would be lost unseen.
-            at = _closing(answer, start) if _STARTS_AS_JSON.match(answer, start) else start + 1
+            if _STARTS_AS_JSON.match(answer, start):
+                at = max(at, _closing(answer, start))
+            elif at < len(answer) and not _OPENING.search(answer, start + 1, at):
+                continue
             longest_broken = max(longest_broken, at - start)
             continue
         subscript = start and (answer[start - 1].isalnum() or answer[start - 1] in "_)]")
-        if not subscript and not _PROSE.fullmatch(answer, start, at) and at - start >= longest:
-            best, longest = value, at - start
-    if longest_broken > max(longest, 1):
+        if not subscript and not _PROSE.fullmatch(answer, start, at) and at - start >= len(best):
+            best = answer[start:at]
+    if longest_broken > max(len(best), 1):
         raise NoJson("the JSON in the answer is broken or cut off")
-    if best is None:
+    if not best:
         raise NoJson("the answer holds no JSON")
     return best
 
 
-def _decode_at(text: str, start: int) -> tuple[Any, int]:
-    """Decode from a slice that grows as needed, since an error costs time for all the text before it."""
+def _scan(text: str, start: int) -> tuple[bool, int]:
+    """Whether a value starts here, and where it ends or breaks.
+
+    It is decoded from a slice that grows as needed, since an error costs time for all the text before it.
+    """
     size = _FIRST_WINDOW
     while True:
         try:
-            value, end = _decoder.raw_decode(text[start : start + size])
-            return _storable(value), start + end
+            return True, start + _decoder.raw_decode(text[start : start + size])[1]
+        except RecursionError:
+            raise NoJson("the JSON in the answer is nested too deeply") from None
         except json.JSONDecodeError as error:
             at_the_edge = error.pos > size - _LONGEST_TOKEN or error.msg.startswith("Unterminated")
             if start + size >= len(text) or not at_the_edge:
-                raise
+                return False, start + max(1, error.pos)
+        except ValueError:
+            return False, _closing(text, start)
         size *= 8
-
-
-def _storable(value: Any) -> Any:
-    """Replace any lone surrogate, which JSON can spell but no file or database will take."""
-    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def _closing(text: str, start: int) -> int:

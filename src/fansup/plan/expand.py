@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from fansup.common.text import field_name, one_line
 from fansup.core.model import Unit
 from fansup.plan.ids import MissingId, digest, name_of
-from fansup.plan.items.files import is_table
 from fansup.plan.items.sources import TOO_MANY, ItemError, Items, gather, key_of
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import MOST_UNITS, ForEach
@@ -35,15 +36,6 @@ def _items(phase: PhasePlan, each: ForEach, state: Path) -> Items:
         items = gather(each, phase.root, state, fields, phase.warnings.append)
     except ItemError as fault:
         raise phase.fault(key_of(each), str(fault)) from None
-    # Nothing in a lone column tells a header from a first item, unless the plan calls the column by name.
-    if each.file and is_table(each.file) and items.placed and not fields and each.header is None:
-        column, *others = items.placed[0][1]
-        if not others and column != "id":
-            phase.warn(
-                "for_each.file",
-                f"the first line of {each.file} is read as a header, and is not an item. "
-                "Say for_each.header = false if it is one, and true if it is not.",
-            )
     return items
 
 
@@ -70,6 +62,8 @@ def _units(phase: PhasePlan, items: Items | None) -> list[Unit]:
             )
         places[name] = place
         units.append(phase.unit(name, len(units), context))
+        if quoted := items.quoted.get(place):
+            phase.former[units[-1].id] = replace(units[-1], id=phase.id_of(quoted), item=quoted)
     if not units and not each.allow_empty:
         cause = "`where` keeps no item" if items.placed else items.if_empty
         raise phase.fault(key, f"{cause}. Mend that, or set for_each.allow_empty = true.")

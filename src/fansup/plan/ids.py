@@ -5,18 +5,21 @@ from typing import Any
 
 import msgspec
 
+from fansup.common.json_codec import as_written
 from fansup.common.text import field_name
 from fansup.plan.templates.jinja import as_text
 
-_canonical = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+# Ids are stored, so a number counts by its value, as it did before its spelling was kept.
+_by_value = msgspec.json.Encoder(order="sorted", enc_hook=float).encode
+_by_spelling = msgspec.json.Encoder(order="sorted", enc_hook=as_written).encode
 
 
 class MissingId(Exception):
     """An item lacks the field that is to name it. The caller adds where."""
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(_canonical(value)).hexdigest()[:12]
+def digest(value: object, as_spelt: bool = False) -> str:
+    return hashlib.sha256((_by_spelling if as_spelt else _by_value)(value)).hexdigest()[:12]
 
 
 def name_of(item: Any, field: str | None) -> str:

@@ -1,7 +1,7 @@
 """A unit as it will be run, with every template filled in."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fansup.common.errors import UserError
@@ -9,6 +9,10 @@ from fansup.common.errors import UserError
 
 class JobError(UserError):
     """A unit cannot be rendered. Before the run starts that is a bad plan; later it fails that one unit."""
+
+
+class FileGone(JobError):
+    """A file that the plan had at the start of the run cannot be read now."""
 
 
 ErrorAt = Callable[[str, str], JobError]
@@ -22,6 +26,8 @@ class Job:
     model: str | None
     args: list[str]
     prompt: str | None
+    written_signs: Callable[[], Container[int]] = field(compare=False)
+    """Gives the places in the prompt of each / and @ that the plan spells out, and that no value brought."""
     cwd: Path
     env: dict[str, str]
     output: Path | None

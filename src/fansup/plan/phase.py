@@ -1,7 +1,8 @@
 """A phase of a plan, checked and compiled: it turns items into units, and units into jobs."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
@@ -17,9 +18,10 @@ from fansup.plan.render import JobRenderer
 from fansup.plan.settings import Layers
 from fansup.plan.templates.phase_templates import WHERE, PhaseTemplates
 from fansup.plan.templates.template import AWAITED, UNKNOWN, Context
+from fansup.plan.templates.views import MORE_FIELDS, UNIT_FIELDS
 
 AGENT_IDLE_TIMEOUT = 1800.0
-_UNFINISHED = dict.fromkeys(("id", "item", "result", "cwd", "branch", "source"), UNKNOWN)
+_UNFINISHED = dict.fromkeys(UNIT_FIELDS + MORE_FIELDS, UNKNOWN)
 
 
 class AgentTraits(Protocol):
@@ -30,6 +32,11 @@ class AgentTraits(Protocol):
 
     @property
     def base_url_variable(self) -> str | None: ...
+
+    @property
+    def longest_prompt(self) -> int | None: ...
+
+    def base_url(self, args: Sequence[str]) -> str | None: ...
 
     def family(self, model: str | None) -> str: ...
 
@@ -61,6 +68,8 @@ class PhasePlan:
         self.idle_timeout: float = default_idle if spec.idle_timeout is None else spec.idle_timeout
         self.wants_json = spec.result == "json" or links.is_split_as_json
         self.warnings: list[str] = []
+        self.former: dict[str, Unit] = {}
+        """For a unit whose item an earlier release misread, the unit as that release made it."""
         self._warned_of_prompts = False
         self.templates = PhaseTemplates(spec, self.for_each, self.earlier, self.fault)
         if spec.prompt_file and self.templates.uses("prompt_file") <= {"vars"}:
@@ -73,6 +82,10 @@ class PhasePlan:
         """Whether the templates may read `phases`. Such units cannot be rendered until their needs end."""
         has_unread_prompts = self.source and self.templates.uses("prompt_file") - {"vars"}
         return bool("phases" in self.templates.names or has_unread_prompts)
+
+    @cached_property
+    def earlier_in_order(self) -> tuple[str, ...]:
+        return tuple(sorted(self.earlier))
 
     def fault(self, key: str, message: str) -> JobError:
         if key in self._inherited:
@@ -97,9 +110,19 @@ class PhasePlan:
 
     def _pool(self, context: Context, who: str) -> str:
         variable = self._adapter.base_url_variable or ""
-        if self.spec.pool or variable not in (self._written.env or ()):
-            return self.spec.pool or self.agent
-        url = self.templates.env({**self.trial_context(None), **context}, who)[variable]
+        if self.spec.pool:
+            return self.spec.pool
+        if variable in (self._written.env or ()):
+            url = self.templates.env({**self.trial_context(None), **context}, who)[variable]
+        elif self._adapter.base_url(self._written.args or ()):
+            url = (
+                self._adapter.base_url(
+                    self.templates.each("args", {**self.trial_context(None), **context}, who)
+                )
+                or ""
+            )
+        else:
+            return self.agent
         try:
             host = urlsplit(url).netloc.rpartition("@")[2]
         except ValueError:
@@ -117,7 +140,10 @@ class PhasePlan:
         return self._rendering(context, unit.id).job(comes_later=bool(self.needs or self.source))
 
     def _rendering(self, context: Context, who: str) -> JobRenderer:
-        return JobRenderer(self.spec, self.root, self.templates, self.fault, self._warn_once, context, who)
+        longest = self._adapter.longest_prompt
+        return JobRenderer(
+            self.spec, self.root, self.templates, self.fault, self._warn_once, context, who, longest
+        )
 
     def _warn_once(self, message: str) -> None:
         """Warn of only the first prompt file, since thousands may have been saved in the same way."""

@@ -30,7 +30,7 @@ def derive(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], N
     for position, item in enumerate(items):
         if not (unit := _unit(phase, item, position, source, taken)):
             continue
-        if (content := digest(item)) in seen:
+        if (content := digest(item, as_spelt=True)) in seen:
             warn(f"{one_line(source['id'], 80)} gave the same item twice; {phase.name} runs it once.")
             continue
         seen.add(content)
@@ -42,7 +42,7 @@ def _items(phase: PhasePlan, source: Context, room: int) -> list[object]:
     assert phase.for_each
     result, how, who = source["result"], phase.for_each.split, one_line(source["id"], 80)
     try:
-        items = split(find_json(result) if how == "json" and isinstance(result, str) else result, how)
+        items = split(find_json(result).value if how == "json" and isinstance(result, str) else result, how)
     except NoJson as error:
         raise phase.fault("for_each.split", f"for {who}: {error}.") from None
     if len(items) > room:
@@ -61,6 +61,9 @@ def _unit(phase: PhasePlan, item: object, position: int, source: Context, taken:
         # Two different items with one `id` must both run, so the second is named by all that it holds.
         if each.id and phase.id_of(by_field := name_of_part(source_id, item, each.id)) not in taken:
             name = by_field
+        # Two items that differ only as 1.1 and 1.10 have the same usual digest.
+        if phase.id_of(name) in taken:
+            name = name_of_part(source_id, digest(item, as_spelt=True))
         unit = phase.unit(name, position, context)
     except MissingId as error:
         message = f"an item of {one_line(source_id, 80)}: {error}"

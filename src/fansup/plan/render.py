@@ -10,11 +10,11 @@ from fansup.common.errors import UserError
 from fansup.common.text import one_line
 from fansup.plan import schema
 from fansup.plan.ids import digest
-from fansup.plan.job import ErrorAt, Job
+from fansup.plan.job import ErrorAt, FileGone, Job
 from fansup.plan.programs import as_argv, locate, not_found
 from fansup.plan.schema import LARGEST_TEXT
 from fansup.plan.templates.phase_templates import PhaseTemplates
-from fansup.plan.templates.template import UNKNOWN, Context, Template, TemplateError, compiled
+from fansup.plan.templates.template import AWAITED, UNKNOWN, Context, Template, TemplateError, compiled
 from fansup.plan.toml.reader import read_text
 
 _UP_TO_THE_ITEM = re.compile(r"\{\{(?!\s*vars\.\w+\s*\}\})|\{%")
@@ -31,6 +31,9 @@ class JobRenderer:
     warn: Warn
     context: Context
     unit: str
+    longest_prompt: int | None = None
+    """The agent's own limit, in characters."""
+    _prompt_source: Template | None = None
 
     def job(self, comes_later: bool) -> Job:
         """`comes_later` says that another phase runs first, and might make the program."""
@@ -48,6 +51,7 @@ class JobRenderer:
             model=model,
             args=args,
             prompt=prompt,
+            written_signs=lambda: self._written_signs(prompt or ""),
             cwd=self._path("cwd", cwd) if cwd else self.root,
             env=env,
             output=self._output(),
@@ -112,11 +116,20 @@ class JobRenderer:
     def prompt_template(self) -> tuple[str, Template]:
         """The name of the `prompt_file`, and what it holds."""
         name = self._one("prompt_file") or ""
+        path, shared = self._path("prompt_file", name), self.templates.uses("prompt_file") <= {"vars"}
         try:
-            text = read_text(self._path("prompt_file", name), name, self.warn)
+            text = read_text(path, name, self.warn)
             template = compiled(with_lf(text) if self.spec.template else text, not self.spec.template)
+            self.templates.shared_prompt = template if shared else None
         except UserError as error:
-            raise self.error_at("prompt_file", str(error)) from None
+            # A file can be away for a moment, as during `git checkout`. Its last text stands in.
+            if self.templates.shared_prompt:
+                return name, self.templates.shared_prompt
+            if AWAITED in self.context or shared or "source" in self.context or os.path.exists(path):
+                raise self.error_at("prompt_file", str(error)) from None
+            raise FileGone(
+                self.error_at("prompt_file", f"{self.spec.prompt_file} has gone since the run began.")
+            ) from None
         except TemplateError as fault:
             raise self.error_at("prompt_file", f"{name}: {fault}") from None
         self.templates.admit("prompt_file", template)
@@ -126,10 +139,12 @@ class JobRenderer:
         if self.spec.prompt_file is None:
             key, prompt = "prompt", self._one("prompt")
             is_final = not self.templates.awaits(key, self.context)
+            self._prompt_source = next(iter(self.templates.by_key.get(key, ())), None)
         elif self.templates.awaits("prompt_file", self.context):
             return None
         else:
             name, template = self.prompt_template()
+            self._prompt_source = template
             try:
                 key, prompt = "prompt_file", template.render(self.context)
             except TemplateError as fault:
@@ -139,9 +154,21 @@ class JobRenderer:
             is_final = not template.awaits(self.context)
         if prompt and len(prompt) * 4 > LARGEST_TEXT and len(prompt.encode()) > LARGEST_TEXT:
             raise self._fault(key, "it is over the limit of 10 MB. Name files instead.")
+        if prompt and self.longest_prompt and len(prompt) > self.longest_prompt:
+            limit = f"{self.spec.agent} takes at most {self.longest_prompt:,} characters"
+            raise self._fault(key, f"it is too long: {limit}. Name files instead.")
         if self.spec.agent and is_final and not (prompt or "").strip():
             raise self._fault(key, "the prompt is empty. Give the agent something to do.")
         return prompt
+
+    def _written_signs(self, prompt: str) -> set[int]:
+        """The plan's variables count as its own text, since the user wrote them too."""
+        places = self._prompt_source.written_signs(self.context, prompt) if self._prompt_source else set()
+        for value in self.context["vars"].values():
+            if isinstance(value, str) and (signs := [n for n, letter in enumerate(value) if letter in "/@"]):
+                starts = (found.start() for found in re.finditer(re.escape(value), prompt))
+                places.update(start + sign for start in starts for sign in signs)
+        return places
 
     def _output(self) -> Path | None:
         text = self._one("output")

@@ -67,6 +67,7 @@ class RunSettings(Shared):
         bool, doc("Slow down under pressure, and recover. Never above the cap or under the stagger.")
     ] = True
     root: Annotated[str, doc("Where paths start and units run, from the plan's folder.")] = "."
+    worktree_dir: Annotated[str | None, doc("Where worktrees go, in place of the state folder.")] = None
     keep_awake: Annotated[bool, doc("Keep the machine from idle sleep while work is left.")] = True
     gateway: Annotated[bool, doc("Send Claude's requests through the local gateway.")] = False
     budget_usd: Annotated[

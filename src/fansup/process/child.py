@@ -48,6 +48,8 @@ class Exit:
     at: float
     starved: bool = False
     """The wrapper gave up by itself, which it does when it cannot fork or write."""
+    deleted: bool = False
+    """Something has deleted the child's folder, and its exit code with it."""
 
 
 class Child:
@@ -69,6 +71,9 @@ class Child:
         if isinstance(prompt, bytes):
             stdin = self.folder / "prompt"
             stdin.write_bytes(prompt)
+        # macOS removes these variables when /bin/sh starts, so `env` puts them back.
+        if loader := [f"{name}={value}" for name, value in env.items() if name.startswith("DYLD_")]:
+            argv = ["/usr/bin/env", *loader, *argv]
         lock = locks.acquire(self._record)
         if lock is None:
             raise BlockingIOError(f"{self.folder} belongs to a process that is still running")
@@ -121,6 +126,8 @@ class Child:
             return None
         if words:
             return Exit(int(words[0]), len(words) > 1, at)
+        if self._process and not self._record.exists():
+            return Exit(None, True, at, deleted=True)
         return Exit(None, True, at, starved=self._process is not None and self._process.returncode >= 0)
 
     def _read_record(self, cheaply: bool) -> tuple[list[bytes], float]:

@@ -25,8 +25,9 @@ def is_held(path: Path) -> bool:
         return False
     try:
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+    except OSError as error:
+        # Where files cannot be locked, nobody can hold a lock.
+        return isinstance(error, BlockingIOError)
     finally:
         os.close(fd)
     return False

@@ -11,9 +11,12 @@ import signal
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+from fansup.process.machine import shortage
 
 MARK = "FANSUP_MARK"
 WRAPPER_NAME = "fansup-child"
@@ -21,12 +24,15 @@ GRACE = 5.0
 _GIVE_UP = 15.0
 """A process that survives KILL for this long is stuck in the kernel, or is another user's."""
 _RESCAN, _LEFTOVER_SCAN = 0.05, 1.0
+_UNREADABLE = (psutil.Error, OSError, SystemError)
+"""Reading one process may fail in these ways. psutil raises SystemError on macOS if errno is 0."""
 
 
 class _Seen(NamedTuple):
     process: psutil.Process
     mark: str | None
-    wrapper: bool
+    wrapper: str | None
+    """If the process is a child's wrapper, this is the child's folder."""
     parent: int
     session: int
     sure: bool
@@ -39,7 +45,7 @@ class _Termination:
     session: int | None = None
     urgent: bool = True
     found: set[psutil.Process] = field(default_factory=set)
-    warned: set[tuple[psutil.Process, bool]] = field(default_factory=set)
+    warned: set[tuple[psutil.Process, str | None]] = field(default_factory=set)
 
 
 class ProcessReaper:
@@ -69,6 +75,12 @@ class ProcessReaper:
             self.terminate(mark, now)
         return len(marks)
 
+    def marks_under(self, folder: Path) -> set[str]:
+        """The marks of the living children that keep their files below this folder, even if it is gone."""
+        return {
+            seen.mark for seen in self._look() if seen.mark and (seen.wrapper or "").startswith(f"{folder}/")
+        }
+
     def is_pending(self, mark: str | None = None) -> bool:
         return bool(self._terminations) if mark is None else mark in self._terminations
 
@@ -97,7 +109,7 @@ class ProcessReaper:
                 del self._terminations[mark]
                 continue
             for seen in _parents_first(members):
-                with suppress(psutil.Error):
+                with suppress(*_UNREADABLE):
                     if now - termination.since >= self.grace:
                         seen.process.kill()
                     elif (seen.process, seen.wrapper) not in termination.warned:
@@ -116,7 +128,10 @@ class ProcessReaper:
                 # is ignored.
                 if seen is None or seen.mark or not seen.sure:
                     seen = _inspect(process, sure=seen is not None)
-            except (psutil.Error, ProcessLookupError, PermissionError):
+            except _UNREADABLE as error:
+                # Without free files no process can be read, and all would seem to have ended.
+                if isinstance(error, OSError) and shortage(error):
+                    raise
                 continue
             self._seen[process] = seen
             if pid != os.getpid():
@@ -124,11 +139,11 @@ class ProcessReaper:
 
 
 def _inspect(process: psutil.Process, sure: bool) -> _Seen:
-    mark, wrapper = None, False
-    with suppress(psutil.AccessDenied):
+    mark = wrapper = None
+    with suppress(psutil.AccessDenied, SystemError):
         argv = process.cmdline()
         # macOS hides the environment of its own programs, so the wrapper has its mark as an argument too.
-        wrapper = len(argv) > 4 and argv[3] == WRAPPER_NAME
+        wrapper = argv[5] if len(argv) > 5 and argv[3] == WRAPPER_NAME else None
         mark = argv[4] if wrapper else process.environ().get(MARK)
     return _Seen(process, mark, wrapper, process.ppid(), os.getsid(process.pid), sure)
 
@@ -167,5 +182,14 @@ def _parents_first(members: list[_Seen]) -> list[_Seen]:
 def _is_alive(process: psutil.Process) -> bool:
     try:
         return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
+    except _UNREADABLE:
         return False
+
+
+def is_running_in(folder: Path, program: str) -> bool:
+    """Whether a process of this name has its working directory in the folder."""
+    for process in psutil.process_iter():
+        with suppress(*_UNREADABLE):
+            if process.name() == program and Path(process.cwd()).is_relative_to(folder.resolve()):
+                return True
+    return False

@@ -64,7 +64,8 @@ def _phase(config: "RunConfig", name: str, every: bool) -> Iterator[str]:
     unit = units[0] if units else Unit(name, name)
     job = phase.job(unit, phase.trial_context(unit.item))
     yield f"  command: {shlex.join(command_line(config.agents[phase.agent], phase, job))}"
-    yield f"  in: {'a worktree of ' if phase.spec.worktree else ''}{job.cwd}"
+    cwd = phase.spec.cwd if phase.templates.awaits("cwd", phase.trial_context(unit.item)) else job.cwd
+    yield f"  in: {'a worktree of ' if phase.spec.worktree else ''}{cwd}"
     if units:
         yield f"  pool: {unit.pool}"
     # Until the results are in, the template says more than its blanks would.

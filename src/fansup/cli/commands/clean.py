@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 @parameters.plan_and_state
 def clean(plan: str, state_dir: str | None) -> None:
     """Remove the worktrees whose work is committed. Their branches stay."""
-    from fansup.engine.stages import worktrees
-    from fansup.engine.startup import exclusive
+    from fansup.engine.run_lock import exclusive
+    from fansup.engine.worktrees import steps as worktrees
+    from fansup.engine.worktrees.unsaved import remove
     from fansup.journal.database import Journal
 
     folder = parameters.existing_run(plan, state_dir)
@@ -32,7 +33,7 @@ def clean(plan: str, state_dir: str | None) -> None:
             try:
                 if unit.id in needed:
                     raise UserError(f"{needed[unit.id]} may still need it")
-                worktrees.remove(path)
+                remove(path, unit.base)
                 removed += 1
             except UserError as reason:
                 click.echo(one_line(f"Kept {path} ({unit.id}): {str(reason).rstrip('.')}."))

@@ -62,7 +62,7 @@ def reach(folder: "RunFolder") -> "Client | None":
         if client := Client.connect(folder.socket):
             return client
         if time.monotonic() > deadline:
-            raise UserError(f"the run is live, but {folder.socket} does not answer. Is it on another host?")
+            raise UserError(f"the run is live, but {folder.socket} does not answer.")
         time.sleep(0.05)
     return None
 

@@ -50,7 +50,7 @@ def map_(
 
     chosen = {"agent": agent, "model": model, "permissions": permissions}
     phase = {"name": "map", **_work(words, {key: value for key, value in chosen.items() if value})}
-    plan = _save(phase, _read_lines())
+    plan = _save(phase, _read_lines(), rest["fresh"])
     flags = parameters.flags(concurrency, stagger, on_limit)
     options = RunOptions(plan=str(plan), flags=flags, **rest)
     click.echo(f"Saved as a plan. To carry on at any time: fansup run {plan}", err=True)
@@ -100,21 +100,26 @@ def _read_lines() -> list[str]:
     return list(places)
 
 
-def _save(phase: dict[str, Any], items: list[str]) -> Path:
+def _save(phase: dict[str, Any], lines: list[str], fresh: bool) -> Path:
     """Save the call as a plan. If that plan has an error, remove it again."""
     from fansup.engine.config import read_config
     from fansup.engine.options import RunOptions
     from fansup.journal.folder import STATE
     from fansup.plan.ids import digest
+    from fansup.plan.items.sources import unquote_path
 
     try:
-        plan = Path(STATE, f"map-{digest([phase, items])[:8]}", "plan.toml")
+        plan = Path(STATE, f"map-{digest([phase, lines])[:8]}", "plan.toml")
     except UnicodeError:
         raise UserError("the arguments are not UTF-8.") from None
-    is_new = not os.path.exists(plan)
+    is_new, items = not os.path.exists(plan), [unquote_path(line, Path()) for line in lines]
     try:
-        if is_new:
+        if is_new or (fresh and items != lines):
             _write(plan, phase, items)
+        elif items != lines and rb'"\"' in plan.with_name("items.jsonl").read_bytes():
+            parameters.warn(
+                "an earlier call kept git's quoting in some paths. --fresh runs all with the real ones."
+            )
         read_config(RunOptions(plan=str(plan)), load_registry())
     except UserError as error:
         if not is_new:

@@ -15,7 +15,7 @@ from fansup.common.text import escape_controls, one_line
 if TYPE_CHECKING:
     from fansup.core.model import Unit
 
-FIELDS = ("id", "phase", "item", "result", "branch", "cost_usd")
+FIELDS = ("id", "phase", "item", "result", "branch", "cost_usd", "changed_files")
 Row = dict[str, Any]
 
 
@@ -54,9 +54,7 @@ def results(plan: str, state_dir: str | None, form: str | None, phases: tuple[st
 
 
 def _row(unit: "Unit", result: object) -> Row:
-    return dict(
-        zip(FIELDS, (unit.id, unit.phase, unit.item, result, unit.branch, unit.cost_usd), strict=True)
-    )
+    return {name: result if name == "result" else getattr(unit, name) for name in FIELDS}
 
 
 def _json(rows: Iterable[Row]) -> None:
@@ -66,10 +64,12 @@ def _json(rows: Iterable[Row]) -> None:
         print_json(row)
 
 
-def _plain(value: object, indent: int | None = None) -> str:
-    import json
+def _plain(value: object, indent: int = 0) -> str:
+    import msgspec
 
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+    from fansup.common.json_codec import encode
+
+    return value if isinstance(value, str) else msgspec.json.format(encode(value), indent=indent).decode()
 
 
 def _show(text: str) -> None:
@@ -77,16 +77,20 @@ def _show(text: str) -> None:
     print(escape_controls(text) if sys.stdout.isatty() else text)
 
 
+def _if_unchanged(row: Row) -> str:
+    return ", which changes nothing" if row["changed_files"] == 0 else ""
+
+
 def _text(rows: Iterable[Row]) -> None:
     for number, row in enumerate(rows):
-        branch = f" ({row['branch']})" if row["branch"] else ""
+        branch = f" ({row['branch']}){_if_unchanged(row)}" if row["branch"] else ""
         _show(("\n" if number else "") + f"== {one_line(row['id'])}{branch}\n{_plain(row['result'], 2)}")
 
 
 def _markdown(rows: Iterable[Row]) -> None:
     for row in rows:
         title = re.sub(r"[\\`*_{}\[\]<>#|~&!]", r"\\\g<0>", one_line(row["id"]))
-        branch = f"Branch `{row['branch']}`\n\n" if row["branch"] else ""
+        branch = f"Branch `{row['branch']}`{_if_unchanged(row)}\n\n" if row["branch"] else ""
         body = _plain(row["result"], 2)
         if not isinstance(row["result"], str):
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
@@ -98,7 +102,7 @@ def _markdown(rows: Iterable[Row]) -> None:
 
 def _open_fence(text: str) -> str:
     opened = ""
-    for fence, language in re.findall(r"^ {0,3}(`{3,}|~{3,})([^`\n]*)$", text, re.MULTILINE):
+    for fence, language in re.findall(r"^ {0,3}(`{3,}+|~{3,}+)([^`\n]*+)$", text, re.MULTILINE):
         if not opened:
             opened = fence
         elif fence.startswith(opened) and not language.strip():

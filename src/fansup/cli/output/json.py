@@ -5,8 +5,8 @@ import time
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
+from fansup.common.json_codec import encode
+from fansup.common.text import CONTROLS
 from fansup.core.model import Limit, Unit
 from fansup.core.overview import Overview, Trouble
 
@@ -67,6 +67,7 @@ def unit_shape(unit: Unit) -> dict[str, Any]:
         "conversation": unit.conversation,
         "cwd": unit.cwd,
         "branch": unit.branch,
+        "changed_files": unit.changed_files,
     }
 
 
@@ -88,6 +89,16 @@ def status_shape(overview: Overview, limits: list[Limit], units: list[Unit]) -> 
     }
 
 
+def to_json(value: object, for_terminal: bool) -> bytes:
+    """For a terminal, the characters that it would obey are written as escapes, which mean the same."""
+    data = encode(value)
+    return (
+        CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
+        if for_terminal
+        else data
+    )
+
+
 def print_json(value: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(value))
+    sys.stdout.buffer.write(to_json(value, sys.stdout.isatty()))
     sys.stdout.buffer.write(b"\n")

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from fansup.agents.registry import load_registry
-from fansup.cli.output.json import iso, limit_shape
+from fansup.cli.output.json import iso, limit_shape, to_json
 from fansup.cli.output.summary import closing_lines
 from fansup.common.text import escape_controls
 from fansup.core.events import Event, Noticed, UnitSettled
@@ -70,14 +70,14 @@ class Log:
 class JsonLog:
     def __init__(self, printer: Printer) -> None:
         self._printer = printer
-        self._numbers = count(1)
+        self._numbers, self._for_terminal = count(1), sys.stdout.isatty()
 
     def __call__(self, event: Event) -> None:
         shape: dict[str, Any] = {"schema": 1, "seq": next(self._numbers), "time": iso(time.time())}
         shape |= msgspec.to_builtins(event)
         if limit := getattr(event, "limit", None):
             shape["limit"] = limit_shape(limit)
-        self._printer.print(msgspec.json.encode(shape).decode())
+        self._printer.print(to_json(shape, self._for_terminal).decode())
 
 
 def run_headless(options: RunOptions, as_json: bool) -> int:

@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from fansup.common.errors import UserError
 from fansup.common.text import escape_controls, one_line, plural
 from fansup.common.time import format_duration
 from fansup.core.error_text import cause_of
@@ -100,7 +101,10 @@ def headline(overview: Overview) -> Iterator[str]:
 
 
 def closing_lines(options: RunOptions) -> Iterator[str]:
-    update, _ = snapshot(options.folder)
+    try:
+        update, _ = snapshot(options.folder)
+    except (UserError, FileNotFoundError):
+        return  # The state folder is gone or damaged, and the log has said so.
     overview, counts = update.overview, update.overview.counts
     yield from troubles(overview, update.units)
     if options.throwaway:

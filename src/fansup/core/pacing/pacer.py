@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from fansup.common.time import format_duration
 from fansup.core.pacing import tuning
-from fansup.core.pacing.load import LoadLimiter, Round
+from fansup.core.pacing.concurrency_cap import LoadLimiter, Round
 from fansup.core.pacing.starts import Searching, Spaced, StartLimiter
 
 

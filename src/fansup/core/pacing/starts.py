@@ -13,7 +13,7 @@ from statistics import median_low
 from msgspec import Struct, field
 
 from fansup.core.pacing import tuning
-from fansup.core.pacing.noise import Noise
+from fansup.core.pacing.random_refusals import Noise
 
 
 class StartRecord(Struct):

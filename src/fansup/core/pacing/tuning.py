@@ -1,6 +1,6 @@
 """Every constant of the pacing. Each comment ends with the scenario of `make bench` that needs it."""
 
-# Telling a limit from random refusals (noise.py).
+# Telling a limit from random refusals (random_refusals.py).
 USUAL_NOISE, USUAL_WEIGHT = 0.02, 10  # The first guess, and how many samples it is worth: 5% random 529s.
 NOISE_MEMORY = 0.99  # The weight that earlier samples keep at each new one: spells of 529s.
 MOST_NOISE = 0.7  # A limit that was missed must not pass for noise for good: bursts, refusals not counted.
@@ -23,7 +23,7 @@ TRIAL_DOUBT = 0.08  # A trial is repeated while chance explains its refusals thi
 TRIALS_TO_REFUTE = 3  # That many accepted trials in a row show that there is no ceiling: bursts.
 THROTTLED_GAP, STEEPEST_RISE = 0.97, 3  # Over a bucket's own gap, and over the last one: token bucket.
 
-# Capping agents that make many requests (load.py).
+# Capping agents that make many requests (concurrency_cap.py).
 ROUND = 60  # The fewest served requests that a measurement rests on: requests at once.
 FIRST_CUT = 0.16  # The share of time that retries must waste before any cut: random 529s.
 HEADROOM, SPARE = 0.04, 0.6  # A share and a number of agents beyond those at work: requests at once.

@@ -19,8 +19,19 @@ from fansup.core.scheduler.slots import Slot, Slots
 from fansup.core.states import Move, Reason, State
 
 MOST_STALLS = 3
-_NEVER_RAN = (LocalOutcome.NOT_STARTED, LocalOutcome.NEEDS_SETUP, LocalOutcome.INVALID)
-_WASTE_A_PROBE = (LocalOutcome.GUARD_REFUSED, LocalOutcome.INVALID, LocalOutcome.FAILED, LocalOutcome.STALLED)
+_NEVER_RAN = (
+    LocalOutcome.NOT_STARTED,
+    LocalOutcome.NEEDS_SETUP,
+    LocalOutcome.INVALID,
+    LocalOutcome.FILE_GONE,
+)
+_WASTE_A_PROBE = (
+    LocalOutcome.GUARD_REFUSED,
+    LocalOutcome.INVALID,
+    LocalOutcome.FILE_GONE,
+    LocalOutcome.FAILED,
+    LocalOutcome.STALLED,
+)
 """After a probe that ends in one of these ways, the next probe waits under backoff."""
 
 
@@ -83,6 +94,9 @@ class Endings:
                 self._refused_by_guard(slot, verdict.evidence, now)
             case LocalOutcome.FAILED | LocalOutcome.INVALID:
                 self._fail(unit, verdict.evidence)
+            case LocalOutcome.FILE_GONE:
+                queue.update(unit, error=verdict.evidence)
+                self.faults.fail_or_pause(slot, now)
             case LocalOutcome.STALLED:
                 self._stalled(unit, verdict.evidence, now)
             case LocalOutcome.CANCELLED:

@@ -240,14 +240,18 @@ class Faults:
             # The provider works, so the failure counts toward a streak only if the phase has had no success.
             self._fail(case.slot, now, alone=vouched and case.slot.lane.phase.counts[State.DONE] > 0)
 
-    def _fail(self, slot: Slot, now: Now, alone: bool = False) -> None:
+    def _fail(self, slot: Slot, now: Now, alone: bool = False, advice: str = NEEDS_A_PROBE) -> None:
         unit, pool = slot.unit, self._pools[slot.lane.pool]
         length = self._policy.failure_streak
         if streak := [] if alone else extend_streak(slot, pool, self._queue, length):
-            self._trip_streak(slot, streak, "" if slot.lane.phase.has_control else NEEDS_A_PROBE, now)
+            self._trip_streak(slot, streak, "" if slot.lane.phase.has_control else advice, now)
         else:
             self._queue.take(unit)
             self._queue.move(unit, Move.FAIL)
+
+    def fail_or_pause(self, slot: Slot, now: Now) -> None:
+        """Fail a unit that never started, unless so many have failed alike that they make a streak."""
+        self._fail(slot, now, advice="")
 
     def _stop_for_a_mistake(self, pool: Pool, cases: list[Case], now: Now) -> None:
         """Pause a pool that has never worked, but only if that saves other units from failing too."""

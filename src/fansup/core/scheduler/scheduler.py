@@ -150,6 +150,20 @@ class Scheduler:
     def placed(self, unit: Unit, cwd: str, branch: str | None, prepared: bool) -> None:
         self._queue.update(unit, cwd=cwd, branch=branch, prepared=prepared)
 
+    def given_worktree(self, unit: Unit, path: str | None, base: str | None) -> None:
+        self._queue.update(unit, worktree=path, base=base)
+
+    def committed(self, unit: Unit, changed_files: int) -> None:
+        self._queue.update(unit, changed_files=changed_files)
+
+    def warn(self, unit: Unit, subject: str, text: str | None) -> None:
+        """Set the unit's warning on one subject, or clear it if there is no text."""
+        # The first release stored only the agent's warning, and no subjects.
+        earlier = unit.warnings or ({"agent": unit.warning} if unit.warning else {})
+        if earlier.get(subject) != (text or None):
+            warnings = {key: value for key, value in {**earlier, subject: text}.items() if value}
+            self._queue.update(unit, warnings=warnings or None, warning="; ".join(warnings.values()) or None)
+
     def rendered(self, unit: Unit, definition: str) -> None:
         """The unit is about to run as `definition`. Work that was done under another is not continued."""
         if unit.definition not in (None, definition):
@@ -157,7 +171,8 @@ class Scheduler:
         self._queue.update(unit, definition=definition)
 
     def started_afresh(self, unit: Unit) -> None:
-        self._queue.update(unit, resumable=False, conversation=None, warning=None)
+        self._queue.update(unit, resumable=False, conversation=None)
+        self.warn(unit, "agent", None)
 
     def spawned(self, now: Now) -> None:
         """Restart the stagger now that the process exists, so that a slow fork does not shorten the gap."""
@@ -175,10 +190,11 @@ class Scheduler:
             tool_calls=progress.tool_calls,
             cost_usd=cost,
             conversation=progress.conversation,
-            warning=progress.warning or unit.warning,
             resumable=unit.resumable or progress.worked,
             feedback=None if progress.worked and progress.continued else unit.feedback,
         )
+        if progress.warning:
+            self.warn(unit, "agent", progress.warning)
 
     def answered(self, id: str, now: Now, new_request: bool = True) -> None:
         """The model has answered. `new_request` is false for a further part of the same answer."""
@@ -300,11 +316,19 @@ class Scheduler:
             self._faults.drop_case(unit)
             self._queue.update(unit, attempts_counted=0, stalls=0, check_retries_used=0, unknown_errors=0)
             self._queue.update(unit, resumable=False, in_streak=False)
-            self._queue.update(unit, conversation=None, feedback=None, error=None, warning=None)
+            self._queue.update(
+                unit, conversation=None, feedback=None, error=None, warning=None, warnings=None
+            )
             self._queue.move(unit, Move.REQUEUE)
         self._limits.park(unit)
         if self.closed:
             self._queue.move(unit, Move.REQUEUE)  # The next run probes its limits anew.
+
+    def revoke(self, unit: Unit, error: str) -> None:
+        """Fail a unit that was done, because its result is lost."""
+        self._queue.move(unit, Move.REQUEUE)
+        self._queue.update(unit, error=error)
+        self._queue.move(unit, Move.FAIL)
 
     def cancel(self, unit: Unit) -> None:
         self._faults.drop_case(unit)
@@ -324,6 +348,8 @@ class Scheduler:
 
     def finish(self, unit: Unit, now: Now) -> None:
         """The user has done the unit's work by hand."""
+        if unit.state is State.DONE:
+            return
         self._faults.drop_case(unit)
         self._queue.take(unit)
         self._queue.move(unit, Move.FINISH_BY_HAND)

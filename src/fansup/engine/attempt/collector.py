@@ -23,9 +23,11 @@ from fansup.engine.store import Store
 from fansup.journal.rows import Attempt, Intent, TimelinePoint
 from fansup.plan.answers import NoJson
 from fansup.plan.job import Job
+from fansup.plan.phase import PhasePlan
 from fansup.process import machine, output
 from fansup.process.child import Exit
 
+_QUICK_TO_PARSE = 16_000
 _RECORDED_AS = {
     LocalOutcome.FAILED: Outcome.FAILED,
     LocalOutcome.CHECK_FAILED: Outcome.FAILED,
@@ -42,6 +44,17 @@ class Answer(NamedTuple):
     attempt: Attempt
     job: Job | None
     result: Result
+    is_parsed: bool = True
+    """If not, the result is too long to search for JSON on the loop, and the stage runner does that first."""
+
+
+def parse(answer: Answer, phase: PhasePlan) -> Answer | LocalVerdict:
+    try:
+        return answer._replace(result=Result.of(answer.result.answer, phase), is_parsed=True)
+    except NoJson as error:
+        return LocalVerdict(LocalOutcome.FAILED, f"{error}; `fansup logs` shows it")
+    except Exception as error:
+        return LocalVerdict(LocalOutcome.FAILED, explain(error))
 
 
 @dataclass
@@ -110,6 +123,7 @@ class Collector:
         return ExitFacts(
             exit=exit,
             now=now.wall,
+            argv=attempt.argv,
             stdout=output.tail(child.stdout) if monitor.printed else "",
             stderr=output.tail(child.stderr) if monitor.printed else "",
             began=exit.code is not None or child.began,
@@ -135,16 +149,14 @@ class Collector:
         text: str | Path = (
             (monitor.reader.result or "") if monitor.adapter.structured else monitor.child.stdout
         )
-        try:
-            answer = Answer(unit, attempt, monitor.job, Result.of(text, monitor.phase))
-        except NoJson as error:
-            verdict = LocalVerdict(LocalOutcome.FAILED, f"{error}; `fansup logs` shows it")
-            self.reject(Answer(unit, attempt, None, Result(text)), verdict, now)
-            return None
-        except Exception as error:
-            self.record(unit, attempt, LocalVerdict(LocalOutcome.FAILED, explain(error)), now)
-            return None
-        if not stages_after(monitor.phase, unit):
+        answer = Answer(unit, attempt, monitor.job, Result(text), is_parsed=not monitor.phase.wants_json)
+        if not answer.is_parsed and answer.result.size < _QUICK_TO_PARSE:
+            parsed = parse(answer, monitor.phase)
+            if isinstance(parsed, LocalVerdict):
+                self.reject(answer, parsed, now)
+                return None
+            answer = parsed
+        if answer.is_parsed and not stages_after(monitor.phase, unit):
             self.accept(answer, now)
         elif attempt.intent is Intent.CANCEL:
             self.record(unit, attempt, LocalVerdict(LocalOutcome.CANCELLED), now)
@@ -163,6 +175,7 @@ class Collector:
             verdict = LocalVerdict(LocalOutcome.FAILED, f"its result could not be kept: {explain(error)}")
             self.record(unit, attempt, verdict, now)
             return
+        self.scheduler.warn(unit, "result", answer.result.warning)
         self.record(unit, attempt, Verdict(Outcome.DONE), now)
         if unit.state is State.DONE:
             self.reconciler.apply(fed, now, warn=True)

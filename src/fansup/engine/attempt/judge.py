@@ -12,6 +12,7 @@ from fansup.agents.base import SIGNAL_CODES, Ending, Reader
 from fansup.classify.rules import Rule
 from fansup.common.time import format_duration
 from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.engine.attempt.slurm import slurm_verdict, without_routine
 from fansup.journal.rows import Intent
 from fansup.process.child import Exit
 
@@ -19,25 +20,12 @@ CANNOT_FORK = re.compile(r"Cannot fork|fork: (retry: )?Resource temporarily unav
 NO_PROCESSES = "the limit on processes or files is reached (see ulimit -a)"
 _TERMINATED = 143
 
-_SRUN_ROUTINE = re.compile(
-    r"^srun: (?:error: \S+: tasks? [\d,-]+: Exited with exit code \d+"
-    r"|job \d+ (?:queued and waiting for|has been allocated) resources"
-    r"|(?:\S+ )*Terminating (?:StepId=|job step )\S+)\r?\n?",
-    re.MULTILINE,
-)
-"""A program is judged by its last words, so these lines, which `srun` adds after them, are removed."""
-_ENDED_BY_SLURM = re.compile(
-    r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT .*\*\*\*|srun: error: Node failure on \S+"
-)
-"""Slurm's line about a job that it ended itself. `srun` may exit 0 after printing one."""
-_WORTH_RETRYING = re.compile("node failure|preemption", re.IGNORECASE)
-"""Slurm's other reasons are a time limit, which would be met again, and `scancel`, which somebody meant."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class ExitFacts:
     exit: Exit
     now: float
+    argv: Sequence[str] = ()
     stdout: str = ""
     stderr: str = ""
     began: bool = True
@@ -71,11 +59,10 @@ def judge(facts: ExitFacts, reader: Reader, rules: Sequence[Rule] = ()) -> Verdi
     code = _TERMINATED if cut_off or exit.code is None else exit.code
     code = 0 if (cut_off or intent) and finished else code
     if facts.through_launcher:
-        if not (cut_off or intent or finished) and (line := _ENDED_BY_SLURM.search(stderr)):
-            outcome = LocalOutcome.STALLED if _WORTH_RETRYING.search(line[0]) else LocalOutcome.FAILED
-            return LocalVerdict(outcome, f"Slurm: {line[0].strip('* ')}")
-        stderr = _SRUN_ROUTINE.sub("", stderr)
-    ending = Ending(code, facts.stdout, stderr, facts.now if exit.code is None else exit.at)
+        if not (cut_off or intent or finished) and (by_slurm := slurm_verdict(stderr, code)):
+            return by_slurm
+        stderr = without_routine(stderr)
+    ending = Ending(code, facts.stdout, stderr, facts.now if exit.code is None else exit.at, argv=facts.argv)
     verdict = reader.verdict(ending, rules)
     failed = verdict.outcome is Outcome.FAILED
     # A signal that reached only the agent, and not its wrapper, shows only in the exit code.
@@ -126,6 +113,8 @@ def _judge_cut_off(facts: ExitFacts) -> Verdict | LocalVerdict:
         return facts.refusal
     if facts.intent or facts.stopping:
         return LocalVerdict(LocalOutcome.INTERRUPTED, "stopped")
+    if exit.deleted:
+        return LocalVerdict(LocalOutcome.STALLED, "its output was deleted from the state folder")
     if facts.adopted and exit.code is None and not facts.began:
         return LocalVerdict(LocalOutcome.NOT_STARTED)
     if facts.adopted:

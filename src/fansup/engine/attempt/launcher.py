@@ -3,6 +3,7 @@
 import socket
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fansup.common.errors import UserError
@@ -17,10 +18,10 @@ from fansup.engine.attempt.monitor import AttemptMonitor
 from fansup.engine.config import RunConfig
 from fansup.engine.debug import explain
 from fansup.engine.jobs import JobFactory
-from fansup.engine.stages.worktrees import is_in_worktree
 from fansup.engine.store import Store
+from fansup.engine.worktrees.steps import is_in_worktree, path_of
 from fansup.journal.rows import Attempt, Intent, TimelinePoint
-from fansup.plan.job import Job
+from fansup.plan.job import FileGone, Job
 from fansup.process import machine
 
 if TYPE_CHECKING:
@@ -52,14 +53,21 @@ class Launcher:
             )
             attempt.model, attempt.pool, attempt.family = job.model, unit.pool, unit.family
             monitor = self.collector.monitor(attempt, job, at)
-            prompt = invocation.prompt(phase, job, unit.feedback, conversation is not None)
+            prompt = invocation.prompt(adapter, job, unit, conversation is not None)
             env = invocation.environment(adapter, phase, job, unit, attempt.number)
             if self.gateway:
                 env |= self.gateway.divert(monitor, env)
         except Exception as error:
-            self.scheduler.ended(unit.id, LocalVerdict(LocalOutcome.INVALID, explain(error)), at)
+            outcome = LocalOutcome.FILE_GONE if isinstance(error, FileGone) else LocalOutcome.INVALID
+            self.scheduler.ended(unit.id, LocalVerdict(outcome, explain(error)), at)
             return
-        self._spawn(monitor, env, prompt, at)
+        if "FANSUP_ITEM" not in env:
+            self.events.warn(
+                f"FANSUP_ITEM is not set for an item of {phase.name} that is over 100 kB or has a NUL."
+            )
+        if prompt and (prompt.warning or conversation is None):
+            self.scheduler.warn(unit, "prompt", prompt.warning)
+        self._spawn(monitor, env, prompt.prompt if prompt else None, at)
 
     def reconnect(self, monitor: AttemptMonitor, at: Now) -> None:
         """Have the gateway serve an adopted attempt that was sent there, or else end the attempt."""
@@ -83,6 +91,11 @@ class Launcher:
         changed = unit.definition not in (None, job.definition)
         self.scheduler.rendered(unit, job.definition)
         if self.config.plan.phases[unit.phase].spec.worktree:
+            earlier = self.store.journal.attempts(unit.id) if changed else []
+            if earlier and Path(earlier[-1].cwd).is_relative_to(path_of(self.config.folder, unit)):
+                self.scheduler.warn(
+                    unit, "rerun", "its plan changed, and it ran again on top of its earlier work"
+                )
             return None if changed or not is_in_worktree(self.config.folder, unit) else unit.cwd
         if job.setup and unit.cwd != str(job.cwd):
             return None

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from fansup.common.text import one_line, plural
+from fansup.common.text import one_line, plural, some_of
 from fansup.common.time import countdown, format_duration
 from fansup.core import events
 from fansup.core.model import Limit, LimitKind
@@ -75,10 +75,6 @@ def describe_trouble(trouble: Trouble) -> str:
     return " ".join(parts) + teach(trouble.rule)
 
 
-def _some(units: list[str]) -> str:
-    return one_line(units[0], 200) + (f" and {len(units) - 1:,} more" if len(units) > 1 else "")
-
-
 def narrate(event: events.Event) -> str | None:
     """None for an event that is too frequent for a log."""
     match event:
@@ -104,9 +100,9 @@ def narrate(event: events.Event) -> str | None:
         case events.Resumed(limit, requeued):
             return f"Resumed: limit {limit.id} has lifted, and {plural(requeued, 'unit')} re-queued."
         case events.ControlStarted(pool, units) if units:
-            return f"Checking whose fault it is that {_some(units)} failed: a control goes to {pool}."
+            return f"Checking whose fault it is that {some_of(units, 1)} failed: a control goes to {pool}."
         case events.ControlEnded(_, units, Finding.WORKING) if units:
-            return f"{Finding.WORKING.sentence} The fault lies with {_some(units)}."
+            return f"{Finding.WORKING.sentence} The fault lies with {some_of(units, 1)}."
         case events.ControlEnded(_, units, finding, evidence) if units:
             return finding.sentence + (f' It said: "{one_line(evidence, 300)}"' if evidence else "")
         case events.OutageBegan(pool, evidence, False, rule):

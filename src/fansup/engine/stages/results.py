@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from fansup.common.json_codec import encode
 from fansup.journal.database import Journal
 from fansup.plan.answers import NoJson, find_json
 from fansup.plan.phase import PhasePlan
@@ -25,6 +26,7 @@ class Result:
     """A path is a command's standard output, which may be too large to read."""
     is_json: bool = False
     value: Any = None
+    warning: str | None = None
 
     @classmethod
     def of(cls, answer: str | Path, phase: PhasePlan) -> "Result":
@@ -36,11 +38,15 @@ class Result:
         text = (
             answer if isinstance(answer, str) else answer.read_bytes().decode("utf-8-sig", errors="replace")
         )
-        return cls(answer, phase.spec.result == "json", find_json(text))
+        return cls(answer, phase.spec.result == "json", *find_json(text))
+
+    @property
+    def size(self) -> int:
+        return len(self.answer) if isinstance(self.answer, str) else output.size(self.answer)
 
     def content(self) -> bytes | Path:
         if self.is_json:
-            return msgspec.json.format(msgspec.json.encode(self.value)) + b"\n"
+            return msgspec.json.format(encode(self.value)) + b"\n"
         if isinstance(self.answer, Path):
             return self.answer
         return (self.answer if self.answer.endswith("\n") else self.answer + "\n").encode()

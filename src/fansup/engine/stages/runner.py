@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from threading import Thread
 
 import anyio
 
@@ -11,7 +12,7 @@ from fansup.core.events import EventQueue
 from fansup.core.model import Unit
 from fansup.core.outcomes import LocalOutcome, LocalVerdict
 from fansup.core.scheduler import Scheduler
-from fansup.engine.attempt.collector import Answer, Collector
+from fansup.engine.attempt.collector import Answer, Collector, parse
 from fansup.engine.children import Children
 from fansup.engine.config import RunConfig
 from fansup.engine.debug import explain, log
@@ -26,9 +27,10 @@ from fansup.engine.stages.stages import (
     stages_before,
 )
 from fansup.engine.stages.step import Aborted, StepFailed, StepRunner
-from fansup.engine.stages.worktrees import is_in_worktree
 from fansup.engine.store import Store
+from fansup.engine.worktrees.steps import is_in_worktree
 from fansup.journal.rows import Intent
+from fansup.plan.job import FileGone
 
 
 @dataclass
@@ -43,17 +45,20 @@ class StageRunner:
     jobs: JobFactory
     collector: Collector
     busy: dict[str, StepRunner] = field(default_factory=dict)
+    _one_parser: anyio.Lock = field(default_factory=anyio.Lock)
     _locks: dict[Resource, anyio.Lock] = field(default_factory=lambda: {Resource.WORKTREE_LIST: anyio.Lock()})
 
     def prepare(self, unit: Unit) -> Awaitable[None]:
         """Run the stages before the agent."""
-        self.busy[unit.id] = StepRunner(unit.id, self.children, self.scheduler)
+        self.busy[unit.id] = StepRunner(unit.id, self.children, self.scheduler, self.events)
         return self._prepare(unit)
 
     def deliver(self, answer: Answer) -> Awaitable[None]:
         """Run the stages after the agent."""
         intent = Intent.STOP if self.collector.stopping else None
-        self.busy[answer.unit.id] = StepRunner(answer.unit.id, self.children, self.scheduler, intent)
+        self.busy[answer.unit.id] = StepRunner(
+            answer.unit.id, self.children, self.scheduler, self.events, intent
+        )
         return self._deliver(answer)
 
     def abort(self, ids: list[str], intent: Intent) -> None:
@@ -74,7 +79,12 @@ class StageRunner:
     async def _deliver(self, answer: Answer) -> None:
         unit, phase = answer.unit, self.config.plan.phases[answer.unit.phase]
         moved = phase.spec.worktree and not is_in_worktree(self.config.folder, unit)
-        verdict = await self._run(unit, [*(RELOCATE if moved else ()), *stages_after(phase, unit)], answer)
+        parsed = answer if answer.is_parsed else await self._parse(answer)
+        if isinstance(parsed, LocalVerdict):
+            verdict: LocalVerdict | None = parsed
+        else:
+            answer, stages = parsed, [*(RELOCATE if moved else ()), *stages_after(phase, unit)]
+            verdict = await self._run(unit, stages, answer) if stages else None
         intent = self.busy.pop(unit.id).intent
         if verdict is None:
             self.collector.accept(answer, now())
@@ -84,6 +94,19 @@ class StageRunner:
             self.collector.record(unit, answer.attempt, LocalVerdict(LocalOutcome.CANCELLED), now())
         else:
             self.collector.suspend(answer, now())
+
+    async def _parse(self, answer: Answer) -> Answer | LocalVerdict:
+        """Search a long answer for its JSON in a thread, which is left to itself if the unit is stopped."""
+        steps, parsed = self.busy[answer.unit.id], []
+        phase = self.config.plan.phases[answer.unit.phase]
+        self.scheduler.doing(answer.unit, "reading its answer")
+        async with self._one_parser:
+            thread = Thread(target=lambda: parsed.append(parse(answer, phase)), daemon=True)
+            if not steps.intent:
+                thread.start()
+            while thread.is_alive() and not steps.intent:
+                await anyio.sleep(0.005)
+        return parsed[0] if parsed else LocalVerdict(LocalOutcome.INTERRUPTED)
 
     async def _run(
         self, unit: Unit, stages: list[Stage], answer: Answer | None = None
@@ -102,7 +125,8 @@ class StageRunner:
         except Aborted:
             return LocalVerdict(LocalOutcome.INTERRUPTED)
         except Exception as error:
-            return LocalVerdict(LocalOutcome.FAILED, explain(error))
+            is_gone = isinstance(error, FileGone) and not answer
+            return LocalVerdict(LocalOutcome.FILE_GONE if is_gone else LocalOutcome.FAILED, explain(error))
         return None
 
     async def _run_stage(self, stage: Stage, task: Task) -> None:

@@ -15,9 +15,9 @@ from fansup.core.outcomes import LocalOutcome
 from fansup.core.scheduler import Scheduler
 from fansup.engine.attempt.invocation import environment
 from fansup.engine.config import RunConfig
-from fansup.engine.stages import worktrees
 from fansup.engine.stages.results import Result
 from fansup.engine.stages.step import StepFailed, StepRunner
+from fansup.engine.worktrees import steps as worktrees
 from fansup.plan.job import Job
 from fansup.plan.phase import PhasePlan
 from fansup.plan.programs import as_argv
@@ -70,10 +70,7 @@ class Stage:
 
 
 async def _add_worktree(task: Task) -> None:
-    if not worktrees.path_of(task.config.folder, task.unit).exists():
-        task.steps.forget("setup")
-    cwd, branch = await worktrees.add(task.steps, task.unit, task.job.cwd)
-    task.scheduler.placed(task.unit, cwd, branch, prepared=False)
+    await worktrees.create(task.steps, task.unit, task.job.cwd, task.config.worktree_dir)
 
 
 async def _find_worktree(task: Task) -> None:
@@ -93,6 +90,9 @@ async def _set_up(task: Task) -> None:
         await task.steps.run("setup", "setup", job.setup, cwd=cwd, env=env, timeout=task.timeout, once=True)
     if in_worktree and not worktrees.is_in_worktree(task.config.folder, unit):
         raise StepFailed("setup", "removed the unit's directory")
+    # After an attempt, the agent's changes could not be told from those of `setup`.
+    if in_worktree and job.setup and not unit.attempts:
+        await worktrees.note_setup(task.steps, unit)
     task.scheduler.placed(unit, cwd, unit.branch, prepared=True)
 
 
@@ -121,7 +121,7 @@ async def _check(task: Task) -> None:
 
 
 async def _commit(task: Task) -> None:
-    await worktrees.commit(task.steps, task.unit)
+    await worktrees.commit(task.steps, task.unit, task.job.cwd)
 
 
 async def _write(task: Task) -> None:

@@ -15,6 +15,7 @@ import anyio
 from fansup.common.errors import UserError
 from fansup.common.text import one_line
 from fansup.common.time import format_duration, now
+from fansup.core.events import EventQueue
 from fansup.core.scheduler import SHORTAGE_PAUSE, Scheduler
 from fansup.engine.children import Children
 from fansup.journal.rows import Intent
@@ -31,7 +32,7 @@ class Aborted(Exception):
 
 class StepFailed(UserError):
     def __init__(self, what: str, how: str, printed: str = "", code: int | None = None) -> None:
-        last = one_line(printed.strip().rpartition("\n")[2].strip(), 200)
+        last = one_line(printed.strip().rpartition("\n")[2].strip(), 400)
         super().__init__(f"{what} {how}: {last}" if last else f"{what} {how}")
         self.how, self.printed = how, printed
         self.code = code
@@ -50,6 +51,7 @@ class StepRunner:
     owner: str
     children: Children
     scheduler: Scheduler
+    events: EventQueue
     intent: Intent | None = None
     """Setting this aborts the present step and all later ones."""
 
@@ -83,7 +85,11 @@ class StepRunner:
             if not (shortage := machine.disk_shortage(self.children.folder.path)):
                 break
             await self.wait_out(shortage)
-        tails = (output.tail(path, _FEEDBACK).strip() for path in (child.stdout, child.stderr))
+        tails = (
+            "[The start is left out.]\n" * (output.size(path) > _FEEDBACK)
+            + output.tail(path, _FEEDBACK).strip()
+            for path in (child.stdout, child.stderr)
+        )
         how = f"exited {exit.code}" if exit.code else "was killed"
         how = f"timed out after {format_duration(timeout)}" if overdue else how
         raise StepFailed(what, how, "\n".join(filter(None, tails)), exit.code or 128 + signal.SIGTERM)

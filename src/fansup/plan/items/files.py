@@ -21,6 +21,10 @@ def is_table(name: str) -> bool:
     return name.lower().endswith((".csv", ".tsv"))
 
 
+def is_lines(name: str) -> bool:
+    return not (is_table(name) or name.lower().endswith((".json", ".jsonl", ".ndjson")))
+
+
 def read_items(
     path: Path, source: ForEach, fields: Collection[str], warn: Warn
 ) -> Iterator[tuple[int, object]]:

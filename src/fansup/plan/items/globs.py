@@ -9,7 +9,12 @@ from pathlib import Path
 
 _MAGIC = frozenset("*?[")
 _NEVER = frozenset({".git", ".fansup"})
-_CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_CHOICE = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
+MOST_CHOICES = 10_000
+
+
+class TooManyChoices(Exception):
+    pass
 
 
 class Glob:
@@ -20,12 +25,14 @@ class Glob:
         self._root, self._state = str(root), str(state)
         self._ignored = _ignored_by_git(root)
         self._repositories = {self._root}
+        self._visited: set[tuple[str, int]] = set()
         self.passed_over = 0
         """How many matches were left out because git ignores them."""
 
     def __iter__(self) -> Iterator[str]:
         seen = set()
         for pattern in self._patterns:
+            self._visited.clear()
             right_kind = os.path.isdir if pattern.endswith("/") else os.path.isfile
             parts = [part for part in pattern.split("/") if part not in ("", ".")]
             for path in self._match("/" if pattern.startswith("/") else "", parts):
@@ -37,6 +44,11 @@ class Glob:
         if not parts:
             yield path
             return
+        # With several ** there are many ways to one folder, and each is followed only once.
+        if parts[0] == "**":
+            if (path, len(parts)) in self._visited:
+                return
+            self._visited.add((path, len(parts)))
         self._enter(path)
         part, rest = parts[0], parts[1:]
         if not _MAGIC.intersection(part):
@@ -79,10 +91,19 @@ class Glob:
 
 
 def _choices(pattern: str) -> list[str]:
-    if not (found := _CHOICE.search(pattern)):
-        return [pattern]
-    before, after = pattern[: found.start()], pattern[found.end() :]
-    return [choice for word in found[1].split(",") for choice in _choices(before + word + after)]
+    done, waiting = [], [pattern]
+    while waiting:
+        if found := _CHOICE.search(text := waiting.pop()):
+            waiting += (
+                text[: found.start()] + word + text[found.end() :] for word in reversed(found[1].split(","))
+            )
+        else:
+            done.append(text)
+        if len(done) + len(waiting) > MOST_CHOICES:
+            raise TooManyChoices(
+                f"its braces stand for over {MOST_CHOICES:,} patterns. Use a wildcard instead."
+            )
+    return list(dict.fromkeys(done))
 
 
 def _git(root: Path, *args: str) -> bytes:

@@ -6,22 +6,25 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from types import MappingProxyType
 from typing import IO, Any, NamedTuple
 
 from fansup.common.encoding import Warn, decode_text
 from fansup.common.errors import UserError
-from fansup.plan.items.files import lines, read_items
-from fansup.plan.items.globs import Glob
+from fansup.plan.items.files import is_lines, lines, read_items
+from fansup.plan.items.globs import Glob, TooManyChoices
 from fansup.plan.programs import as_argv
 from fansup.plan.schema import MOST_UNITS, ForEach
 from fansup.plan.variables import plain
 
 COMMAND_TIMEOUT = 120
 TOO_MANY = f"this is over the limit of {MOST_UNITS:,} units. Split the job into several plans."
+_LARGEST_FILE, _LARGEST_STREAM = 10**9, 250 * 10**6
+_GIT_QUOTED = re.compile(r'"(?:[^"\\]|\\[abtnvfr"\\]|\\[0-3][0-7][0-7])*+"')
 _FILLED_LINE = re.compile(rb"\S.*\n?")
 
 
@@ -35,6 +38,8 @@ class Items(NamedTuple):
     noun: str
     """What those numbers count."""
     if_empty: str
+    quoted: Mapping[int, str] = MappingProxyType({})
+    """The lines that were paths in git's quoting, as they were written."""
 
 
 def key_of(source: ForEach) -> str:
@@ -51,19 +56,45 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], wa
         path = root / os.path.expanduser(source.file)
         if not os.path.isfile(path):
             raise ItemError(f"there is no file {path}. Paths start at run.root, and are read before the run.")
+        if os.path.getsize(path) > _LARGEST_FILE:
+            raise ItemError(f"{source.file} is over the limit of 1 GB. Split the job into several plans.")
         placed = _bounded(read_items(path, source, fields, warn))
-        return Items(placed, f"{source.file} line", f"{source.file} holds no items")
+        items = Items(placed, f"{source.file} line", f"{source.file} holds no items")
+        return _unquoted(items, root) if is_lines(source.file) else items
     if source.glob is not None:
-        glob = Glob(source.glob, root, state)
         try:
+            glob = Glob(source.glob, root, state)
             paths = sorted(_bounded(_nameable(glob)))
+        except TooManyChoices as error:
+            raise ItemError(str(error)) from None
         except OSError as error:
             raise ItemError(f"cannot list {error.filename}: {error.strerror}. Narrow the pattern.") from None
         ignored = ", apart from what git ignores" if glob.passed_over else ""
         if_empty = f'"{source.glob}" matches nothing in {root}{ignored}'
         return Items(list(enumerate(paths, start=1)), "match", if_empty)
     assert source.command is not None
-    return Items(_printed_by(as_argv(source.command), root, warn), "line", "the command printed no lines")
+    printed = _printed_by(as_argv(source.command), root, warn, source.allow_empty)
+    return _unquoted(Items(printed, "line", "the command printed no lines"), root)
+
+
+def unquote_path(line: str, root: Path) -> str:
+    """Undo git's quoting of an unusual path, as in "caf\\303\\251.py". Any other line stays as it is."""
+    if not (line.startswith('"') and "\\" in line and _GIT_QUOTED.fullmatch(line)):
+        return line
+    try:
+        path = line[1:-1].encode().decode("unicode_escape").encode("latin-1").decode()
+    except UnicodeError:
+        return line
+    # Only git writes letters as octal bytes. Other escapes may be those of a quoted sentence.
+    return path if re.search(r"\\[23]\d\d", line) or os.path.lexists(os.path.join(root, path)) else line
+
+
+def _unquoted(items: Items, root: Path) -> Items:
+    paths = {place: path for place, line in items.placed if (path := unquote_path(line, root)) is not line}
+    placed = [(place, paths.get(place, line)) for place, line in items.placed] if paths else items.placed
+    return items._replace(
+        placed=placed, quoted={place: line for place, line in items.placed if place in paths}
+    )
 
 
 def read_lines(stream: IO[bytes], name: str, warn: Warn) -> list[tuple[int, str]]:
@@ -73,6 +104,8 @@ def read_lines(stream: IO[bytes], name: str, warn: Warn) -> list[tuple[int, str]
     while count <= 2 * MOST_UNITS and (chunk := stream.read(1 << 18)):
         data += chunk
         count += len(_FILLED_LINE.findall(chunk))
+        if len(data) > _LARGEST_STREAM:
+            raise ItemError("this is over the limit of 250 MB. Save it, and name it in for_each.file.")
     if count > 2 * MOST_UNITS:
         raise ItemError(TOO_MANY)
     return _bounded(lines(decode_text(bytes(data), name, warn, "convert it to UTF-8")))
@@ -94,7 +127,7 @@ def _nameable(paths: Iterable[str]) -> Iterator[str]:
         yield path
 
 
-def _printed_by(argv: list[str], root: Path, warn: Warn) -> list[tuple[int, str]]:
+def _printed_by(argv: list[str], root: Path, warn: Warn, allow_empty: bool) -> list[tuple[int, str]]:
     with tempfile.TemporaryFile() as errors, _start(argv, root, errors) as process:
         assert process.stdout
         timer = threading.Timer(COMMAND_TIMEOUT, _end, [process])
@@ -112,6 +145,13 @@ def _printed_by(argv: list[str], root: Path, warn: Warn) -> list[tuple[int, str]
         if process.returncode:
             errors.seek(0)
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            # grep and its kin exit 1, and say nothing, when nothing matches.
+            if process.returncode == 1 and not (printed or said):
+                if allow_empty:
+                    return []
+                raise ItemError(
+                    "it exited 1 and printed nothing. If that means no items, set for_each.allow_empty."
+                )
             raise ItemError(f"it exited {process.returncode}{said and ': '}{said}. Try it in {root}.")
         return printed
 

@@ -1,7 +1,7 @@
 """Records from delimited text, as spreadsheets save it and people type it.
 
 The `csv` module reads the cells. Unless the plan gives them, the delimiter and the header are found from the
-first rows. A wrong guess would drop a unit or shift its fields unseen, so doubt about either is an error.
+first rows. A wrong guess would drop a unit or shift its fields unseen, so any doubt is an error or a warning.
 """
 
 import csv
@@ -27,6 +27,7 @@ _NUMBER = re.compile(r"[-+]?\d[\d.,:/-]*")
 _ADDRESS = re.compile(r"\w+://\S+|[^\s@]+@[\w-]+\.[\w.-]+|[\w./\\:~-]*[/\\][\w.-]+\.[a-z]{1,4}")
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _RULER_OR_UNIT = re.compile(r":?-{3,}:?|={3,}|\([^\d()]{1,12}\)|\[[^\d\[\]\"]{1,12}\]")
+_USUAL_COLUMNS = frozenset("id key name title path file url task prompt summary description".split())  # noqa: SIM905
 _FILE_NAME = re.compile(r"[\w.-]+(\.[a-z]{1,4})")
 
 
@@ -83,6 +84,7 @@ def read_table(
         if not _names_any(layout.header, fields):
             _check_titles(layout, name)
             _check_header(layout, name)
+            _warn_of_a_guess(layout, name, warn)
     else:
         layouts = [
             _Layout(one, [], rows[0], rows[1:]) for one, rows in samples.items() if len(rows[0].cells) > 1
@@ -95,7 +97,7 @@ def read_table(
         warn(
             f"{name}:{layout.body[0].line}: this row looks like a part of the header, and is run as an item."
         )
-    yield from _records(text, name, layout, warn, has_header=header is not False)
+    yield from _records(text, name, layout, fields, warn, has_header=header is not False)
 
 
 def _rows(
@@ -245,6 +247,34 @@ def _check_header(layout: _Layout, name: str) -> None:
             )
 
 
+def _warn_of_a_guess(layout: _Layout, name: str, warn: Warn) -> None:
+    """The plan names no column, so say which lines are no items unless the header is plainly one."""
+    header, titles = layout.header, layout.titles
+    columns = zip(*([cell.strip() for cell in row.cells] for row in layout.body), strict=False)
+    over_values = any(
+        any(
+            all(map(kind.fullmatch, cells)) and not kind.fullmatch(above)
+            for kind in (_NUMBER, _ADDRESS, _FILE_NAME)
+        )
+        for above, cells in zip(map(str.strip, header.cells), columns, strict=False)
+        if above
+    )
+    is_plain = _names_any(header, _USUAL_COLUMNS) or over_values or _describes_the_columns(layout.body)
+    if titles and not (
+        is_plain and (len(titles[0].filled[0].split()) > 1 or header.line > titles[-1].line + 1)
+    ):
+        warn(
+            f"{name}:{titles[0].line}: this line is skipped as a title, "
+            f"and line {header.line} is read as the header. "
+            "Say for_each.header = true if this line is the header."
+        )
+    elif not (is_plain if len(header.filled) > 1 else _names_any(header, ["id"])):
+        warn(
+            f"{name}:{header.line}: this line is read as a header, and is not an item. "
+            "Say for_each.header = false if it is an item, and true if it is not."
+        )
+
+
 def _describes_the_columns(rows: list[_Row]) -> bool:
     """Whether the first row holds only rulers, units in brackets, and words that stand over numbers."""
 
@@ -257,22 +287,27 @@ def _describes_the_columns(rows: list[_Row]) -> bool:
     return len(rows) > 1 and all(describes(*column) for column in columns if column[0] not in ("", "-"))
 
 
-def _columns(header: _Row, name: str) -> dict[str, int]:
+def _columns(header: _Row, name: str, used: Collection[str]) -> dict[str, int]:
+    """A name that repeats, as Jira's `Labels` does, is numbered: `labels`, `labels_2`."""
     columns: dict[str, int] = {}
+    taken = set(map(field_name, header.cells))
     for index, cell in enumerate(header.cells):
         field = field_name(cell)
         if field in columns:
-            raise UserError(
-                f'{name}:{header.line}: columns {columns[field] + 1} and {index + 1} are both "{field}". '
-                "Rename one."
-            )
+            numbered = next(other for n in itertools.count(2) if (other := f"{field}_{n}") not in taken)
+            if field in used and f"{field}_2" not in used:
+                raise UserError(
+                    f'{name}:{header.line}: columns {columns[field] + 1} and {index + 1} are both "{field}". '
+                    f"Rename one, or use item.{numbered} too."
+                )
+            taken.add(field := numbered)
         if field:
             columns[field] = index
     return columns
 
 
 def _records(
-    text: str, name: str, layout: _Layout, warn: Warn, has_header: bool
+    text: str, name: str, layout: _Layout, used: Collection[str], warn: Warn, has_header: bool
 ) -> Iterator[tuple[int, dict[str, str]]]:
     rows = _rows(text, name, layout.delimiter, strict=True, skip_spaces=layout.header.spaced)
     # Read again, because skipping the spaces can bring out quotes that the sample took for text.
@@ -280,15 +315,16 @@ def _records(
     if not has_header:
         rows = itertools.chain([header], rows)
         header = _Row(header.line, [f"c{number + 1}" for number in range(len(header.cells))])
-    columns = _columns(header, name)
+    columns = _columns(header, name, used)
     fields, width, needed = list(columns), len(header.cells), max(columns.values()) + 1
     is_dense = len(fields) == width
     first_checked = 1 if _numbers_rows(header, layout.body) else 0
     nameless = [index for index in range(first_checked, needed) if index not in columns.values()]
-    line, cells = header
+    (line, cells), repeat = header, 0
     for line, cells in rows:
         if cells == header.cells and len(fields) > 1:
-            raise UserError(f"{name}:{line}: this repeats the header. Remove it.")
+            repeat = repeat or line
+            continue
         if is_dense and len(cells) == width:
             yield line, dict(zip(fields, cells, strict=True))
             continue
@@ -304,6 +340,8 @@ def _records(
                     "Name the column or empty it."
                 )
         yield line, {field: cells[index] for field, index in columns.items()}
+    if repeat:
+        warn(f"{name}:{repeat}: this repeats the header, and is skipped with any others that do.")
     label, *sums = _Row(line, cells).filled
     if line > header.line and sums and _TOTAL.fullmatch(label) and all(map(_NUMBER.fullmatch, sums)):
         warn(f"{name}:{line}: the last row looks like a total, and is run as an item.")

@@ -1,5 +1,6 @@
 """Jinja, sandboxed and strict, and tuned for prompts that hold code and for records that came from JSON."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -11,7 +12,10 @@ from jinja2.filters import make_attrgetter
 from jinja2.lexer import Token, TokenStream
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from fansup.common.json_codec import Number, as_written
 from fansup.common.text import field_name, suggest
+from fansup.plan.schema import LARGEST_TEXT
+from fansup.plan.templates.views import View
 
 RAW = "If the braces are meant as text, put them between {% raw %} and {% endraw %}."
 RECORD_METHODS = frozenset({"items", "keys", "values", "get"})
@@ -32,10 +36,14 @@ def as_text(value: object) -> str:
 def _encodable(value: object) -> object:
     if isinstance(value, jinja2.Undefined):
         return str(value)
+    if isinstance(value, Number):
+        return as_written(value)
+    if isinstance(value, View):
+        return dict(value)
     return list(value) if isinstance(value, Iterable) else str(value)
 
 
-_encode = msgspec.json.Encoder(enc_hook=_encodable, decimal_format="number").encode
+_encode = msgspec.json.Encoder(enc_hook=_encodable).encode
 
 
 class _KeepWorkflowSyntax(Extension):
@@ -49,9 +57,29 @@ class _KeepWorkflowSyntax(Extension):
             yield token
 
 
+class TooLarge(Exception):
+    pass
+
+
 class _Environment(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**"})
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        """Refuse a huge product before it is made, because a single operation cannot be interrupted."""
+        if operator == "**":
+            size = left.bit_length() * right * 100 if isinstance(left, int) and isinstance(right, int) else 0
+        else:
+            size = (
+                math.prod(map(_size, (left, right)))
+                if _is_repeat(left, right) or _is_repeat(right, left)
+                else 0
+            )
+        if size > LARGEST_TEXT:
+            raise TooLarge
+        return super().call_binop(context, operator, left, right)
+
     def getattr(self, obj: Any, attribute: str) -> Any:
-        if isinstance(obj, dict):
+        if isinstance(obj, dict | View):
             return self.getitem(obj, attribute)
         value = super().getattr(obj, attribute)
         if isinstance(obj, str | list):
@@ -61,7 +89,7 @@ class _Environment(ImmutableSandboxedEnvironment):
     def getitem(self, obj: Any, argument: Any) -> Any:
         if not isinstance(argument, str) or not argument:
             return super().getitem(obj, argument)
-        if not isinstance(obj, dict):
+        if not isinstance(obj, dict | View):
             return (
                 self.getattr(obj, argument) if isinstance(obj, str | list) else super().getitem(obj, argument)
             )
@@ -70,6 +98,14 @@ class _Environment(ImmutableSandboxedEnvironment):
                 return obj[key]
         method = getattr(obj, argument) if argument in RECORD_METHODS else None
         return _Missing(no_field(obj, argument), method)
+
+
+def _is_repeat(text: object, times: object) -> bool:
+    return isinstance(text, str | list | tuple) and isinstance(times, int)
+
+
+def _size(value: Any) -> int:
+    return value if isinstance(value, int) else len(value)
 
 
 class _Missing(jinja2.StrictUndefined):

@@ -33,6 +33,8 @@ class PhaseTemplates:
         self.fields: set[str] = set()
         """The fields of `item` that the templates use."""
         self.by_key: dict[str, list[Template]] = {}
+        self.shared_prompt: Template | None = None
+        """What the `prompt_file` held when it was last read, if all units have the same one."""
         written = {key: getattr(spec, key) for key in _KEYS} | {WHERE: each.where if each else None}
         for key, value in written.items():
             if value is None:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
 
+from fansup.common.cpu_limit import TooSlow, cpu_limit
 from fansup.common.text import field_name, suggest
-from fansup.plan.templates.jinja import RAW, RECORD_METHODS, NoField, as_text, environment, no_field
+from fansup.plan.schema import LARGEST_TEXT
+from fansup.plan.templates.jinja import RAW, RECORD_METHODS, NoField, TooLarge, as_text, environment, no_field
 
 Context = Mapping[str, Any]
 
@@ -19,6 +21,9 @@ AWAITED = "awaited names"
 """The key under which a trial's context lists the names that hold such blanks."""
 
 _ONLY_ITEM = re.compile(r"\{\{\s*item\s*\}\}")
+_MARK = str.maketrans("/@", "\0\0")
+_CPU_SECONDS, _CPU_SECONDS_FOR_RESULTS, _SECONDS_A_CHARACTER = 1.0, 30.0, 5e-5
+_TOO_SLOW = "the template takes too long, which a loop inside a loop can cause. Simplify it."
 
 
 class TemplateError(Exception):
@@ -42,13 +47,16 @@ class Template:
             self.names = {"item"} if len(pieces) > 1 else set()
             return
         try:
-            tree = environment().parse(source)
-            self.names = meta.find_undeclared_variables(tree)
-            self._template = environment().from_string(tree)
+            with cpu_limit(_CPU_SECONDS + len(source) * _SECONDS_A_CHARACTER):
+                tree = environment().parse(source)
+                self.names = meta.find_undeclared_variables(tree)
+                self._template = environment().from_string(tree)
         except jinja2.TemplateSyntaxError as error:
             cause = (error.message or "").rstrip(".")
             raise TemplateError(f"line {error.lineno} of the template: {cause}. {RAW}") from None
-        except RecursionError:
+        except (TooSlow, MemoryError):
+            raise TemplateError(_TOO_SLOW) from None
+        except (RecursionError, SyntaxError):
             raise TemplateError(f"the template is nested too deeply. {RAW}") from None
         self.phases, self._vars = _looked_up(tree, "phases") - RECORD_METHODS, _looked_up(tree, "vars")
         self.fields = set(map(field_name, _looked_up(tree, "item")))
@@ -61,12 +69,47 @@ class Template:
         if self._pieces is not None:
             item = context.get("item", "")
             return ("" if item is UNKNOWN else as_text(item)).join(self._pieces)
+        return self._render(self._template, context)
+
+    def written_signs(self, context: Context, text: str) -> set[int]:
+        """The places in `text`, which this template gave, of each / and @ that it spells out itself."""
+        if self._pieces is not None:
+            marked = as_text(context.get("item", "")).join(piece.translate(_MARK) for piece in self._pieces)
+        else:
+            marked = self._render(self._marked, context)
+        return {
+            found.start() for found in re.finditer("\0", marked) if text.startswith(("/", "@"), found.start())
+        }
+
+    @cached_property
+    def _marked(self) -> jinja2.Template:
+        """This template with a NUL in place of each / and @ in its own text."""
+        tree = environment().parse(self.source)
+        for data in tree.find_all(nodes.TemplateData):
+            data.data = data.data.translate(_MARK)
+        return environment().from_string(tree)
+
+    def _render(self, template: jinja2.Template, context: Context) -> str:
+        pieces, size = [], 0
         try:
-            return self._template.render(context)
+            # Reading results takes time in proportion to them, so a template that may do so gets more.
+            with cpu_limit(_CPU_SECONDS_FOR_RESULTS if self._reads_results(context) else _CPU_SECONDS):
+                for piece in template.generate(context):
+                    pieces.append(piece)
+                    if (size := size + len(piece)) > LARGEST_TEXT:
+                        raise TooLarge
+            return "".join(pieces)
+        except (TooLarge, MemoryError):
+            raise TemplateError("it is over the limit of 10 MB. Name files instead.") from None
+        except TooSlow:
+            raise TemplateError(_TOO_SLOW) from None
         except Exception as error:
             if self.awaits(context) and not isinstance(error, NoField):
                 return ""
             raise TemplateError(self._explain(error, context)) from None
+
+    def _reads_results(self, context: Context) -> bool:
+        return AWAITED not in context and not self.names.isdisjoint(("phases", "source"))
 
     def _explain(self, error: Exception, context: Context) -> str:
         cause, values = str(error), context.get("vars", {})

@@ -1,0 +1,9 @@
+"""A git worktree and a branch for each unit.
+
+- All that an agent leaves in its worktree, and git does not ignore, goes on the unit's branch. Where git
+  cannot do that, the unit gets a warning that says what is missing and why, and `clean` keeps the worktree.
+- The user's own checkout is only ever read.
+
+`create` and `commit` run in a child process, which `steps` starts. They import only the standard library, and
+can be run again after being killed at any point.
+"""

@@ -1,0 +1,168 @@
+"""Committing all that an agent left in its worktree, and saying what the branch does not hold."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from fansup.common.errors import UserError
+from fansup.common.text import some_of
+from fansup.engine.worktrees.create import first_commit, relink
+from fansup.engine.worktrees.git import GITLINK, SYMLINK, Git
+from fansup.engine.worktrees.notes import Notes, record_of, stash_of
+from fansup.engine.worktrees.unsaved import beyond_git_add, leads_out
+
+_MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
+_PLACEHOLDER = ".fansup-placeholder"
+
+
+def commit(origin: str, path: str, branch: str, base: str | None, message: str) -> dict[str, object]:
+    """Returns how many files the unit changed, the unit's warnings, and any warnings for the whole run."""
+    worktree, git = Path(path), Git(Path(path))
+    # Without its link, git would find the repository around the state folder, which is the user's checkout.
+    if not ((worktree / ".git").is_file() and git.common_dir()):
+        relink(Git(Path(origin)), worktree, branch)
+    if unmerged := git.paths("diff", "--name-only", "--diff-filter=U"):
+        raise UserError(f"a conflict is not resolved in {some_of(unmerged)}")
+    base, notes = base or first_commit(git, branch), Notes.read(worktree)
+    _return_to(git, branch)
+    _open_nested_repositories(git, base)
+    git.run(
+        "add",
+        "--all",
+        *(["--sparse"] if git.ask("config", "--bool", "core.sparseCheckout") == "true" else []),
+    )
+    warnings = [*_withhold_links(git, base), *_find_conflict_markers(git, base)]
+    if git.ask("diff", "--cached", "--quiet") is None or git.commit_of("MERGE_HEAD"):
+        _commit_index(git, message)
+
+    warnings += beyond_git_add(git, base)
+    changed = set(git.paths("diff", "--name-only", "--find-renames", base, "HEAD", "--"))
+    from_setup = notes.left_by_setup(worktree)
+    folders = tuple(path for path in from_setup if path.endswith("/"))
+    if extra := {path for path in changed if path in from_setup or path.startswith(folders)}:
+        warnings.append(
+            f"what `setup` left is not ignored by git, so it is committed too: {some_of(sorted(extra))}"
+        )
+    if changed == extra:
+        warnings.append("it changed nothing on its branch" if warnings else "it changed nothing")
+    of_the_unit, of_the_run = _review_stash(git, branch, notes.stash, changed)
+    return {
+        "changed_files": len(changed - extra),
+        "warnings": warnings + of_the_unit,
+        "run_warnings": of_the_run,
+    }
+
+
+def _return_to(git: Git, branch: str) -> None:
+    """An agent may have changed branches. Its work still goes on the unit's, if that loses no commit."""
+    ref = f"refs/heads/{branch}"
+    if git.ask("symbolic-ref", "--quiet", "HEAD") == ref:
+        return
+    if head := git.commit_of("HEAD"):
+        if git.commit_of(ref) and git.ask("merge-base", "--is-ancestor", ref, head) is None:
+            raise UserError(f"the worktree has left {branch}, and lacks some of its commits")
+        git.run("update-ref", ref, head)
+    git.run("symbolic-ref", "HEAD", ref)
+
+
+def _open_nested_repositories(git: Git, base: str) -> None:
+    """Make `git add` take the files of a repository that the agent made, and not just a pointer to it.
+
+    Git looks inside a folder if the index has a path below it. So each such repository gets a placeholder
+    there, which `git add` removes again because no such file exists.
+    """
+    declared = (
+        git.ask("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$") or ""
+    )
+    submodules = {entry.partition("\n")[2] for entry in declared.split("\0")}
+    index = git.index()
+    pointers = [path for path, mode in index.items() if mode == GITLINK and path not in submodules]
+    found = {path for path in pointers if git.ask("rev-parse", "--verify", f"{base}:{path}") is None}
+    # A repository may also stand where a file was.
+    replaced = (path for path in git.paths("diff-files", "--name-only") if index[path] != GITLINK)
+    found |= {
+        path
+        for path in replaced
+        if os.path.lexists(git.folder / path / ".git") and not (git.folder / path).is_symlink()
+    }
+    opened = set(submodules)
+    while found := (found | _untracked_repositories(git)) - opened:
+        empty = git.run("hash-object", "-w", "--stdin")
+        entries = (f"100644 {empty}\t{path}/{_PLACEHOLDER}" for path in found)
+        git.run("update-index", "--add", "--replace", "-z", "--index-info", paths=entries)
+        opened |= found
+
+
+def _untracked_repositories(git: Git) -> set[str]:
+    """Git lists untracked files one by one, but an untracked repository as its folder."""
+    untracked = git.paths("ls-files", "--others", "--exclude-standard")
+    return {path.removesuffix("/") for path in untracked if path.endswith("/")}
+
+
+def _withhold_links(git: Git, base: str) -> Iterator[str]:
+    """Leave out new links that lead out of the worktree. A merge would replace a folder with one."""
+    index, changed = git.index(), git.paths("diff", "--cached", "--name-only", "--no-renames", base, "--")
+    if links := [path for path in changed if index.get(path) == SYMLINK and leads_out(git.folder, path)]:
+        literal = (f":(literal){path}" for path in links)
+        git.run("reset", "--quiet", base, "--pathspec-from-file=-", "--pathspec-file-nul", paths=literal)
+        yield f"links that lead out of the worktree are not committed: {some_of(links)}"
+
+
+def _find_conflict_markers(git: Git, base: str) -> Iterator[str]:
+    """Markers fail the unit while a merge is under way. Otherwise they may be meant, as in a test's data."""
+    suspects = git.paths(
+        "diff", "--cached", "--name-only", "--diff-filter=d", "--pickaxe-regex", "-S^<<<<<<< ", base, "--"
+    )
+    files = (path for path in suspects if (git.folder / path).is_file())
+    if marked := [path for path in files if _has_markers(git.folder / path)]:
+        if any((record_of(git.folder) / name).exists() for name in _MERGING):
+            raise UserError(f"a conflict is not resolved in {some_of(marked)}")
+        yield f"there are conflict markers in {some_of(marked)}"
+
+
+def _has_markers(file: Path) -> bool:
+    with file.open("rb") as lines:
+        return {b"<<<<<<< ", b">>>>>>> "} <= {line[:8] for line in lines if line[:1] in b"<>"}
+
+
+def _commit_index(git: Git, message: str) -> None:
+    has_identity = git.ask("var", "GIT_AUTHOR_IDENT") and git.ask("var", "GIT_COMMITTER_IDENT")
+    stand_in = {"NAME": "fansup", "EMAIL": "fansup@localhost"}
+    env = {f"GIT_{role}_{key}": stand_in[key] for role in ("AUTHOR", "COMMITTER") for key in stand_in}
+    Git(git.folder, {} if has_identity else env).run("commit", "--quiet", "--message", message)
+
+
+def _review_stash(
+    git: Git, branch: str, before: dict[str, str], changed: set[str]
+) -> tuple[list[str], list[str]]:
+    """Put back a user's entry that the agent has popped. Returns the unit's warnings and the run's."""
+    now, of_the_unit, of_the_run = stash_of(git), [], []
+    is_agents = re.compile(r"(WIP on|On) fansup[/-]")
+    for entry, subject in reversed(before.items()):
+        if entry in now or is_agents.match(subject) or not git.commit_of(entry):
+            continue
+        if _has_files_of(git, entry, changed):
+            git.run("stash", "store", "--quiet", "--message", subject, entry)
+            of_the_unit.append(
+                f'it popped your stash "{subject}" into its branch; the entry has been put back'
+            )
+        else:
+            of_the_run.append(
+                f'The stash entry "{subject}" has gone since a unit started. If you did not drop it, '
+                f"`git stash store {entry}` brings it back."
+            )
+    if left := [entry[:12] for entry, subject in now.items() if f" {branch}:" in subject]:
+        of_the_unit.append(f"it left work in git's stash, which is not on the branch: {some_of(left)}")
+    return of_the_unit, of_the_run
+
+
+def _has_files_of(git: Git, entry: str, changed: set[str]) -> bool:
+    """Whether the unit has changed a file to exactly what a stash entry holds."""
+    stashed = [(entry, set(git.paths("diff", "--name-only", f"{entry}^", entry, "--")))]
+    if untracked := git.commit_of(f"{entry}^3"):
+        stashed.append((untracked, set(git.paths("ls-tree", "-r", "--name-only", untracked))))
+    return any(
+        (paths & changed) - set(git.paths("diff", "--name-only", tree, "HEAD", "--"))
+        for tree, paths in stashed
+    )

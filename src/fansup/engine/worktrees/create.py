@@ -1,0 +1,108 @@
+"""Making a unit's worktree and branch, or finding them again after a crash, a move or an agent's mistake."""
+
+import os
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from fansup.common.errors import UserError
+from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.notes import Notes, record_of, stash_of
+
+_ADD = ("worktree", "add", "--quiet", "--force", "--force")
+_ABANDONED_AFTER = 2.0
+
+
+def create(origin: str, path: str, branch: str, base: str | None) -> dict[str, str]:
+    """Returns the branch, the commit that it starts from, and the place of `origin` in its repository."""
+    source, worktree = Git(Path(origin)), Path(path)
+    prefix = source.run("rev-parse", "--show-prefix")
+    _drop_half_made(source, worktree)
+    if not source.commit_of(f"refs/heads/{branch}") and _is_blocked(source, branch):
+        branch = branch.replace("/", "-")
+    if worktree.is_dir() and any(worktree.iterdir()):
+        relink(source, worktree, branch)
+    elif source.commit_of(f"refs/heads/{branch}"):
+        source.run(*_ADD, path, branch)
+    else:
+        source.run(*_ADD, "--no-track", "-b", branch, path, "HEAD")
+        base = Git(worktree).commit_of("HEAD")
+    notes = Notes.read(worktree)
+    notes.stash = stash_of(source)
+    notes.write(worktree)
+    (worktree / prefix).mkdir(parents=True, exist_ok=True)
+    return {"branch": branch, "base": base or first_commit(Git(worktree), branch), "prefix": prefix}
+
+
+def first_commit(git: Git, branch: str) -> str:
+    """The commit at which a branch was made, for a unit that has not stored it."""
+    history = (git.ask("rev-list", "--walk-reflogs", f"refs/heads/{branch}") or "").split()
+    return history[-1] if history else git.run("rev-parse", "--verify", "HEAD")
+
+
+def _is_blocked(git: Git, branch: str) -> bool:
+    """Git cannot have a branch `fansup/x` beside one called `fansup`."""
+    return any(git.commit_of(f"refs/heads/{parent}") for parent in Path(branch).parents[:-1])
+
+
+def _records(git: Git) -> dict[Path, Path]:
+    """Git's record of each worktree of the repository, with the place where it expects that worktree."""
+    found = {}
+    for file in Path(git.common_dir() or git.folder).glob("worktrees/*/gitdir"):
+        with suppress(OSError):
+            found[file.parent] = (file.parent / os.fsdecode(file.read_bytes()).rstrip("\n")).resolve().parent
+    return found
+
+
+def _drop_half_made(git: Git, worktree: Path) -> None:
+    """Git locks a worktree as "initializing" until its files are all there, so nobody has worked in one."""
+    for record, place in _records(git).items():
+        with suppress(OSError):
+            lock = record / "locked"
+            if not lock.read_bytes().startswith(b"initializing"):
+                continue
+            if place == worktree.resolve() or (record.name == worktree.name and not place.exists()):
+                shutil.rmtree(worktree, ignore_errors=True)
+                shutil.rmtree(record)
+                continue
+            # Git refuses to add any worktree while another one's `commondir` is empty.
+            abandoned = time.time() > lock.stat().st_mtime + _ABANDONED_AFTER
+            if (
+                abandoned
+                and place.parent == worktree.parent.resolve()
+                and not (record / "commondir").stat().st_size
+            ):
+                (record / "commondir").write_text("../..\n")
+
+
+def relink(source: Git, worktree: Path, branch: str) -> None:
+    """Make sure that a worktree and git's record of it point at each other.
+
+    `git worktree repair` is not used, because in a copy of a project it takes the original's worktrees away.
+    """
+    link, place = worktree / ".git", worktree.resolve()
+    if link.is_dir():
+        raise UserError(f"{worktree} is no longer a worktree, because another repository has taken its place")
+    home = Git(worktree).common_dir() if link.is_file() else None
+    if home and home != source.common_dir():
+        raise UserError(f"its worktree belongs to another repository, {home}")
+    named = record_of(worktree).name if link.is_file() else None
+    records = _records(source)
+    own = [record for record in records if records[record] == place]
+    own += [record for record in records if record.name == named and not records[record].exists()]
+    record = own[0] if own else _new_record(source, worktree, branch)
+    if not (home and records.get(record) == place and record.name == named):
+        link.write_bytes(b"gitdir: %b\n" % os.fsencode(record))
+        (record / "gitdir").write_bytes(os.fsencode(place / ".git") + b"\n")
+    if not (record / "index").exists():
+        Git(worktree).run("reset", "--quiet")
+
+
+def _new_record(source: Git, worktree: Path, branch: str) -> Path:
+    """Have git make a record for a worktree whose own was pruned. The files are not touched."""
+    start = [branch] if source.commit_of(f"refs/heads/{branch}") else ["--no-track", "-b", branch, "HEAD"]
+    with tempfile.TemporaryDirectory(dir=worktree.parent) as scratch:
+        source.run(*_ADD, "--no-checkout", str(stand_in := Path(scratch, worktree.name)), *start)
+        return record_of(stand_in).resolve()

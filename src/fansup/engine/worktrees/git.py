@@ -1,0 +1,85 @@
+"""Running git in one directory, and reading its answers."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fansup.common.errors import UserError
+
+GIT_TIMEOUT = 600.0
+POINT_AT_A_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+GITLINK, SYMLINK = "160000", "120000"
+
+_SETTINGS = (
+    # Nobody is there to answer a hook or type a passphrase.
+    *("core.hooksPath=/dev/null", "commit.gpgSign=false"),
+    # Housekeeping and file monitors would outlive the step that started them.
+    *("gc.auto=0", "maintenance.auto=false", "core.fsmonitor=false"),
+    # These would make git overlook a change, or refuse a file for its line ends.
+    *("core.ignoreStat=false", "diff.ignoreSubmodules=none", "core.safecrlf=false"),
+)
+_REASON_LINES = 4
+
+
+@dataclass(frozen=True)
+class Git:
+    folder: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def run(self, *args: str, paths: Iterable[str] = ()) -> str:
+        """Return git's output, or raise UserError with its reason. `paths` go to its standard input."""
+        done = self._call(args, paths)
+        if done.returncode:
+            raise UserError(_reason(done.stderr.decode(errors="replace")) or f"git {args[0]} failed")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def ask(self, *args: str) -> str | None:
+        """Return git's output, or None if it exits with an error."""
+        done = self._call(args, ())
+        return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+    def paths(self, command: str, *args: str) -> list[str]:
+        return list(filter(None, self.run(command, "-z", *args).split("\0")))
+
+    def commit_of(self, name: str) -> str | None:
+        return self.ask("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+
+    def common_dir(self) -> Path | None:
+        """The `.git` folder that all worktrees of this repository share."""
+        found = self.ask("rev-parse", "--git-common-dir")
+        return None if found is None else (self.folder / found).resolve()
+
+    def index(self) -> dict[str, str]:
+        """The mode of each path in the index."""
+        return {entry.partition("\t")[2]: entry[:6] for entry in self.paths("ls-files", "--stage")}
+
+    def changes(self) -> list[str]:
+        """The paths that differ from HEAD, whatever the user's config hides. Submodules are left out."""
+        flags = ("--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
+        return [entry[3:] for entry in self.paths("status", *flags)]
+
+    def _call(self, args: Iterable[str], paths: Iterable[str]) -> subprocess.CompletedProcess[bytes]:
+        env = {name: value for name, value in os.environ.items() if name not in POINT_AT_A_CHECKOUT}
+        try:
+            return subprocess.run(
+                ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
+                cwd=self.folder,
+                env={**env, "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **self.env},
+                input=b"".join(os.fsencode(path) + b"\0" for path in paths),
+                capture_output=True,
+                timeout=GIT_TIMEOUT,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise UserError(f"cannot run git: {error}") from None
+
+
+def _reason(printed: str) -> str:
+    """Git's errors without its advice. A tool that git ran, such as a filter, prints its own reason first."""
+    lines = [line.strip() for line in printed.splitlines() if not line.startswith(("hint:", "warning:"))]
+    errors = [number for number, line in enumerate(lines) if line.startswith(("fatal:", "error:"))]
+    lines = [re.sub(r"^(fatal|error): ", "", line) for line in lines[: errors[-1] + 1 if errors else None]]
+    unique = list(dict.fromkeys(filter(None, lines)))
+    return "; ".join(unique if len(unique) <= _REASON_LINES else [*unique[:2], *unique[-2:]])

@@ -1,0 +1,58 @@
+"""What was true before an agent started. It is kept inside git's own record of the worktree."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from fansup.engine.worktrees.git import Git
+
+
+@dataclass
+class Notes:
+    stash: dict[str, str] = field(default_factory=dict)
+    """The subject of each entry in the stash, by its commit. All worktrees share one stash."""
+    setup: dict[str, list[int]] = field(default_factory=dict)
+    """The size and time of each file that `setup` changed and git does not ignore."""
+
+    @classmethod
+    def read(cls, worktree: Path) -> Self:
+        try:
+            return cls(**json.loads((record_of(worktree) / "fansup.json").read_bytes()))
+        except (OSError, ValueError):
+            return cls()
+
+    def write(self, worktree: Path) -> None:
+        (record_of(worktree) / "fansup.json").write_text(json.dumps(asdict(self)))
+
+    def left_by_setup(self, worktree: Path) -> set[str]:
+        """The files that are still as `setup` left them."""
+        return {path for path, then in self.setup.items() if _stamp(worktree / path) == then}
+
+
+def record_of(worktree: Path) -> Path:
+    """The folder in which git keeps this worktree's HEAD and index. Raises OSError if its link is gone."""
+    return worktree / os.fsdecode((worktree / ".git").read_bytes()).removeprefix("gitdir: ").rstrip("\n")
+
+
+def stash_of(git: Git) -> dict[str, str]:
+    lines = (
+        git.ask("log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "refs/stash") or ""
+    ).split("\n")
+    return {line.partition(" ")[0]: line.partition(" ")[2] for line in lines if line}
+
+
+def note_setup(path: str) -> None:
+    worktree = Path(path)
+    notes = Notes.read(worktree)
+    notes.setup = {changed: _stamp(worktree / changed) for changed in Git(worktree).changes()}
+    notes.write(worktree)
+
+
+def _stamp(file: Path) -> list[int]:
+    try:
+        stat = file.lstat()
+    except OSError:
+        return []
+    return [stat.st_size, stat.st_mtime_ns]

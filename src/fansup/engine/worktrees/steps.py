@@ -1,0 +1,113 @@
+"""Where a unit's worktree is, and running the git steps that make it and commit it."""
+
+import json
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+import fansup
+from fansup.common.text import one_line
+from fansup.core.model import Unit
+from fansup.engine.stages.step import StepFailed, StepRunner
+from fansup.engine.worktrees.git import GIT_TIMEOUT
+from fansup.engine.worktrees.notes import record_of
+from fansup.journal.folder import IGNORE_ALL, RunFolder, slug
+from fansup.process.reaper import is_running_in
+
+_LOCKED = re.compile(r"Unable to create '(.*\.lock)': File exists")
+_RACED = re.compile(r"failed to read .*commondir|cannot lock ref .* but expected|could not lock config file")
+_TRIES = 20
+_STALE_AFTER = 2.0
+"""One of the unit's own lock files is stale if it is this old, and no git is running in the worktree."""
+_MOST_WARNINGS = 8
+
+# The child sees only the standard library and fansup, so no module of the user's project can shadow one.
+_RUN = "import sys; sys.path.append(sys.argv[1]); from fansup.engine.worktrees.child import main; main()"
+_PROGRAM = (sys.executable, "-IS", "-c", _RUN, str(Path(fansup.__file__).parents[1]))
+
+
+def path_of(folder: RunFolder, unit: Unit) -> Path:
+    return Path(unit.worktree) if unit.worktree else folder.worktrees / slug(unit.id)
+
+
+def is_in_worktree(folder: RunFolder, unit: Unit) -> bool:
+    cwd = Path(unit.cwd or "")
+    return cwd.is_relative_to(path_of(folder, unit)) and cwd.is_dir()
+
+
+def after_move(folder: RunFolder, unit: Unit) -> str | None:
+    """The unit's directory under the state folder's present path, which differs if the folder has moved."""
+    path = path_of(folder, unit)
+    _, in_worktree, below = (unit.cwd or "").partition(f"/{path.name}")
+    return f"{path}{below}" if in_worktree else unit.cwd
+
+
+async def create(steps: StepRunner, unit: Unit, origin: Path, parent: Path | None) -> None:
+    """Make the unit's worktree and branch, or find them again. `parent` is `run.worktree_dir`."""
+    children, scheduler, base = steps.children, steps.scheduler, unit.base
+    if not (path := path_of(children.folder, unit)).exists():
+        steps.forget("setup")
+        place = parent / children.run_id / path.name if parent else None
+        if place:
+            place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            place.with_name(".gitignore").write_text(IGNORE_ALL)
+        scheduler.given_worktree(unit, str(place) if place else None, base)
+        path = path_of(children.folder, unit)
+    branch = unit.branch or f"fansup/{children.run_id}/{path.name}"
+    made = await _run(steps, "worktree", origin=str(origin), path=str(path), branch=branch, base=base)
+    scheduler.given_worktree(unit, unit.worktree, made["base"])
+    scheduler.placed(unit, str(path / made["prefix"]), made["branch"], prepared=False)
+
+
+async def note_setup(steps: StepRunner, unit: Unit) -> None:
+    await _run(steps, "status", path=str(path_of(steps.children.folder, unit)))
+
+
+async def commit(steps: StepRunner, unit: Unit, origin: Path) -> None:
+    where = {"origin": str(origin), "path": str(path_of(steps.children.folder, unit)), "branch": unit.branch}
+    made = await _run(steps, "commit", **where, base=unit.base, message=one_line(unit.id, 200))
+    steps.scheduler.committed(unit, made["changed_files"])
+    shown, more = made["warnings"][:_MOST_WARNINGS], len(made["warnings"]) - _MOST_WARNINGS
+    steps.scheduler.warn(unit, "commit", one_line("; ".join(shown) + f"; and {more} more" * (more > 0)))
+    for warning in made["run_warnings"]:
+        steps.events.warn(one_line(warning))
+
+
+async def _run(steps: StepRunner, name: str, **arguments: str | None) -> Any:
+    """Agents and the user run git in this repository too, so a step that meets a lock is tried again."""
+    what, argv = f"git {name}", [*_PROGRAM, json.dumps([name, arguments])]
+    tries = 0
+    while True:
+        tries += 1
+        try:
+            await steps.run(name, what, argv, cwd="/", env=os.environ, timeout=GIT_TIMEOUT)
+            return json.loads(steps.children.child(steps.owner, name).stdout.read_bytes())
+        except StepFailed as failure:
+            locked = _LOCKED.search(failure.printed)
+            if tries == _TRIES or not (locked or _RACED.search(failure.printed)):
+                raise
+            if locked:
+                await anyio.to_thread.run_sync(
+                    _remove_if_stale, Path(locked[1]), Path(arguments["path"] or "")
+                )
+            await anyio.sleep(0.1 * tries)
+
+
+def _remove_if_stale(lock: Path, worktree: Path) -> None:
+    """Remove a lock that a killed git left on the unit's own branch or worktree. Any other is the user's."""
+    with suppress(OSError):
+        is_own = lock.stem.endswith(worktree.name) or lock.resolve().is_relative_to(
+            record_of(worktree).resolve()
+        )
+        if (
+            is_own
+            and time.time() > lock.stat().st_mtime + _STALE_AFTER
+            and not is_running_in(worktree, "git")
+        ):
+            lock.unlink()

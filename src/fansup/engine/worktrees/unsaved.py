@@ -1,0 +1,92 @@
+"""Finding the work that exists only in a worktree. A unit warns of it, and `clean` refuses to delete it."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from fansup.common.errors import UserError
+from fansup.common.text import some_of
+from fansup.engine.worktrees.git import GITLINK, Git
+from fansup.engine.worktrees.notes import Notes
+
+
+def beyond_git_add(git: Git, base: str | None, prefix: str = "") -> Iterator[str]:
+    """Describe each thing that a commit of this worktree cannot hold. `base` is where its branch began."""
+    index = git.index()
+    for path in (path for path, mode in index.items() if mode == GITLINK):
+        folder, name = git.folder / path, prefix + path
+        if (folder / ".git").exists():
+            module, start = Git(folder), git.ask("rev-parse", "--verify", f"{base}:{path}")
+            if changes := module.changes():
+                yield f"changes in the submodule {name} are not on the branch: {some_of(changes)}"
+            if _has_own_commits(module, start):
+                yield f"the submodule {name} has commits that exist only in this worktree"
+            yield from beyond_git_add(module, start, f"{name}/")
+        elif folder.is_dir() and (files := sorted(os.listdir(folder))):
+            yield f"{name} is a submodule that is not checked out, so the branch lacks {some_of(files)} in it"
+    # Git lists an untracked repository as its folder, with a slash at the end.
+    files = [*index, *git.paths("ls-files", "--others", "--exclude-standard")]
+    for parent in sorted({file[:end] for file in files for end, letter in enumerate(file) if letter == "/"}):
+        if os.path.isdir(git.folder / parent / ".git") and _has_own_commits(Git(git.folder / parent)):
+            yield f"{prefix}{parent} is a repository of its own, and the branch has only its files"
+    if hidden := [prefix + path for path in _hidden_changes(git)]:
+        yield f"git was told to overlook {some_of(hidden)} (see `git ls-files -v`), so a change is left out"
+
+
+def _has_own_commits(git: Git, known: str | None = None) -> bool:
+    tips = [tip for tip in ("HEAD", "refs/stash") if git.commit_of(tip)]
+    elsewhere = ["--not", "--remotes", *([known] if known else [])]
+    return bool(git.ask("rev-list", "--max-count=1", "--ignore-missing", *tips, "--branches", *elsewhere))
+
+
+def _hidden_changes(git: Git) -> list[str]:
+    """The changed files that are flagged in the index. The flags are lifted in a copy of it."""
+    entries = [(entry[0], entry[2:]) for entry in git.paths("ls-files", "-v") if entry[0] != "H"]
+    # A sparse checkout flags the files that it leaves out.
+    flagged = [path for tag, path in entries if tag == "h" or os.path.lexists(git.folder / path)]
+    if not flagged:
+        return []
+    index = git.folder / git.run("rev-parse", "--git-path", "index")
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Git(git.folder, {"GIT_INDEX_FILE": shutil.copy2(index, scratch)})
+        for lift in "--no-assume-unchanged", "--no-skip-worktree":
+            copy.run("update-index", lift, "-z", "--stdin", paths=flagged)
+        return sorted(set(copy.changes()).intersection(flagged))
+
+
+def _is_empty(git: Git, path: str) -> bool:
+    """Whether an untracked path is a repository that holds neither files nor commits."""
+    inner = Git(git.folder / path)
+    return (
+        path.endswith("/")
+        and not _has_own_commits(inner)
+        and all(_is_empty(inner, p) for p in inner.changes())
+    )
+
+
+def leads_out(worktree: Path, path: str) -> bool:
+    """Whether this is a link that would point outside the repository in another checkout."""
+    link = worktree / path
+    if not link.is_symlink():
+        return False
+    target = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(link)))
+    is_inside = Path(os.path.realpath(link)).is_relative_to(worktree.resolve())
+    return target.split("/")[0] in ("", "..") or not is_inside
+
+
+def remove(worktree: Path, base: str | None) -> None:
+    """Remove a worktree. If that would lose any work, raise UserError and leave it."""
+    git = Git(worktree)
+    if not (worktree / ".git").is_file():
+        raise UserError("it is no longer a worktree")
+    links = {path for path in Notes.read(worktree).left_by_setup(worktree) if leads_out(worktree, path)}
+    if changes := [path for path in git.changes() if path not in links and not _is_empty(git, path)]:
+        raise UserError(f"it has work that is not committed: {some_of(changes)}")
+    if not git.run("for-each-ref", "--count=1", "--contains", "HEAD", "refs/heads"):
+        raise UserError("it has commits that are on no branch")
+    if unsaved := next(beyond_git_add(git, base or "HEAD"), None):
+        raise UserError(unsaved)
+    # Without --force, git refuses any worktree that has a submodule checked out.
+    git.run("worktree", "remove", "--force", str(worktree))
