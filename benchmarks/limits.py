@@ -67,25 +67,30 @@ REFUSALS = {
     "`{a,b}` 28 times in a glob": f'for_each.glob = "{"{a,b}" * 28}"',
     "A file of 5,000,000 lines": 'for_each.file = "lines.txt"',
     "A table of 5,000,000 rows": 'for_each.file = "lines.csv"',
+    "5,000,000 JSON Lines": 'for_each.file = "lines.jsonl"',
+    "A JSON array of 5,000,000": 'for_each.file = "array.json"',
     "A file of 2 GB": 'for_each.file = "huge.txt"',
     "A command that prints lines without end": 'for_each.command = ["yes"]',
     "A command that prints one endless line": 'for_each.command = ["cat", "/dev/zero"]',
 }
 
 
-def main():
+def costs():
     header("Work", "As stated", "Ten times as large")
     for name, cost in COSTS.items():
-        costs = []
+        measured = []
         for scale in 1, 10:
             with scratch() as project:
-                costs.append(cost(project, scale))
-        row(name, *(f"{one.seconds:.1f} s, {one.megabytes:.0f} MB" for one in costs))
-    print()
+                measured.append(cost(project, scale))
+        row(name, *(f"{one.seconds:.1f} s, {one.megabytes:.0f} MB" for one in measured))
+
+
+def refusals():
     header("Plan", "Refused after")
     with scratch() as project:
-        for file in "lines.txt", "lines.csv":
-            (project.path / file).write_text("id\n" + "".join(f"{n}\n" for n in range(5_000_000)))
+        for file in "lines.txt", "lines.csv", "lines.jsonl":
+            (project.path / file).write_text('"id"\n' + "".join(f"{n}\n" for n in range(5_000_000)))
+        project.write("array.json", json.dumps(list(range(5_000_000))))
         with (project.path / "huge.txt").open("wb") as file:
             file.truncate(2 * 10**9)
         for name, keys in REFUSALS.items():
@@ -95,4 +100,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    costs()
+    print()
+    refusals()

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from fansup.common.text import field_name, one_line
 from fansup.core.model import Unit
 from fansup.plan.ids import MissingId, digest, name_of
-from fansup.plan.items.sources import TOO_MANY, ItemError, Items, gather, key_of
+from fansup.plan.items.sources import ItemError, Items, gather, key_of
 from fansup.plan.phase import PhasePlan
-from fansup.plan.schema import MOST_UNITS, ForEach
+from fansup.plan.schema import MOST_UNITS, TOO_MANY, ForEach
 
 
 def plan_units(phases: Iterable[PhasePlan], state: Path, stored: list[Unit] | None) -> dict[str, list[Unit]]:

@@ -9,9 +9,9 @@ from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.plan.answers import NoJson, find_json, split
 from fansup.plan.ids import MissingId, digest, name_after, name_of_part
-from fansup.plan.items.sources import TOO_MANY
 from fansup.plan.job import JobError
 from fansup.plan.phase import PhasePlan
+from fansup.plan.schema import TOO_MANY
 from fansup.plan.templates.template import Context
 
 

@@ -11,6 +11,7 @@ from fansup.core.outcomes import Outcome
 from fansup.core.policy import OnLimit
 
 MOST_UNITS = 1_000_000
+TOO_MANY = f"this is over the limit of {MOST_UNITS:,} units. Split the job into several plans."
 LARGEST_TEXT = 10_000_000
 """The limit on the size of a plan or a prompt, in bytes."""
 

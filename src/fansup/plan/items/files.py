@@ -4,13 +4,16 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
+
 from fansup.common.encoding import Warn, decode_text, split_at_lf, with_lf
 from fansup.common.errors import UserError
-from fansup.plan.items.tables import read_table
-from fansup.plan.schema import ForEach
+from fansup.plan.items.tables import read_table, refuse_too_many
+from fansup.plan.schema import MOST_UNITS, ForEach
 
 _NOT_SPACE = re.compile(r"[^ \t\n]|\Z")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -49,8 +52,12 @@ def read_items(
         return read_table(text, name, fields, warn, source.delimiter, source.header)
     match path.suffix.lower():
         case ".json":
+            if text.count(",") >= MOST_UNITS:
+                with suppress(msgspec.DecodeError, RecursionError):
+                    refuse_too_many(msgspec.json.decode(text, type=list[msgspec.Raw]), name)
             return _JsonText(text, name).items()
         case ".jsonl" | ".ndjson":
+            refuse_too_many(lines(text) if text.count("\n") >= MOST_UNITS else (), name)
             return ((number, _JsonText(line, name, number).only_value()) for number, line in lines(text))
         case _:
             # Spaces at the end of a line cannot be seen in an editor, so nobody means them.

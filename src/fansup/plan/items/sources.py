@@ -18,11 +18,10 @@ from fansup.common.errors import UserError
 from fansup.plan.items.files import is_lines, lines, read_items
 from fansup.plan.items.globs import Glob, TooManyChoices
 from fansup.plan.programs import as_argv
-from fansup.plan.schema import MOST_UNITS, ForEach
+from fansup.plan.schema import MOST_UNITS, TOO_MANY, ForEach
 from fansup.plan.variables import plain
 
 COMMAND_TIMEOUT = 120
-TOO_MANY = f"this is over the limit of {MOST_UNITS:,} units. Split the job into several plans."
 _LARGEST_FILE, _LARGEST_STREAM = 10**9, 250 * 10**6
 _GIT_QUOTED = re.compile(r'"(?:[^"\\]|\\[abtnvfr"\\]|\\[0-3][0-7][0-7])*+"')
 _FILLED_LINE = re.compile(rb"\S.*\n?")

@@ -7,13 +7,14 @@ first rows. A wrong guess would drop a unit or shift its fields unseen, so any d
 import csv
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fansup.common.encoding import Warn, split_at_lf
 from fansup.common.errors import UserError
 from fansup.common.text import field_name
+from fansup.plan.schema import MOST_UNITS, TOO_MANY
 
 _DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _NO_DELIMITER = "\x1f"
@@ -97,7 +98,15 @@ def read_table(
         warn(
             f"{name}:{layout.body[0].line}: this row looks like a part of the header, and is run as an item."
         )
+    if text.count("\n") > MOST_UNITS:
+        refuse_too_many(itertools.islice(_rows(text, name, layout.delimiter), _SAMPLE_ROWS, None), name)
     yield from _records(text, name, layout, fields, warn, has_header=header is not False)
+
+
+def refuse_too_many(items: Iterable[object], name: str) -> None:
+    """Counting is several times quicker than reading, so a file that is far too long is refused sooner."""
+    if next(itertools.islice(items, MOST_UNITS, None), None) is not None:
+        raise UserError(f"{name}: {TOO_MANY}")
 
 
 def _rows(

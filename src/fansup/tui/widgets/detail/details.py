@@ -92,6 +92,9 @@ class UnitDetails:
             *wrap(shlex.join(attempt.argv)[:_LONGEST_COMMAND], width, "accent", Span("$ ", "muted")),
             *_labelled("directory", attempt.cwd, width),
             *_labelled("branch", unit.branch, width),
+            *_labelled(
+                "changed", None if unit.changed_files is None else plural(unit.changed_files, "file"), width
+            ),
             *_labelled("conversation", attempt.conversation or unit.conversation, width),
             *([[], *wrap(prompt, width)] if prompt else []),
         ]
