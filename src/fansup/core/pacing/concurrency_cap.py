@@ -21,6 +21,8 @@ class Round(Struct):
     wasted_seconds: float = 0
     served: int = 0
     refused: int = 0
+    refused_midway: bool = False
+    """A throttle came, or an agent at work was refused. Otherwise the limit is on starts, and no cap helps."""
 
     @property
     def running(self) -> float:
@@ -66,7 +68,7 @@ class LoadLimiter(Struct):
                 self.mode, self.background = mode.undo, this.odds
                 return
         ordinary = this.odds * tuning.CLEARLY_FEWER < self.background
-        waste = 0 if ordinary else min(1, this.wasted_seconds / this.agent_seconds)
+        waste = 0 if ordinary or not this.refused_midway else min(1, this.wasted_seconds / this.agent_seconds)
         # A first cut takes two bad rounds, since the first may have been served from a full bucket.
         lasting, self.last_waste = min(waste, self.last_waste), waste
         if self.mode or lasting >= tuning.FIRST_CUT:

@@ -132,6 +132,7 @@ class Pacer(Struct):
             self.delays = [*self.delays, now - agent.waiting_since][-tuning.TIMED :]
         if agent.start or agent.refused:  # Nothing was served since its start, or since its last refusal.
             self.load.round.wasted_seconds += now - agent.waiting_since
+        self.load.round.refused_midway |= throttled or not agent.start
         self.load.round.refused += 1
         agent.waiting_since, agent.refused, agent.throttled = now, True, throttled
 

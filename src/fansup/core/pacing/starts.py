@@ -224,6 +224,9 @@ class StartLimiter(Struct):
         mode.ceiling = (
             Ceiling(search.beside, min(tuning.WELL_SPACED * every, mode.widest)) if at_ceiling else None
         )
+        if self.noise.midway and search.failed_gap:
+            # The agents' own retries drew the search out, so `every` overstates the gap that is needed.
+            every = min(every, tuning.AFTER_RETRIES * search.failed_gap)
         if not search.outage:
             # If the first try was accepted, the old gap was nearly right, and needs only a margin.
             mode.widen(search.failed_gap, 0 if mode.rest and not search.misses else every)

@@ -17,6 +17,7 @@ DESCENT = 0.04, 0.3  # The bounds of the share by which a start brings the gap n
 CREEP, BOLD_AFTER = 0.0001, 130  # The rest sinks, and ever faster after that many starts: token bucket.
 WELL_SPACED = 1.1  # A gap this far above what the provider served is not to blame: 50% random 529s.
 SLOWEST = 1.5  # The widest gap, as a multiple of what the provider served: 50% random 529s.
+AFTER_RETRIES = 1.2  # The most that one search widens the gap of agents that retry: bursts, refusals counted.
 DISTRUST = 1.25  # The widest gap grows by this when it fails too: 15 to 40 requests a minute.
 TRIAL_EVERY = 12, 128  # Accepted starts between refused trials above a ceiling, first and at most: ceiling.
 TRIAL_DOUBT = 0.08  # A trial is repeated while chance explains its refusals this well: 50% random 529s.
