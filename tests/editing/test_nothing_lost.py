@@ -46,6 +46,54 @@ def test_work_in_a_submodule_is_warned_of_and_never_cleaned_away(project, line, 
 
 
 @pytest.mark.usefixtures("submodule")
+@pytest.mark.parametrize(
+    "then", ["git commit -qam bump; git submodule -q deinit vendor", "git submodule -q update"]
+)
+def test_commits_in_a_submodule_are_kept_after_it_has_left_them(project, then):
+    unit = run(project, f"(cd vendor; echo x >>up.txt; git commit -qam x); {then}", CHECK_OUT)
+
+    assert "the submodule vendor has commits that exist only in this worktree" in unit.warning
+    assert "Kept" in clean(project)
+
+
+@pytest.mark.parametrize(
+    ("line", "said", "kept"),
+    [
+        (
+            "git checkout -q --detach; touch w; git add .; git commit -qm w; git checkout -q -",
+            "on no branch",
+            True,
+        ),
+        ("git checkout -qb feat; touch w; git add .; git commit -qm w; git checkout -q -", "on feat", False),
+        ("git checkout -qb feat; echo w >notes.txt; git stash", "left work in git's stash", False),
+        ("git reset -q --hard HEAD~1", "no longer holds the commit that it started from", False),
+    ],
+)
+def test_work_that_an_agent_has_put_beside_its_branch_is_warned_of(project, repository, line, said, kept):
+    project.write("second.txt", "")
+    repository.commit()
+
+    assert said in run(project, line).warning
+    assert ("Kept" in clean(project)) is kept
+
+
+def test_a_worktree_that_was_deleted_does_not_become_a_commit_that_deletes_everything(project, repository):
+    unit = run(project, 'W=$PWD; cd /; rm -rf "$W"; mkdir "$W"; touch "$W/work"')
+
+    assert repository.changes(unit.branch) == ["work"]
+    assert "was deleted and has been restored" in unit.warning
+
+
+def test_a_run_that_takes_over_an_earlier_runs_worktree_says_so(project, repository):
+    first = run(project, "touch rejected")
+    repository.git("clean", "-fdx", ".fansup")
+
+    second = run(project, "true")
+
+    assert (second.changed_files, f"builds on {first.branch}" in second.warning) == (1, True)
+
+
+@pytest.mark.usefixtures("submodule")
 @pytest.mark.parametrize("more", ["", CHECK_OUT])
 def test_an_untouched_submodule_brings_no_warning_and_does_not_stop_clean(project, more):
     assert run(project, "echo x >new.txt", more).warning is None
@@ -129,8 +177,9 @@ def test_what_setup_left_is_committed_with_a_warning_but_not_a_link_that_leads_o
 
 
 @pytest.mark.usefixtures("repository")
-def test_the_files_of_setup_do_not_hide_that_the_agent_changed_nothing(project):
-    unit = run(project, "true", "setup = 'touch package-lock.json'")
+@pytest.mark.parametrize("step", ["setup", "check"])
+def test_the_files_of_a_step_do_not_hide_that_the_agent_changed_nothing(project, step):
+    unit = run(project, "true", f"{step} = 'touch package-lock.json'")
 
     assert (unit.changed_files, "it changed nothing" in unit.warning) == (0, True)
 

@@ -230,3 +230,12 @@ def test_an_agent_takes_no_probe(project):
     error = project.fansup("check", "plan.toml", code=2).stderr
     assert "plan.toml:" in error
     assert "probe" in error
+
+
+def test_a_probe_that_cannot_be_run_makes_no_outage(project):
+    project.shell("[ $FANSUP_ITEM -lt 4 ]", map(str, range(6)), 'probe = "curlx -f x"', run="concurrency = 1")
+
+    output = project.run(code=1)
+
+    assert "A control could not be run: the probe exited 127" in output
+    assert "Outage" not in output

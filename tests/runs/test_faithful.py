@@ -66,6 +66,29 @@ def test_a_key_that_an_answer_has_twice_brings_a_warning(project):
     assert 'its JSON has "bug" twice' in project.run()
 
 
+@pytest.mark.parametrize(
+    ("answer", "code", "said"),
+    [
+        ('{"a": 1}\n{"a": 22}\n', 0, "only the longest is kept"),
+        ("```json\n[1]\n```\nAlso:\n```json\n[2, 3", 1, "is cut off"),
+        ('Example: {"file": "example.py", "line": 1}\nAnswer: [{"file": "a', 1, "is cut off"),
+        ('{"a": 1} as asked [', 0, "1 done"),
+    ],
+)
+def test_json_beside_the_value_that_is_used_is_not_dropped_in_silence(project, answer, code, said):
+    project.write("answer", answer)
+    project.shell("cat answer", more='result = "json"')
+
+    assert said in project.run(code=code)
+
+
+def test_a_table_whose_only_item_may_be_the_header_names_the_key_that_settles_it(project):
+    project.write("a.csv", "Task,\nFix login,urgent\n")
+    project.plan('[[phase]]\nname = "w"\nshell = "true"\nfor_each.file = "a.csv"')
+
+    assert "for_each.header" in project.fansup("run", "plan.toml", code=2).stderr
+
+
 def test_a_search_that_finds_nothing_gives_no_items(project):
     Repository(project, {"a.py": "new"})
     phase = '[[phase]]\nname = "w"\nshell = "true"\nfor_each.command = ["git", "grep", "-l", "old", {}]\n'

@@ -31,6 +31,8 @@ PROMPT = "Reply with the single word OK. Use no tools."
 AGENT_TIMEOUT = 600.0
 """An agent's own retries take about three minutes."""
 PROBE_TIMEOUT = 120.0
+_COULD_NOT_RUN = (None, 126, 127)
+"""A shell exits 126 or 127 if it cannot run a command, which says nothing about the service."""
 
 
 @dataclass
@@ -80,6 +82,8 @@ class ControlRunner:
         try:
             await task.steps.run(name, "the probe", task.job.probe, cwd=root, env=env, timeout=PROBE_TIMEOUT)
         except StepFailed as failure:
+            if failure.code in _COULD_NOT_RUN:
+                raise
             return Verdict(Outcome.FAILED, str(failure))
         return Verdict(Outcome.DONE)
 

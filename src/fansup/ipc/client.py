@@ -84,6 +84,4 @@ class Client:
                 if not message.ok:
                     raise UserError(message.message)
                 return message.message
-        raise UserError(
-            "the supervisor did not answer. It may be too old for this command. See `fansup status`."
-        )
+        raise UserError("the supervisor did not answer. It may be suspended, or too old for this command.")

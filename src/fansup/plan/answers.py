@@ -19,6 +19,7 @@ _STARTS_AS_JSON = re.compile(r'[\[\s]*+(?:\{\s*+["\'\w]++\s*+:|\{\s*+"|(?<=[\[\s
 _PROSE = re.compile(r"\[ \]|\[\d{1,3}\]")
 """Markdown's `[ ]` and a citation such as `[3]` are valid JSON, but are never meant as the answer."""
 _SURROGATE = re.compile(r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)|\\\\")
+_OPEN_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+', re.DOTALL)
 _FIRST_WINDOW, _LONGEST_TOKEN = 256, 16
 
 
@@ -29,6 +30,8 @@ class NoJson(Exception):
 class Found(NamedTuple):
     value: Any
     warning: str | None
+    is_cut_off: bool
+    """The answer breaks off inside a later value, so the one that was found may be only an example."""
 
 
 def _refuse(constant: str) -> None:
@@ -56,14 +59,33 @@ def _find(answer: str) -> Found:
         return fields
 
     # JSON can spell half of a surrogate pair, which no file or database will take.
-    text = _SURROGATE.sub(lambda escape: "?" if escape[1] else escape[0], _locate(answer))
+    text = _SURROGATE.sub(lambda escape: "?" if escape[1] else escape[0], span := _locate(answer))
     try:
         value = json.loads(text, object_pairs_hook=record, parse_float=parse_number, strict=False)
         encode(value)
     except RecursionError:
         raise NoJson("the JSON in the answer is nested too deeply") from None
-    lost = f"its JSON has {some_of([*repeated])} twice in one object, and only the last value is kept"
-    return Found(value, lost if repeated else None)
+    warning = None
+    if repeated:
+        warning = f"its JSON has {some_of([*repeated])} twice in one object, and only the last value is kept"
+    elif (
+        span is not answer
+        and len(rows := answer.split("\n")) > 1
+        and all(map(_is_json, filter(str.strip, rows)))
+    ):
+        warning = 'its answer has JSON on each line, and only the longest is kept. Try split = "lines"'
+    return Found(value, warning, _breaks_off(answer[answer.rfind(span) + len(span) :]))
+
+
+def _breaks_off(rest: str) -> bool:
+    """Whether this text ends in the middle of a JSON value."""
+    at = 0
+    while opening := _OPENING.search(rest, at):
+        is_whole, at = _scan(rest, opening.start())
+        is_cut = at == len(rest) or _OPEN_STRING.fullmatch(rest, at)
+        if not is_whole and is_cut and len(rest) - opening.start() > 2:
+            return True
+    return False
 
 
 def _locate(answer: str) -> str:

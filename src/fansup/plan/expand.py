@@ -66,6 +66,8 @@ def _units(phase: PhasePlan, items: Items | None) -> list[Unit]:
             phase.former[units[-1].id] = replace(units[-1], id=phase.id_of(quoted), item=quoted)
     if not units and not each.allow_empty:
         cause = "`where` keeps no item" if items.placed else items.if_empty
+        if guess := next((text for text in phase.warnings if "for_each.header" in text), None):
+            raise phase.fault(key, f"{cause}. {guess}")
         raise phase.fault(key, f"{cause}. Mend that, or set for_each.allow_empty = true.")
     return units
 

@@ -23,7 +23,7 @@ def clean(plan: str, state_dir: str | None) -> None:
     from fansup.journal.database import Journal
 
     folder = parameters.existing_run(plan, state_dir)
-    removed = 0
+    removed = kept = 0
     with exclusive(folder, plan), Journal.read(folder) as journal:
         units = journal.units()
         needed = dict(_needs(units))
@@ -36,8 +36,11 @@ def clean(plan: str, state_dir: str | None) -> None:
                 remove(path, unit.base)
                 removed += 1
             except UserError as reason:
+                kept += unit.id not in needed
                 click.echo(one_line(f"Kept {path} ({unit.id}): {str(reason).rstrip('.')}."))
     click.echo(f"Removed {plural(removed, 'worktree')}. Every branch is still there.")
+    if kept:
+        click.echo("`git worktree remove --force PATH` removes a kept one, with all that is only there.")
 
 
 def _needs(units: list["Unit"]) -> Iterator[tuple[str, str]]:

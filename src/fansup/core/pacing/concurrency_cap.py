@@ -22,7 +22,7 @@ class Round(Struct):
     served: int = 0
     refused: int = 0
     refused_midway: bool = False
-    """A throttle came, or an agent at work was refused. Otherwise the limit is on starts, and no cap helps."""
+    """A throttle came, or an agent at work was refused. If not, the limit is on starts, and no cap helps."""
 
     @property
     def running(self) -> float:

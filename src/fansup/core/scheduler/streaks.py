@@ -11,7 +11,7 @@ from fansup.core.states import State
 
 QUICK_FAILURE = 30.0
 NEEDS_A_PROBE = "If a service is down, give the phase a `probe`, and fansup will wait for it by itself."
-NEVER_WORKED = "A control failed too, and nothing has worked yet. Check the program, the model and the login."
+NEVER_WORKED = "A control failed too, and nothing has worked yet. Check the plan, and any model and login."
 
 
 def extend_streak(slot: Slot, pool: Pool, queue: UnitQueue, length: int) -> list[Unit]:

@@ -54,6 +54,10 @@ def describe(limit: Limit) -> str:
     return f"{what} {limit.advice}".rstrip()
 
 
+def _provider(pool: str) -> str:
+    return "the commands' service" if pool == "command" else pool
+
+
 def teach(rule: str | None) -> str:
     """Lines to append to the news of an outage. The rule stands alone on them, so that it can be pasted."""
     return f"\nWith this in the plan, fansup will know the message:\n{rule}" if rule else ""
@@ -63,7 +67,7 @@ def describe_trouble(trouble: Trouble) -> str:
     parts = []
     if trouble.outage_since:
         evidence = one_line(trouble.evidence, 300)
-        parts.append(f'Outage on {trouble.pool} since {local(trouble.outage_since)}: "{evidence}"')
+        parts.append(f'Outage on {_provider(trouble.pool)} since {local(trouble.outage_since)}: "{evidence}"')
     if trouble.in_doubt:
         parts.append(
             f"Checking whether {trouble.pool} is at fault for {plural(trouble.in_doubt, 'failure')}."
@@ -100,20 +104,24 @@ def narrate(event: events.Event) -> str | None:
         case events.Resumed(limit, requeued):
             return f"Resumed: limit {limit.id} has lifted, and {plural(requeued, 'unit')} re-queued."
         case events.ControlStarted(pool, units) if units:
-            return f"Checking whose fault it is that {some_of(units, 1)} failed: a control goes to {pool}."
+            how = "running the probe" if pool == "command" else f"a control goes to {pool}"
+            return f"Checking whose fault it is that {some_of(units, 1)} failed: {how}."
         case events.ControlEnded(_, units, Finding.WORKING) if units:
             return f"{Finding.WORKING.sentence} The fault lies with {some_of(units, 1)}."
         case events.ControlEnded(_, units, finding, evidence) if units:
             return finding.sentence + (f' It said: "{one_line(evidence, 300)}"' if evidence else "")
         case events.OutageBegan(pool, evidence, False, rule):
-            what = f'Outage on {pool}, in words that fansup does not know: "{one_line(evidence, 300)}"'
+            said = one_line(evidence, 300)
+            what = f'Outage on {_provider(pool)}, in words that fansup does not know: "{said}"'
             return f"{what} No unit is charged, and the run goes on when it ends.{teach(rule)}"
         case events.OutageBegan(pool, evidence):
             return (
                 f'{pool} refuses unit after unit: "{evidence}" Trying one at a time; no attempt is charged.'
             )
         case events.OutageEnded(pool, seconds):
-            return f"{pool} is answering again, after {format_duration(seconds)}."
+            return (
+                f"The outage is over: {_provider(pool)} is answering again, after {format_duration(seconds)}."
+            )
         case events.Progressed(counts, why, seconds_left, tokens, cost_usd):
             left = [] if seconds_left is None else [f"about {countdown(seconds_left)} left"]
             return " · ".join([tally(counts), *spending(tokens, cost_usd), *left, why])

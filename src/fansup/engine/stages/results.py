@@ -38,7 +38,9 @@ class Result:
         text = (
             answer if isinstance(answer, str) else answer.read_bytes().decode("utf-8-sig", errors="replace")
         )
-        return cls(answer, phase.spec.result == "json", *find_json(text))
+        if (found := find_json(text)).is_cut_off:
+            raise NoJson("the JSON at the end of the answer is cut off")
+        return cls(answer, phase.spec.result == "json", found.value, found.warning)
 
     @property
     def size(self) -> int:

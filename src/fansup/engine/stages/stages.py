@@ -108,6 +108,8 @@ async def ask_guard(task: Task, step: str = "guard") -> None:
 async def _check(task: Task) -> None:
     unit, job = task.unit, task.job
     assert job.check and task.result
+    if unit.branch and not task.steps.children.child(unit.id, f"{unit.attempts}.check").began:
+        await worktrees.note_changes(task.steps, unit)
     await task.steps.run(
         f"{unit.attempts}.check",
         "the check",
@@ -121,7 +123,7 @@ async def _check(task: Task) -> None:
 
 
 async def _commit(task: Task) -> None:
-    await worktrees.commit(task.steps, task.unit, task.job.cwd)
+    await worktrees.commit(task.steps, task.unit, task.job.cwd, checked=bool(task.job.check))
 
 
 async def _write(task: Task) -> None:

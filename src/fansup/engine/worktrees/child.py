@@ -7,9 +7,14 @@ from collections.abc import Callable
 from fansup.common.errors import UserError
 from fansup.engine.worktrees.commit import commit
 from fansup.engine.worktrees.create import create
-from fansup.engine.worktrees.notes import note_setup
+from fansup.engine.worktrees.notes import note_changes, note_setup
 
-_CALLS: dict[str, Callable[..., object]] = {"worktree": create, "status": note_setup, "commit": commit}
+_CALLS: dict[str, Callable[..., object]] = {
+    "worktree": create,
+    "setup-status": note_setup,
+    "status": note_changes,
+    "commit": commit,
+}
 
 
 def main() -> None:

@@ -10,22 +10,29 @@ from fansup.common.text import some_of
 from fansup.engine.worktrees.create import first_commit, relink
 from fansup.engine.worktrees.git import GITLINK, SYMLINK, Git
 from fansup.engine.worktrees.notes import Notes, record_of, stash_of
-from fansup.engine.worktrees.unsaved import beyond_git_add, leads_out
+from fansup.engine.worktrees.unsaved import abandoned_commits, beyond_git_add, head_log, leads_out
 
 _MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
 _PLACEHOLDER = ".fansup-placeholder"
 
 
-def commit(origin: str, path: str, branch: str, base: str | None, message: str) -> dict[str, object]:
+def commit(
+    origin: str, path: str, branch: str, base: str | None, message: str, checked: bool = False
+) -> dict[str, object]:
     """Returns how many files the unit changed, the unit's warnings, and any warnings for the whole run."""
     worktree, git = Path(path), Git(Path(path))
     # Without its link, git would find the repository around the state folder, which is the user's checkout.
     if not ((worktree / ".git").is_file() and git.common_dir()):
         relink(Git(Path(origin)), worktree, branch)
     if unmerged := git.paths("diff", "--name-only", "--diff-filter=U"):
-        raise UserError(f"a conflict is not resolved in {some_of(unmerged)}")
+        raise UserError(f"a conflict is not resolved in {some_of(unmerged)}. Resolve it, and `git add` it")
     base, notes = base or first_commit(git, branch), Notes.read(worktree)
     _return_to(git, branch)
+    from_check = (
+        set(git.changes()).difference(notes.before_check)
+        if checked and notes.before_check is not None
+        else set()
+    )
     _open_nested_repositories(git, base)
     git.run(
         "add",
@@ -36,14 +43,18 @@ def commit(origin: str, path: str, branch: str, base: str | None, message: str) 
     if git.ask("diff", "--cached", "--quiet") is None or git.commit_of("MERGE_HEAD"):
         _commit_index(git, message)
 
-    warnings += beyond_git_add(git, base)
+    warnings += [*filter(None, [notes.warning]), *beyond_git_add(git, base), *_on_other_branches(git)]
+    if git.ask("merge-base", "--is-ancestor", base, "HEAD") is None:
+        warnings.append(f"its branch no longer holds the commit that it started from, {base[:12]}")
     changed = set(git.paths("diff", "--name-only", "--find-renames", base, "HEAD", "--"))
-    from_setup = notes.left_by_setup(worktree)
-    folders = tuple(path for path in from_setup if path.endswith("/"))
-    if extra := {path for path in changed if path in from_setup or path.startswith(folders)}:
-        warnings.append(
-            f"what `setup` left is not ignored by git, so it is committed too: {some_of(sorted(extra))}"
-        )
+    extra: set[str] = set()
+    for step, left in ("setup", notes.left_by_setup(worktree)), ("check", from_check):
+        folders = tuple(path for path in left if path.endswith("/"))
+        if files := sorted(path for path in changed if path in left or path.startswith(folders)):
+            warnings.append(
+                f"what `{step}` left is not ignored by git, so it is committed too: {some_of(files)}"
+            )
+            extra.update(files)
     if changed == extra:
         warnings.append("it changed nothing on its branch" if warnings else "it changed nothing")
     of_the_unit, of_the_run = _review_stash(git, branch, notes.stash, changed)
@@ -52,6 +63,14 @@ def commit(origin: str, path: str, branch: str, base: str | None, message: str) 
         "warnings": warnings + of_the_unit,
         "run_warnings": of_the_run,
     }
+
+
+def _on_other_branches(git: Git) -> Iterator[str]:
+    for tip in abandoned_commits(git):
+        if other := git.run(
+            "for-each-ref", "--count=1", "--format=%(refname:short)", "--contains", tip, "refs/heads"
+        ):
+            yield f"it made commits on {other}, which its own branch lacks"
 
 
 def _return_to(git: Git, branch: str) -> None:
@@ -152,7 +171,12 @@ def _review_stash(
                 f'The stash entry "{subject}" has gone since a unit started. If you did not drop it, '
                 f"`git stash store {entry}` brings it back."
             )
-    if left := [entry[:12] for entry, subject in now.items() if f" {branch}:" in subject]:
+    moves = (subject.split() for _, subject in head_log(git) if subject.startswith("checkout:"))
+    visited = tuple(f" {name}:" for name in (branch, *(words[-1] for words in moves)))
+    new = {
+        entry: subject for entry, subject in now.items() if entry not in before or f" {branch}:" in subject
+    }
+    if left := [entry[:12] for entry, subject in new.items() if any(name in subject for name in visited)]:
         of_the_unit.append(f"it left work in git's stash, which is not on the branch: {some_of(left)}")
     return of_the_unit, of_the_run
 

@@ -17,13 +17,16 @@ _ABANDONED_AFTER = 2.0
 
 def create(origin: str, path: str, branch: str, base: str | None) -> dict[str, str]:
     """Returns the branch, the commit that it starts from, and the place of `origin` in its repository."""
-    source, worktree = Git(Path(origin)), Path(path)
+    source, worktree, inherited = Git(Path(origin)), Path(path), None
     prefix = source.run("rev-parse", "--show-prefix")
     _drop_half_made(source, worktree)
     if not source.commit_of(f"refs/heads/{branch}") and _is_blocked(source, branch):
         branch = branch.replace("/", "-")
     if worktree.is_dir() and any(worktree.iterdir()):
         relink(source, worktree, branch)
+        earlier = Git(worktree).ask("symbolic-ref", "--quiet", "--short", "HEAD") or ""
+        if base is None and earlier != branch and earlier.endswith(worktree.name):
+            base, inherited = first_commit(source, earlier), earlier
     elif source.commit_of(f"refs/heads/{branch}"):
         source.run(*_ADD, path, branch)
     else:
@@ -31,6 +34,8 @@ def create(origin: str, path: str, branch: str, base: str | None) -> dict[str, s
         base = Git(worktree).commit_of("HEAD")
     notes = Notes.read(worktree)
     notes.stash = stash_of(source)
+    if inherited:
+        notes.warning = f"it took over the worktree of an earlier run, and builds on {inherited}"
     notes.write(worktree)
     (worktree / prefix).mkdir(parents=True, exist_ok=True)
     return {"branch": branch, "base": base or first_commit(Git(worktree), branch), "prefix": prefix}
@@ -98,6 +103,17 @@ def relink(source: Git, worktree: Path, branch: str) -> None:
         (record / "gitdir").write_bytes(os.fsencode(place / ".git") + b"\n")
     if not (record / "index").exists():
         Git(worktree).run("reset", "--quiet")
+    if named is None:
+        _restore_if_deleted(Git(worktree))
+
+
+def _restore_if_deleted(git: Git) -> None:
+    """A folder with no link and few of its files was deleted, and made again by an agent's next write."""
+    if len(git.paths("ls-files", "--deleted")) * 2 > len(git.index()):
+        git.ask("checkout-index", "--all", "--quiet")
+        notes = Notes.read(git.folder)
+        notes.warning = "its worktree was deleted and has been restored, so uncommitted work may be lost"
+        notes.write(git.folder)
 
 
 def _new_record(source: Git, worktree: Path, branch: str) -> Path:

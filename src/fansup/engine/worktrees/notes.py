@@ -1,11 +1,13 @@
-"""What was true before an agent started. It is kept inside git's own record of the worktree."""
+"""What fansup has noted of a worktree. It is kept inside git's own record of the worktree."""
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
+from fansup.common.errors import UserError
 from fansup.engine.worktrees.git import Git
 
 
@@ -15,6 +17,10 @@ class Notes:
     """The subject of each entry in the stash, by its commit. All worktrees share one stash."""
     setup: dict[str, list[int]] = field(default_factory=dict)
     """The size and time of each file that `setup` changed and git does not ignore."""
+    before_check: list[str] | None = None
+    """The files that were changed when the check began. Any other change is the check's own."""
+    warning: str | None = None
+    """What had to be mended in the worktree, if the unit's user should know of it."""
 
     @classmethod
     def read(cls, worktree: Path) -> Self:
@@ -48,6 +54,14 @@ def note_setup(path: str) -> None:
     notes = Notes.read(worktree)
     notes.setup = {changed: _stamp(worktree / changed) for changed in Git(worktree).changes()}
     notes.write(worktree)
+
+
+def note_changes(path: str) -> None:
+    notes = Notes.read(worktree := Path(path))
+    # If git cannot read the worktree, the commit will mend it or say why not.
+    with suppress(UserError):
+        notes.before_check = Git(worktree).changes()
+        notes.write(worktree)
 
 
 def _stamp(file: Path) -> list[int]:

@@ -66,12 +66,20 @@ async def create(steps: StepRunner, unit: Unit, origin: Path, parent: Path | Non
 
 
 async def note_setup(steps: StepRunner, unit: Unit) -> None:
-    await _run(steps, "status", path=str(path_of(steps.children.folder, unit)))
+    await _run(steps, "setup-status", path=str(path_of(steps.children.folder, unit)))
 
 
-async def commit(steps: StepRunner, unit: Unit, origin: Path) -> None:
+async def note_changes(steps: StepRunner, unit: Unit) -> None:
+    """Note what is changed before the check runs, unless the agent has left no worktree to look at."""
+    if ((path := path_of(steps.children.folder, unit)) / ".git").is_file():
+        await _run(steps, "status", path=str(path))
+
+
+async def commit(steps: StepRunner, unit: Unit, origin: Path, checked: bool = False) -> None:
     where = {"origin": str(origin), "path": str(path_of(steps.children.folder, unit)), "branch": unit.branch}
-    made = await _run(steps, "commit", **where, base=unit.base, message=one_line(unit.id, 200))
+    made = await _run(
+        steps, "commit", **where, base=unit.base, checked=checked, message=one_line(unit.id, 200)
+    )
     steps.scheduler.committed(unit, made["changed_files"])
     shown, more = made["warnings"][:_MOST_WARNINGS], len(made["warnings"]) - _MOST_WARNINGS
     steps.scheduler.warn(unit, "commit", one_line("; ".join(shown) + f"; and {more} more" * (more > 0)))
@@ -79,7 +87,7 @@ async def commit(steps: StepRunner, unit: Unit, origin: Path) -> None:
         steps.events.warn(one_line(warning))
 
 
-async def _run(steps: StepRunner, name: str, **arguments: str | None) -> Any:
+async def _run(steps: StepRunner, name: str, **arguments: str | bool | None) -> Any:
     """Agents and the user run git in this repository too, so a step that meets a lock is tried again."""
     what, argv = f"git {name}", [*_PROGRAM, json.dumps([name, arguments])]
     tries = 0
@@ -91,10 +99,12 @@ async def _run(steps: StepRunner, name: str, **arguments: str | None) -> Any:
         except StepFailed as failure:
             locked = _LOCKED.search(failure.printed)
             if tries == _TRIES or not (locked or _RACED.search(failure.printed)):
-                raise
+                raise StepFailed(
+                    what, "failed" if failure.code == 1 else failure.how, failure.printed
+                ) from None
             if locked:
                 await anyio.to_thread.run_sync(
-                    _remove_if_stale, Path(locked[1]), Path(arguments["path"] or "")
+                    _remove_if_stale, Path(locked[1]), Path(str(arguments["path"]))
                 )
             await anyio.sleep(0.1 * tries)
 

@@ -4,12 +4,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from fansup.common.errors import UserError
 from fansup.common.text import some_of
 from fansup.engine.worktrees.git import GITLINK, Git
-from fansup.engine.worktrees.notes import Notes
+from fansup.engine.worktrees.notes import Notes, record_of
+
+_MAKES_A_COMMIT = ("commit", "cherry-pick", "revert", "rebase", "am")
 
 
 def beyond_git_add(git: Git, base: str | None, prefix: str = "") -> Iterator[str]:
@@ -21,11 +24,13 @@ def beyond_git_add(git: Git, base: str | None, prefix: str = "") -> Iterator[str
             module, start = Git(folder), git.ask("rev-parse", "--verify", f"{base}:{path}")
             if changes := module.changes():
                 yield f"changes in the submodule {name} are not on the branch: {some_of(changes)}"
-            if _has_own_commits(module, start):
+            if (folder / ".git").is_dir() and _has_own_commits(module, start):
                 yield f"the submodule {name} has commits that exist only in this worktree"
             yield from beyond_git_add(module, start, f"{name}/")
         elif folder.is_dir() and (files := sorted(os.listdir(folder))):
             yield f"{name} is a submodule that is not checked out, so the branch lacks {some_of(files)} in it"
+    if not prefix:
+        yield from _in_git_records(git, base)
     # Git lists an untracked repository as its folder, with a slash at the end.
     files = [*index, *git.paths("ls-files", "--others", "--exclude-standard")]
     for parent in sorted({file[:end] for file in files for end, letter in enumerate(file) if letter == "/"}):
@@ -33,6 +38,42 @@ def beyond_git_add(git: Git, base: str | None, prefix: str = "") -> Iterator[str
             yield f"{prefix}{parent} is a repository of its own, and the branch has only its files"
     if hidden := [prefix + path for path in _hidden_changes(git)]:
         yield f"git was told to overlook {some_of(hidden)} (see `git ls-files -v`), so a change is left out"
+
+
+def _in_git_records(git: Git, base: str | None) -> Iterator[str]:
+    """Commits that go when git's record of the worktree does: its submodules' history, and its own reflog."""
+    modules = record_of(git.folder) / "modules"
+    stores = sorted(head.parent for head in modules.glob("**/HEAD") if head.with_name("objects").is_dir())
+    entries = git.paths("ls-tree", "-r", base or "HEAD") if stores else []
+    known = [entry.split()[2] for entry in entries if entry.startswith(GITLINK)]
+    for store in stores:
+        module = Git(store, {"GIT_DIR": str(store), "GIT_WORK_TREE": str(store)})
+        if module.ask(
+            "rev-list", "-n1", "--ignore-missing", "--reflog", "HEAD", "--not", "--remotes", *known
+        ):
+            yield f"the submodule {store.relative_to(modules)} has commits that exist only in this worktree"
+    for tip in abandoned_commits(git):
+        if not git.run("for-each-ref", "--count=1", "--contains", tip, "refs/heads"):
+            yield f"it made commits that are on no branch, up to {tip[:12]}"
+
+
+def head_log(git: Git) -> list[tuple[str, str]]:
+    """Where this worktree's HEAD has been, and why it moved, with the newest first."""
+    lines = (git.ask("log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "HEAD") or "").split(
+        "\n"
+    )
+    return [(line.partition(" ")[0], line.partition(" ")[2]) for line in lines if line]
+
+
+def abandoned_commits(git: Git) -> list[str]:
+    """The commits that the agent made and then switched away from, and that HEAD does not hold."""
+    moves = pairwise(head_log(git))
+    tips = (
+        tip
+        for (_, then), (tip, how) in moves
+        if then.startswith("checkout:") and how.startswith(_MAKES_A_COMMIT)
+    )
+    return [tip for tip in dict.fromkeys(tips) if git.ask("merge-base", "--is-ancestor", tip, "HEAD") is None]
 
 
 def _has_own_commits(git: Git, known: str | None = None) -> bool:
@@ -81,6 +122,8 @@ def remove(worktree: Path, base: str | None) -> None:
     git = Git(worktree)
     if not (worktree / ".git").is_file():
         raise UserError("it is no longer a worktree")
+    if not git.common_dir():
+        raise UserError("git has lost track of it, which `git worktree repair` with this path mends")
     links = {path for path in Notes.read(worktree).left_by_setup(worktree) if leads_out(worktree, path)}
     if changes := [path for path in git.changes() if path not in links and not _is_empty(git, path)]:
         raise UserError(f"it has work that is not committed: {some_of(changes)}")

@@ -23,7 +23,7 @@ def foresee(plan: Plan, phase: PhasePlan, origin: Path | None, worktrees: Path) 
         )
         phase.warn(
             "worktree",
-            f"these start from HEAD, without the changes that {other} makes. To build on them, {remedy}.",
+            f"its worktrees start from HEAD, without the changes that {other} makes. For those, {remedy}.",
         )
     if origin is None:
         return
@@ -31,10 +31,13 @@ def foresee(plan: Plan, phase: PhasePlan, origin: Path | None, worktrees: Path) 
     top = Path(git.run("rev-parse", "--show-toplevel"))
     missing, edited = _not_committed(Git(top), origin, _named_paths(plan, phase))
     if missing:
-        phase.warn("worktree", f"these will lack what is not committed: {some_of(missing)}. Commit it first.")
+        phase.warn(
+            "worktree", f"its worktrees will lack what is not committed: {some_of(missing)}. Commit it first."
+        )
     if edited:
         phase.warn(
-            "worktree", f"these will lack your uncommitted changes to {some_of(edited)}. Commit them first."
+            "worktree",
+            f"its worktrees will lack your uncommitted changes to {some_of(edited)}. Commit them first.",
         )
     if borrowed := None if phase.spec.setup else next(_borrowed(top, worktrees), None):
         phase.warn(
@@ -44,7 +47,7 @@ def foresee(plan: Plan, phase: PhasePlan, origin: Path | None, worktrees: Path) 
     if entries := len(stash_of(git)):
         phase.warn(
             "worktree",
-            f"these share your stash of {plural(entries, 'change')}, which an agent can pop by mistake.",
+            f"its worktrees share your stash of {plural(entries, 'change')}, which an agent could pop.",
         )
 
 
@@ -99,7 +102,7 @@ def _borrowed(top: Path, worktrees: Path) -> Iterator[str]:
     """Name the ways in which a program in a worktree would load the checkout's packages."""
     for folder in worktrees.parents:
         if folder.is_relative_to(top) and (folder / "node_modules").is_dir():
-            yield f"Node will find {folder / 'node_modules'} above these"
+            yield f"Node will find {folder / 'node_modules'} above its worktrees"
     for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep):
         if os.path.isabs(entry) and Path(entry).is_relative_to(top):
             yield f"PYTHONPATH names {entry} in the checkout"

@@ -99,7 +99,12 @@ def read_table(
             f"{name}:{layout.body[0].line}: this row looks like a part of the header, and is run as an item."
         )
     if text.count("\n") > MOST_UNITS:
-        refuse_too_many(itertools.islice(_rows(text, name, layout.delimiter), _SAMPLE_ROWS, None), name)
+        refuse_too_many(
+            itertools.islice(
+                _rows(text, name, layout.delimiter), len(layout.titles) + (header is not False), None
+            ),
+            name,
+        )
     yield from _records(text, name, layout, fields, warn, has_header=header is not False)
 
 
@@ -268,7 +273,12 @@ def _warn_of_a_guess(layout: _Layout, name: str, warn: Warn) -> None:
         for above, cells in zip(map(str.strip, header.cells), columns, strict=False)
         if above
     )
-    is_plain = _names_any(header, _USUAL_COLUMNS) or over_values or _describes_the_columns(layout.body)
+    is_plain = (
+        field_name(header.filled[0]) in _USUAL_COLUMNS
+        or _names_any(header, ["id"])
+        or over_values
+        or _describes_the_columns(layout.body)
+    )
     if titles and not (
         is_plain and (len(titles[0].filled[0].split()) > 1 or header.line > titles[-1].line + 1)
     ):
