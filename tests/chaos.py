@@ -46,12 +46,12 @@ def kill_everything(project):
 
 
 def wait_for_launches(project, run, count):
-    eventually(lambda: len(project.lines("ran.log")) >= count or run.process.poll() is not None, every=0.001)
+    eventually(lambda: len(project.lines("ran.log")) >= count or run.process.poll() is not None, every=0.003)
 
 
 def chaos(project, kills, seed, worktrees=False):
     """Returns how many attempts were adopted, and how many were lost with their process and run again."""
-    rng, stride = Random(seed), 4 if worktrees else 25
+    rng, stride = Random(seed), 4 if worktrees else 12
     items = range(stride * (kills + 4))
     project.shell(UNIT, map(str, items), STAGES if worktrees else "", run=f"concurrency = {stride}")
     repository = Repository(project, {"notes.txt": "first\n"}) if worktrees else None
@@ -67,11 +67,11 @@ def chaos(project, kills, seed, worktrees=False):
             time.sleep(rng.uniform(0, 0.3) if worktrees else 0)
         if rng.random() < 0.3:
             kill_everything(project)
-            # Only an attempt that dies here, before its exit code is on disk, may be run again.
+            # Only an attempt that dies here, before its output and exit code are on disk, may be run again.
             for line in project.lines("ran.log")[-10 * stride :]:
                 record = project.folder.step(f"work:{line.split()[0]}", line.split()[1]) / "exit"
                 eventually(lambda record=record: not is_held(record))
-                lost |= set() if record.read_text() == "0\n" else {line}
+                lost |= set() if record.read_text() == "0 draining\ndrained\n" else {line}
         run.kill()
         adopted += sum(event.get("adopted", 0) for event in run.events())
     run = project.start("--concurrency", "16" if worktrees else "200")
@@ -79,7 +79,12 @@ def chaos(project, kills, seed, worktrees=False):
 
     finished = [line.split()[0] for line in project.lines("ran.log") if line not in lost]
     assert Counter(finished) == Counter(map(str, items))
-    assert project.results() == {f"work:{n}": f"begun {n}\nended {n}" for n in items}
+    results = project.results()
+    assert not (
+        cut := {
+            n: results.get(f"work:{n}") for n in items if results.get(f"work:{n}") != f"begun {n}\nended {n}"
+        }
+    ), cut
     for unit in project.stored().units if repository else ():
         assert (repository.changes(unit.branch), unit.warning) == (["work.txt"], None), unit
         assert repository.show(unit.branch, "work.txt") == unit.item

@@ -8,7 +8,7 @@ from fansup.engine.run_lock import exclusive
 from fansup.journal.database import Journal
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, ToolCall, Tools
-from tests.chaos import chaos
+from tests.chaos import chaos, kill_everything
 from tests.project import UNTIL_GO, eventually, of_type
 
 LOGGED = f'echo "$FANSUP_ITEM" >> ran; {UNTIL_GO}; echo "result $FANSUP_ITEM"'
@@ -54,6 +54,24 @@ def test_an_agent_lost_in_a_reboot_is_continued(project):
 
     assert [event["outcome"] for event in of_type(events, "attempt_ended")] == ["interrupted", "done"]
     assert [event["continued"] for event in of_type(events, "attempt_started")] == [True]
+
+
+def test_a_unit_whose_output_a_reboot_cut_short_is_not_done_with_a_part_of_it(project):
+    project.shell(f"echo begun; {UNTIL_GO}; echo ended")
+    run = project.start()
+    eventually(
+        lambda: (project.folder.step("work:a", 1) / "stdout").exists() and project.stored().units[0].activity
+    )
+    run.kill()
+    for relay in (process for process in project.processes() if process.name() == "cat"):
+        relay.suspend()
+    project.touch("go")
+    eventually((project.folder.step("work:a", 1) / "exit").read_text)
+    kill_everything(project)
+
+    project.run()
+
+    assert project.results() == {"work:a": "begun\nended"}
 
 
 def test_a_stored_pid_is_never_signalled(project):

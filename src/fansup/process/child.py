@@ -22,6 +22,7 @@ from fansup.process.reaper import MARK, WRAPPER_NAME, ProcessReaper
 # Output goes through `cat` because `echo >/dev/stderr` truncates a file that the child holds directly.
 # The wrapper catches signals where it could ignore them, as the child would inherit the ignoring.
 # A relay that fails, as on a full disk, voids the exit code: emptying a file needs no space.
+# The exit code is written while the relays may still hold output, so a last line says that they have ended.
 # LC_ALL=C spares each relay the loading of a locale.
 # The child never gets the lock (fd 9), or its daemons would keep it.
 _WRAPPER = """_dir=$2 _in=$3 _cat=$4; shift 4
@@ -30,9 +31,10 @@ trap : TERM INT HUP
 { trap : TERM INT HUP
   { trap '_hit=signalled' TERM INT HUP; _hit=
     (exec "$@" <"$_in" 2>&4 4>&- 9>&-)
-    echo $? $_hit >&9
+    echo $? $_hit draining >&9
   } | (trap '' TERM INT HUP; LC_ALL=C exec "$_cat" >"$_dir/stdout" 4>&-) || : >"$_dir/exit"
 } 4>&1 | (trap '' TERM INT HUP; LC_ALL=C exec "$_cat" >"$_dir/stderr") || : >"$_dir/exit"
+echo drained >&9
 """
 _CAT = shutil.which("cat", path=os.defpath) or shutil.which("cat") or "cat"
 """Found here, because a plan may give its children a PATH without it."""
@@ -61,16 +63,19 @@ class Child:
         self._mark, self._reaper = mark, reaper
         self._process: subprocess.Popen[bytes] | None = None
         self._exited_at: float | None = None
-        self._terminating = False
+        self._terminating = self._is_lost = False
+
+    def give(self, name: str, content: bytes) -> Path:
+        """Write a file for the child to read."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (file := self.folder / name).write_bytes(content)
+        return file
 
     def spawn(
         self, argv: Sequence[str], cwd: str, env: Mapping[str, str], prompt: bytes | Path | None
     ) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        stdin = prompt if isinstance(prompt, Path) else Path(os.devnull)
-        if isinstance(prompt, bytes):
-            stdin = self.folder / "prompt"
-            stdin.write_bytes(prompt)
+        stdin = self.give("prompt", prompt) if isinstance(prompt, bytes) else prompt or Path(os.devnull)
         # macOS removes these variables when /bin/sh starts, so `env` puts them back.
         if loader := [f"{name}={value}" for name, value in env.items() if name.startswith("DYLD_")]:
             argv = ["/usr/bin/env", *loader, *argv]
@@ -118,14 +123,18 @@ class Child:
                 if now - self._exited_at > _DRAIN:
                     self.end(now)
             return None
+        # A crash of the machine can take the relays just after the exit, and the end of the output with them.
+        if b"draining" in words and b"drained" not in words and (self._is_lost or not self._terminating):
+            words = []
         if not words:
+            self._is_lost = True
             self.end(now)
         if not self._terminating:
             self._reaper.clear_leftovers(self._mark, self._process.pid if self._process else None, now)
         elif self._reaper.is_pending(self._mark):
             return None
         if words:
-            return Exit(int(words[0]), len(words) > 1, at)
+            return Exit(int(words[0]), b"signalled" in words, at)
         if self._process and not self._record.exists():
             return Exit(None, True, at, deleted=True)
         return Exit(None, True, at, starved=self._process is not None and self._process.returncode >= 0)
