@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-real test-wheel chaos bench format
+.PHONY: demo test lint test-real test-examples test-wheel chaos bench format
 
 demo: $(VENV)/installed
 	$(BIN)/fansup demo
@@ -17,7 +17,10 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 test-real: $(VENV)/installed .agents/installed
-	tests/real/offline $(BIN)/pytest -m real tests/real
+	tests/real/offline $(BIN)/pytest -m "real and not examples" tests/real
+
+test-examples: $(VENV)/installed .agents/installed .agents/examples/installed
+	tests/real/offline $(BIN)/pytest -m examples tests/real
 
 test-wheel:
 	tests/wheel.sh $(PYTHON)
@@ -30,6 +33,7 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.peer_many_requests
 	$(BIN)/python -m benchmarks.many_requests
 	$(BIN)/python -m benchmarks.one_request
+	$(BIN)/python -m benchmarks.fallback
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.tui
@@ -47,4 +51,10 @@ $(VENV)/installed: pyproject.toml constraints.txt
 
 .agents/installed: tests/real/agents.txt
 	npm install --prefix .agents --no-audit --no-fund --no-package-lock $$(cat $<)
+	touch $@
+
+.agents/examples/installed: tests/real/example-agents.txt
+	npm install --prefix $(@D) --no-audit --no-fund --no-package-lock $$(cat $<)
+	$(PYTHON) -m venv $(@D)/aider
+	$(@D)/aider/bin/pip install --quiet --disable-pip-version-check aider-chat==0.86.2
 	touch $@

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from msgspec import NODEFAULT, inspect
 
-from fansup.agents.registry import AGENTS
 from fansup.common.time import format_duration
 from fansup.core.states import TRANSITIONS, Move
 from fansup.plan import schema
 from fansup.plan.toml.key_types import choices, describe, meaning
 
 ROOT = Path(__file__).parents[1]
-PAGE, CONFIG = ROOT / "docs/plans.md", ROOT / "config.example.toml"
+PAGES = [ROOT / f"docs/{name}.md" for name in ("plans", "fallback", "agents")]
+CONFIG = ROOT / "config.example.toml"
 ARCHITECTURE = ROOT / "docs/architecture.md"
 MOVES = re.compile(r"(<!-- moves -->\n)(?:\|.*\n)*")
 TABLE = re.compile(r"(<!-- keys: (\w+) -->\n)(?:\|.*\n)*")
@@ -28,6 +28,7 @@ CONFIG_HEAD = """\
 # Each value shown is the default, or an example where the key has none.
 """
 EXAMPLES = {
+    "fallback": '[{ model = "haiku" }, { agent = "codex" }]',
     "worktree_dir": '"~/worktrees"',
     "agent": '"claude"',
     "model": '"sonnet"',
@@ -60,7 +61,7 @@ def keys(table):
 
 def default(field):
     """As TOML, if there is one."""
-    if field.default is None or field.default is NODEFAULT:
+    if field.default in (None, []) or field.default is NODEFAULT:
         return None
     return json.dumps(
         format_duration(field.default) if isinstance(field.default, schema.Duration) else field.default
@@ -68,7 +69,7 @@ def default(field):
 
 
 def kind(field):
-    if options := AGENTS if field.name == "agent" else choices(field.type):
+    if options := choices(field.type):
         return ", ".join(f"`{option}`" for option in options)
     text = describe(field.type)
     for long, short in SHORT_TYPES.items():
@@ -84,12 +85,12 @@ def key_table(table):
     return "".join(f"{row}\n" for row in rows)
 
 
-def page():
-    return TABLE.sub(lambda found: found[1] + key_table(getattr(schema, found[2])), PAGE.read_text("utf-8"))
+def page(path):
+    return TABLE.sub(lambda found: found[1] + key_table(getattr(schema, found[2])), path.read_text("utf-8"))
 
 
 def config():
-    *tables, keymap = inspect.type_info(schema.Config).fields
+    *tables, keymap = (table for table in inspect.type_info(schema.Config).fields if table.name != "agents")
     text = CONFIG_HEAD
     for table in tables:
         text += f"\n[{table.name}]"
@@ -106,6 +107,7 @@ def architecture():
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    for path in PAGES:
+        path.write_text(page(path), "utf-8")
     CONFIG.write_text(config(), "utf-8")
     ARCHITECTURE.write_text(architecture(), "utf-8")

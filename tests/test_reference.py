@@ -59,7 +59,8 @@ def check_plan(path):
 
 def test_the_key_tables_and_the_example_config_are_up_to_date():
     remedy = "run `python scripts/reference.py`"
-    assert reference.PAGE.read_text("utf-8") == reference.page(), remedy
+    for path in reference.PAGES:
+        assert path.read_text("utf-8") == reference.page(path), remedy
     assert reference.CONFIG.read_text("utf-8") == reference.config(), remedy
     assert reference.ARCHITECTURE.read_text("utf-8") == reference.architecture(), remedy
 
@@ -75,7 +76,7 @@ def test_the_commands_page_names_every_command_flag_event_and_field():
     names += [f"`{field}`" for shape in (*shapes, status_shape(Overview(plan=""), [], [])) for field in shape]
     assert [name for name in names if name not in page] == []
     for event in typing.get_args(Event):
-        fields = ", ".join(f"`{field}`" for field in event.__struct_fields__)
+        fields = ", ".join(f"`{field}`" for field in event.__struct_encode_fields__)
         assert re.search(rf"^\| `{event.__struct_config__.tag}` .* {fields} \|$", page, re.MULTILINE), event
 
 
@@ -92,7 +93,7 @@ def test_links_between_pages_lead_somewhere():
 
 
 def test_the_page_has_a_table_for_every_table_of_a_plan():
-    shown = {found[2] for found in reference.TABLE.finditer(reference.page())}
+    shown = {found[2] for path in reference.PAGES for found in reference.TABLE.finditer(reference.page(path))}
     declared = {name for name, kind in vars(schema).items() if isinstance(kind, type(schema.Table))}
     assert declared - shown == {"Struct", "Table", "Settings", "Document", "Config", "Tui"}
 

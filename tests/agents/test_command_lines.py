@@ -54,7 +54,7 @@ def test_opencode_keeps_the_users_rules_but_ours_come_last():
     environment = ADAPTERS["opencode"].environment(inherited, Call(permissions="read"))
     rules = json.loads(environment.pop("OPENCODE_PERMISSION"))
     assert list(rules.items()) == [("*", "allow"), ("edit", "deny"), ("bash", "deny")]
-    assert environment == {}
+    assert list(environment) == ["KILO_PERMISSION"]
 
 
 @pytest.mark.parametrize(

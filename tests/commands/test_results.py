@@ -53,6 +53,8 @@ def test_json_has_the_done_units_in_plan_order(finished):
         "branch": None,
         "cost_usd": None,
         "changed_files": None,
+        "agent": "command",
+        "model": None,
     }
 
 

@@ -11,9 +11,9 @@ from random import Random
 from fansup.common.time import Now
 from fansup.core.events import EventQueue
 from fansup.core.model import Progress, Unit
-from fansup.core.outcomes import Basis, Outcome, Verdict
+from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
 from fansup.core.phases import PhaseState
-from fansup.core.scheduler import Control, Idle, Scheduler, Start
+from fansup.core.scheduler import Control, Idle, Prepare, Scheduler, Start
 from fansup.plan.settings import Layers
 from fansup.simulator.account import Account
 from fansup.simulator.agent import LONGEST_RETRY_AFTER, retry_delay
@@ -80,9 +80,10 @@ class Launch:
 
 class Simulation:
     def __init__(self, units, account=None, agents=None, seed=0, failing=(), blackout=None, **settings):
-        """`units` is how many, or the units of an earlier run."""
+        """`units` is how many, or the units of an earlier run. `account` may be one for each pool."""
         self.account, self.agents = account or Account(), agents or Agents()
         phase = PhaseState("work", unstructured=self.agents.unstructured, has_control=self.agents.has_control)
+        phase.hands_over = isinstance(account, dict)
         self.events = EventQueue()
         self.scheduler = Scheduler(policy(**settings), [phase], self.events, Random(seed))
         self.blackout = blackout
@@ -118,6 +119,8 @@ class Simulation:
                     Launch(self.time, unit.id, decision.probe, len(self.scheduler.slot_holders()))
                 )
                 self._step(self._attempt(self.launches[-1], unit))
+            elif isinstance(decision, Prepare):
+                self.scheduler.ended(decision.unit.id, LocalVerdict(LocalOutcome.PREPARED), at(self.time))
             elif isinstance(decision, Control):
                 self._step(self._control(decision))
             elif isinstance(decision, Idle):
@@ -133,6 +136,7 @@ class Simulation:
             heapq.heappush(self._agenda, (self.time + seconds, next(self._order), process))
 
     def _attempt(self, launch, unit):
+        self.scheduler.launched(unit, unit.pool, None)
         yield self._rng.uniform(*self.agents.start_up)
         verdict = yield from self._converse(unit)
         launch.outcome, launch.read_at = verdict.outcome, self.time
@@ -156,8 +160,12 @@ class Simulation:
         )
 
     def _converse(self, unit):
-        for turn in self.agents.turns(unit.position, self._seed)[self._turns_taken[unit.id] :]:
-            if refusal := (yield from self._blacked_out()) or (yield from self._request(unit, turn)):
+        account = self.account[unit.pool] if isinstance(self.account, dict) else self.account
+        # An agent that takes over has to read its way in.
+        repeated = 2 if unit.begun_on and unit.begun_on.pool != unit.pool else 0
+        first = max(0, self._turns_taken[unit.id] - repeated)
+        for number, turn in enumerate(self.agents.turns(unit.position, self._seed)[first:], first):
+            if refusal := (yield from self._blacked_out()) or (yield from self._request(account, unit, turn)):
                 return refusal
             # The provider holds the request until its last word, but the first is printed sooner.
             silent = min(turn.generating, self._rng.uniform(*self.agents.first_answer))
@@ -166,15 +174,15 @@ class Simulation:
                 self.scheduler.progressed(unit, Progress(worked=True))
                 self.scheduler.answered(unit.id, at(self.time))
             yield turn.generating - silent
-            self.account.release()
-            self._turns_taken[unit.id] += 1
+            account.release()
+            self._turns_taken[unit.id] = number + 1
             yield turn.tool
         return self._unexplained(unit.id) if unit.position in self._failing else Verdict(Outcome.DONE)
 
-    def _request(self, unit, turn):
+    def _request(self, account, unit, turn):
         """Send one request until it is accepted. Returns the verdict if the agent gives up on it."""
         for retry in count(1):
-            refusal = self.account.admit(self.time, unit.id, turn.input_tokens)
+            refusal = account.admit(self.time, unit.id, turn.input_tokens)
             if refusal is None:
                 return None
             outcome, resets_at, retry_after = OUTCOMES[refusal.kind], refusal.resets_at, 0

@@ -9,13 +9,18 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from fansup.common.time import Now
 from fansup.core.events import EventQueue
-from fansup.core.model import Progress, Unit
+from fansup.core.model import Choice, Progress, Trigger, Unit
 from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Usage, Verdict, Window
 from fansup.core.phases import PhaseState
 from fansup.core.scheduler import Control, Idle, Prepare, Scheduler, Start
 from tests.core.simulation import EPOCH, policy
 
 ACCOUNTS = [("claude", "opus"), ("claude", "sonnet"), ("claude", ""), ("codex", "")]
+CHAIN = (
+    Choice("claude", "opus", "claude", "opus"),
+    Choice("claude", "sonnet", "claude", "sonnet", (Trigger.LIMIT,)),
+    Choice("codex", None, "codex", "", tuple(Trigger)),
+)
 pick = st.integers(0, 50)
 waits = st.sampled_from([None, -30, 0.5, 90, 7200])
 scopes = st.sampled_from(["account", "account", "opus"])
@@ -39,7 +44,7 @@ class Run(RuleBasedStateMachine):
         first, rng = PhaseState("first", unstructured=unstructured, has_control=seed % 3 > 0), Random(seed)
         phases = [
             first,
-            PhaseState("beside", concurrency=2, has_control=True),
+            PhaseState("beside", concurrency=2, has_control=True, hands_over=seed % 2 == 1),
             PhaseState("after", needs=[first]),
         ]
         self.scheduler = Scheduler(self.policy, phases, EventQueue(), rng)
@@ -51,7 +56,11 @@ class Run(RuleBasedStateMachine):
         self.units = []
         for number, phase in enumerate(["first"] * 6 + ["beside"] * 3 + ["after"] * 2):
             pool, family = rng.choice(ACCOUNTS)
-            self.units.append(Unit(f"u{number}", phase, position=number, pool=pool, family=family))
+            choices = CHAIN if phase == "beside" and seed % 2 else ()
+            pool, family = (CHAIN[0].pool, CHAIN[0].family) if choices else (pool, family)
+            self.units.append(
+                Unit(f"u{number}", phase, position=number, pool=pool, family=family, choices=choices)
+            )
             self.scheduler.add(self.units[-1], self.now)
         self.decide()
 
@@ -86,6 +95,8 @@ class Run(RuleBasedStateMachine):
                 assert all(due[limit.id] for limit in covering)
                 (self.running if isinstance(decision, Start) else self.preparing).append(unit)
             if isinstance(decision, Start):
+                assert unit.choice >= unit.floor
+                self.scheduler.launched(unit, unit.pool, None)
                 assert decision.probe or not any(limit.active for limit in covering)
                 assert self.last_start is None or self.now.mono >= self.last_start + self.policy.stagger
                 assert sum(unit.phase == "beside" for unit in self.running) <= 2
@@ -204,14 +215,18 @@ class Run(RuleBasedStateMachine):
         )
         assert len({(limit.pool, limit.scope) for limit in active}) == len(active)
         for unit in self.units:
-            covering = [one.id for one in active if one.pool == unit.pool and one.covers(unit.family)]
+            targets = unit.choices[unit.floor :] or [unit]
+            each = [
+                [one.id for one in active if one.pool == at.pool and one.covers(at.family)] for at in targets
+            ]
+            covering = [id for ids in each for id in ids]
             assert (unit.state == "running") == (unit in self.running)
             assert (unit.state == "done") == (unit.id in self.done)
             assert bool(unit.doubt) == (unit.id in self.scheduler._pools[unit.pool].doubts.cases)
             assert not unit.doubt or unit.state in ("queued", "skipped", "interrupted")
             assert unit.state != "skipped" or unit.reason
             assert unit.limit in covering if unit.reason == "limit" else unit.limit is None
-            assert not (covering and unit.state in ("queued", "retrying"))
+            assert not (all(each) and unit.state in ("queued", "retrying"))
 
     def teardown(self):
         """Whatever has happened, a provider that behaves and a user who resumes get every unit done."""

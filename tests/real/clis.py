@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-AGENTS = ("claude", "codex", "gemini", "opencode")
+AGENTS = ("claude", "codex", "gemini", "opencode", "copilot", "qwen")
 BIN = Path(__file__).parents[2] / ".agents" / "node_modules" / ".bin"
 KEY = "made-up-key"
 TOKEN = "made-up-token"
@@ -19,6 +19,8 @@ MODELS = {
     "codex": "gpt-5.5",
     "gemini": "gemini-2.5-pro",
     "opencode": "anthropic/claude-sonnet-4-5",
+    "copilot": "claude-sonnet-4-5",
+    "qwen": "claude-sonnet-4-5",
 }
 
 
@@ -26,14 +28,14 @@ def program(agent):
     """The project's own copy of a CLI. One that is installed on the machine is never used."""
     path = BIN / agent
     if not path.exists():
-        _missing(f"{agent} is not installed in .agents; `make test-real` installs it")
+        missing(f"{agent} is not installed in .agents; `make test-real` installs it")
     return path
 
 
 def environment(agent, url, folder, *, subscription=False):
     """All the variables for `agent`, with its home in `folder`. Only claude can have a `subscription`."""
     program(agent)
-    node = shutil.which("node") or _missing("node is not on PATH")
+    node = shutil.which("node") or missing("node is not on PATH")
     home, scratch, tools = folder / "home", folder / "tmp", folder / "bin"
     for directory in (home, scratch, tools):
         directory.mkdir(parents=True, exist_ok=True)
@@ -49,7 +51,8 @@ def environment(agent, url, folder, *, subscription=False):
     }
     if agent == "claude":
         return common | _claude(url, scratch, subscription)
-    return common | {"codex": _codex, "gemini": _gemini, "opencode": _opencode}[agent](url, home)
+    others = {"codex": _codex, "gemini": _gemini, "opencode": _opencode, "copilot": _copilot, "qwen": _qwen}
+    return common | others[agent](url, home)
 
 
 def _claude(url, scratch, subscription):
@@ -113,12 +116,36 @@ def _opencode(url, home):
     }
 
 
+def _copilot(url, home):
+    return {
+        "COPILOT_OFFLINE": "true",
+        "COPILOT_PROVIDER_BASE_URL": url,
+        "COPILOT_PROVIDER_TYPE": "anthropic",
+        "COPILOT_PROVIDER_API_KEY": KEY,
+        "COPILOT_MODEL": MODELS["copilot"],
+        # It unpacks itself on its first start, which takes seconds.
+        "COPILOT_CACHE_HOME": str(BIN.parents[1] / "copilot-cache"),
+    }
+
+
+def _qwen(url, home):
+    settings = {
+        "security": {"auth": {"selectedType": "anthropic"}},
+        "model": {"name": MODELS["qwen"], "generationConfig": {"maxRetries": 0}},
+        "general": {"enableAutoUpdate": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "memory": {"enableManagedAutoMemory": False},
+    }
+    _write(home / ".qwen" / "settings.json", json.dumps(settings))
+    return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY, "ANTHROPIC_MODEL": MODELS["qwen"]}
+
+
 def _write(path, text):
     path.parent.mkdir(exist_ok=True)
     path.write_text(text)
 
 
-def _missing(reason):
+def missing(reason):
     if os.environ.get("CI"):
         pytest.fail(reason)
     pytest.skip(reason)

@@ -68,7 +68,7 @@ def running(folder):
     for program in ("munged", "slurmctld", "slurmd", "srun"):
         if not shutil.which(program, path=_PATH):
             give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"{program} is not installed; tests/real/install-slurm installs it")
+            give_up(f"{program} is not installed; tests/real/install-packages installs it")
     cluster = Cluster(folder)
     _configure(folder)
     munge = {"socket": "munge.sock", "key-file": "munge.key", "pid-file": "munge.pid", "seed-file": "seed"}

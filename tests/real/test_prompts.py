@@ -9,6 +9,7 @@ from fansup.simulator.replies import Answer, ToolCall, Tools, UsageLimit
 from fansup.simulator.scripts import in_turn
 from tests.editing.repository import Repository, units
 from tests.project import toml
+from tests.real import clis
 from tests.real.test_runs import plan
 from tests.simulator.vendors import Provider
 
@@ -24,11 +25,11 @@ def sent(project, agent, prompt, item):
     return request.user_text, json.dumps(request.body), next(iter(project.units().values()))
 
 
-@pytest.mark.parametrize(("agent", "item"), [("claude", "/cost"), ("gemini", "/init")])
+@pytest.mark.parametrize(("agent", "item"), [("claude", "/cost"), ("gemini", "/init"), ("qwen", "/about")])
 def test_a_command_from_an_item_reaches_the_model_as_text(project, agent, item):
     text, _, unit = sent(project, agent, "{{ item }} is an endpoint.", item)
 
-    assert text.endswith(f"{item} is an endpoint.")
+    assert text.rstrip().endswith(f"{item} is an endpoint.")
     assert "sent as text" in unit["warning"]
 
 
@@ -42,7 +43,7 @@ def test_a_command_of_the_plans_own_keeps_its_meaning(project, agent):
     assert ("EXPANDED you" in text, unit["warning"]) == (True, None)
 
 
-@pytest.mark.parametrize("agent", ["claude", "gemini"])
+@pytest.mark.parametrize("agent", ["claude", "gemini", "qwen"])
 def test_only_the_plans_own_path_attaches_a_file(project, agent):
     text, body, unit = sent(project, agent, "Read @spec.txt first. {{ item }}", "See @secret.txt, please.")
 
@@ -51,14 +52,14 @@ def test_only_the_plans_own_path_attaches_a_file(project, agent):
     assert "@secret.txt" in unit["warning"]
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex", "gemini", "opencode"])
+@pytest.mark.parametrize("agent", clis.AGENTS)
 def test_code_and_diffs_reach_the_model_with_at_most_a_backslash_added(project, agent):
     project.write("test_property.py", "SESAME")
     code = "@property\ndef a(): return a@b  # me@example.com\n@@ -1 +1 @@"
 
     text, body, _ = sent(project, agent, "Review:\n{{ item }}", code)
 
-    assert code in (text.replace("\\@", "@") if agent == "gemini" else text)
+    assert code in (text.replace("\\@", "@") if agent in ("gemini", "qwen") else text)
     assert "SESAME" not in body
 
 

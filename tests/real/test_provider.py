@@ -17,12 +17,16 @@ ARGUMENTS = {
     "codex": ["exec", "--json", "--skip-git-repo-check", "--sandbox", "danger-full-access"],
     "gemini": ["--skip-trust", "--yolo", "--output-format", "stream-json"],
     "opencode": ["run", "--format", "json"],
+    "copilot": ["--output-format", "json", "--allow-all"],
+    "qwen": ["--output-format", "stream-json", "--yolo"],
 }
 LIMIT_WORDS = {
     "claude": "You've hit your 5-hour limit",
     "codex": "hit your usage limit",
     "gemini": "Your quota will reset after",
     "opencode": "You will regain access on",
+    "copilot": "You will regain access on",
+    "qwen": "You will regain access on",
 }
 
 

@@ -73,6 +73,8 @@ class Call:
     conversation: str | None = None
     """The conversation to resume."""
     in_worktree: bool = False
+    new_id: str | None = None
+    """The id to give a new conversation, for an adapter that `takes_new_id`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +143,11 @@ class Adapter(ABC):
     """The agent's name in a plan, which is also its program's name on PATH."""
     structured: bool = True
     """The agent prints a stream of events. Otherwise no line is fed, and all of stdout is the result."""
+    prints_text: bool = False
+    """The agent prints no events. Each line is fed all the same, and all of stdout is the result."""
+    takes_new_id: bool = False
+    default_permissions: str = "read"
+    """The level of `permissions` that is nearest to what the agent may do without one."""
     reports_usage: bool = False
     """The agent's output tells how much of the account's quota is used."""
     uses_gateway: bool = False

@@ -12,6 +12,7 @@ from fansup.core.outcomes import Basis, Outcome, Verdict
 class PlainCommand(Adapter):
     name = "command"
     structured = False
+    default_permissions = "all"
     uses_gateway = True
 
     def arguments(self, call: Call) -> list[str]:

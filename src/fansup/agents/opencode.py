@@ -32,6 +32,7 @@ _OWN_ERRORS = (
 
 class Opencode(Adapter):
     name = "opencode"
+    default_permissions = "all"
     unset_permissions = "may not use files outside its directory, unless its configuration allows it"
 
     def arguments(self, call: Call) -> list[str]:
@@ -57,6 +58,8 @@ class Opencode(Adapter):
             # The last rule that matches wins, so ours go after any wildcard of the user's.
             kept = {tool: rule for tool, rule in theirs.items() if tool not in granted}
             environment["OPENCODE_PERMISSION"] = json.dumps(kept | granted)
+            # Kilo is opencode under another name, with its own variables.
+            environment["KILO_PERMISSION"] = environment["OPENCODE_PERMISSION"]
         return environment
 
     def reader(self, earlier: Spent = NOTHING) -> Reader:

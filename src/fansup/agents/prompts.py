@@ -11,7 +11,7 @@ from fansup.agents.base import Adapter
 from fansup.common.text import one_line, some_of
 
 _COMMAND = re.compile(r"/[\w:.-]+(?=\s|$)")
-_ESCAPE_NOTE = "\n\n(In the text above, a backslash was put before some @ signs. Read each as a plain @.)"
+_ESCAPE_NOTE = "\n\n(In the text above, a backslash was put before some at-signs. Ignore those backslashes.)"
 
 
 class Defused(NamedTuple):

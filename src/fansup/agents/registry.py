@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fansup.agents.base import Adapter
+    from fansup.core.model import AgentDefinition
 
 AGENTS = {
     "claude": "fansup.agents.claude:Claude",
     "codex": "fansup.agents.codex:Codex",
     "gemini": "fansup.agents.gemini:Gemini",
     "opencode": "fansup.agents.opencode:Opencode",
+    "copilot": "fansup.agents.copilot:Copilot",
+    "qwen": "fansup.agents.qwen:Qwen",
 }
 """The adapters are named and not imported, so that `--help` can list the agents without loading them."""
 
@@ -22,3 +25,12 @@ def load_registry() -> Registry:
     """The adapter of every agent by its name, and the one for plain commands."""
     paths = {**AGENTS, "command": "fansup.agents.command:PlainCommand"}
     return {name: resolve_name(path)() for name, path in paths.items()}
+
+
+def adapter_of(registry: Registry, name: str, definition: "AgentDefinition | None") -> "Adapter":
+    """An agent that a user has defined is read by its definition, which each of its attempts stores."""
+    from fansup.agents.text import TextAgent
+
+    if definition is None:
+        return registry[name]
+    return registry[definition.like] if definition.like else TextAgent(name, definition)

@@ -1,8 +1,8 @@
 """What a supervisor announces. These are the lines of `fansup run --json`, so their shapes are fixed."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from fansup.core.model import Limit
+from fansup.core.model import ChoiceName, Limit
 from fansup.core.outcomes import Finding
 from fansup.core.states import State
 
@@ -40,6 +40,8 @@ class AttemptStarted(_Event, frozen=True, tag="attempt_started"):
     attempt: int
     probe: bool
     continued: bool
+    agent: str = ""
+    model: str | None = None
 
 
 class AttemptEnded(_Event, frozen=True, tag="attempt_ended"):
@@ -72,6 +74,14 @@ class ResetMoved(_Event, frozen=True, tag="reset_moved"):
 class Resumed(_Event, frozen=True, tag="resumed"):
     limit: Limit
     requeued: int
+
+
+class FellBack(_Event, frozen=True, tag="fell_back"):
+    phase: str
+    source: ChoiceName = field(name="from")
+    to: ChoiceName
+    why: str
+    """A `Trigger`, or `reopened` when work returns to an earlier choice."""
 
 
 class OutageBegan(_Event, frozen=True, tag="outage_began"):
@@ -127,6 +137,7 @@ Event = (
     | Tripped
     | ResetMoved
     | Resumed
+    | FellBack
     | OutageBegan
     | OutageEnded
     | ControlStarted

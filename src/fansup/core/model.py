@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from fansup.core.outcomes import ACCOUNT
+from fansup.core.outcomes import ACCOUNT, Outcome
 from fansup.core.states import Reason, State
 
 
@@ -28,6 +28,53 @@ class Target(Struct, frozen=True):
     model: str | None
     pool: str
     family: str
+
+
+class Trigger(StrEnum):
+    """What can make a unit go to another choice."""
+
+    LIMIT = auto()
+    OUTAGE = auto()
+    FAILURE = auto()
+
+
+class ChoiceName(Struct, frozen=True):
+    agent: str
+    model: str | None
+    pool: str
+
+    def __str__(self) -> str:
+        who = describe_agent(self.agent, self.model)
+        return who if self.pool == self.agent else f"{who} on {self.pool}"
+
+
+def describe_agent(agent: str, model: str | None) -> str:
+    return f"{agent} ({model})" if model else agent
+
+
+class Choice(Target, frozen=True, cache_hash=True):
+    """A target that a unit may be sent to: its phase's own, or one of the phase's `fallback`."""
+
+    on: tuple[Trigger, ...] = ()
+
+    @property
+    def name(self) -> ChoiceName:
+        return ChoiceName(self.agent, self.model, self.pool)
+
+
+class AgentRule(Struct, frozen=True):
+    match: str
+    outcome: Outcome
+    exit_code: int | None
+
+
+class AgentDefinition(Struct, frozen=True, omit_defaults=True):
+    """What it takes to read the output of an agent that a user has defined. Each attempt stores a copy."""
+
+    like: str | None = None
+    conversation: str | None = None
+    resumes: bool = False
+    rules: tuple[AgentRule, ...] = ()
 
 
 class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -96,6 +143,21 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     feedback: str | None = None
     """The output of a failed check, until the agent has answered it."""
     activity: str = ""
+
+    agent: str | None = None
+    """The agent of the latest attempt."""
+    model: str | None = None
+    choices: tuple[Choice, ...] = ()
+    """Empty unless the phase has a `fallback`. `pool` and `family` are then those of `choices[choice]`."""
+    choice: int = 0
+    floor: int = 0
+    """The lowest choice that the unit may still go to. Its own failure raises this."""
+    escalated_for: str | None = None
+    """The failure that raised `floor`, until the next agent has begun."""
+    begun_on: Target | None = None
+    """Where the unit last did work, if another agent may have to take that over."""
+    begun_at: int = 0
+    """The number of the attempt that began that work."""
 
 
 class Progress(Struct, frozen=True):

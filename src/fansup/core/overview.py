@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 
 from fansup.core.events import Setting
-from fansup.core.model import Limit, Unit
+from fansup.core.model import ChoiceName, Limit, Unit
 from fansup.core.outcomes import Finding
 from fansup.core.states import SETTLED, Reason, State
 
@@ -50,6 +50,28 @@ class Trouble(Struct):
     next_probe: float | None = None
 
 
+class ChoiceState(Struct):
+    agent: str
+    model: str | None
+    pool: str
+    state: str
+    """`in use`, `open`, `limit` or `outage`."""
+    limit: str | None
+
+    @property
+    def name(self) -> ChoiceName:
+        return ChoiceName(self.agent, self.model, self.pool)
+
+
+class Chain(Struct):
+    """The choices of a phase that has a `fallback`."""
+
+    phase: str
+    choices: list[ChoiceState]
+    held_by: str | None
+    """If no choice can be used, this is the limit that will lift first."""
+
+
 class Overview(Struct, kw_only=True):
     plan: str = ""
     pid: int | None = None
@@ -68,6 +90,7 @@ class Overview(Struct, kw_only=True):
     active_limits: list[ActiveLimit] = field(default_factory=list, name="holdings")
     troubles: list[Trouble] = []
     gauges: list[Gauge] = []
+    chains: list[Chain] = []
     started_at: float = 0
     ended_at: float | None = None
     ends_at: float | None = None
@@ -78,6 +101,14 @@ class Overview(Struct, kw_only=True):
     @property
     def outages(self) -> list[Trouble]:
         return [trouble for trouble in self.troubles if trouble.outage_since]
+
+    def is_outranked(self, active: ActiveLimit) -> bool:
+        """Whether the units that this limit would hold are waiting for another one, which lifts sooner."""
+        id = active.limit.id
+        return not (active.skipped or active.interrupted) and any(
+            chain.held_by not in (None, id) and any(choice.limit == id for choice in chain.choices)
+            for chain in self.chains
+        )
 
     @property
     def counts(self) -> dict[State, int]:

@@ -28,6 +28,8 @@ class PhaseState:
     has_control: bool = False
     """The phase runs an agent or has a `probe`, so a control can test its provider."""
     sets_up: bool = False
+    hands_over: bool = False
+    """A unit that has begun may have to go on without its conversation, and then needs a brief."""
     check_retries: int = 0
 
     status: PhaseStatus = PhaseStatus.WAITING

@@ -33,6 +33,7 @@ class Policy:
     reserve: float
     allow_overage: bool
     failure_streak: int
+    fallback_after: float
     budget_usd: float | None = None
     guarded: bool = False
     """A guard is asked before every attempt."""

@@ -2,17 +2,21 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fansup.agents.registry import Registry
+from fansup.agents.base import Adapter
+from fansup.agents.registry import Registry, adapter_of
 from fansup.classify.rules import Rule
 from fansup.common.errors import UserError
-from fansup.core.model import Unit
+from fansup.core.model import AgentRule, Unit
 from fansup.engine.options import RunOptions
 from fansup.engine.worktrees.git import Git
 from fansup.engine.worktrees.warnings import foresee
 from fansup.journal.folder import RunFolder
+from fansup.journal.rows import Attempt
+from fansup.plan.job import Job
 from fansup.plan.load import Plan, load
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import RuleSpec
@@ -25,6 +29,13 @@ class RunConfig:
     plan: Plan
     agents: Registry
     rules: list[Rule]
+
+    def adapter(self, of: Job | Attempt) -> Adapter:
+        return adapter_of(self.agents, of.agent, of.agent_definition)
+
+    def rules_for(self, of: Job | Attempt) -> list[Rule]:
+        """An agent's own rules come before the plan's."""
+        return [*compile_rules(of.agent_definition.rules), *self.rules] if of.agent_definition else self.rules
 
     @property
     def worktree_dir(self) -> Path | None:
@@ -73,5 +84,5 @@ def _check_worktrees(config: RunConfig, phase: PhasePlan) -> None:
     foresee(plan, phase, origin if is_known else None, (parent or config.folder.path) / "worktree")
 
 
-def compile_rules(rules: list[RuleSpec]) -> list[Rule]:
+def compile_rules(rules: Iterable[RuleSpec | AgentRule]) -> list[Rule]:
     return [Rule(re.compile(rule.match, re.MULTILINE), rule.outcome, rule.exit_code) for rule in rules]

@@ -65,7 +65,7 @@ class ControlRunner:
                 await ask_guard(task, step=f"{slug(stand_in.pool)}.guard")
                 scheduler.control_cleared(control)
                 return
-            verdict = await (self._ask_agent if task.phase.spec.agent else self._probe)(task)
+            verdict = await (self._ask_agent(task, sample) if task.phase.spec.agent else self._probe(task))
         except Aborted:
             scheduler.control_aborted(control)
             return
@@ -87,17 +87,18 @@ class ControlRunner:
             return Verdict(Outcome.FAILED, str(failure))
         return Verdict(Outcome.DONE)
 
-    async def _ask_agent(self, task: Task) -> Verdict:
-        job, adapter, name = task.job, self.config.agents[task.phase.agent], slug(task.unit.pool)
-        call, code = Call(job.model, "read"), 0
-        env = invocation.environment(adapter, task.phase, job, task.unit, 1, call)
-        # A program such as ./wrapper may exist only in the directory of its unit.
-        program = os.path.join(job.cwd, job.program[0]) if "/" in job.program[0] else job.program[0]
-        argv = [program, *job.program[1:], *adapter.arguments(call)]
+    async def _ask_agent(self, task: Task, sample: Unit) -> Verdict:
+        adapter, name, code = self.config.adapter(task.job), slug(task.unit.pool), 0
         self._count(launches=1)
         with tempfile.TemporaryDirectory(prefix="fansup-control-", ignore_cleanup_errors=True) as cwd:
+            job, call = self.jobs.job(sample, self.scheduler.units, cwd=cwd), Call(task.job.model, "read")
+            env = invocation.environment(adapter, task.phase, job, task.unit, 1, call)
+            file = self.children.child(CONTROL, name).give("prompt", PROMPT.encode())
+            program, *arguments = invocation.command_line(adapter, job, call, PROMPT, str(file))
+            # A program such as ./wrapper may exist only in the directory of its unit.
+            argv = [os.path.join(job.cwd, program) if "/" in program else program, *arguments]
             try:
-                stdin = PROMPT.encode()
+                stdin = file if job.prompt_on_stdin else None
                 await task.steps.run(
                     name, "a control", argv, cwd=cwd, env=env, timeout=AGENT_TIMEOUT, stdin=stdin
                 )
@@ -110,9 +111,11 @@ class ControlRunner:
         for line in ending.stdout.encode().split(b"\n"):
             reader.feed(line, ending.now)
         self._count(tokens=reader.tokens, cost_usd=reader.cost_usd)
-        verdict = reader.verdict(ending, self.config.rules)
+        verdict = reader.verdict(ending, self.config.rules_for(job))
         # Any answer from the model shows that the provider works, whatever the agent made of it.
-        return replace(verdict, outcome=Outcome.DONE) if reader.worked else verdict
+        return (
+            replace(verdict, outcome=Outcome.DONE) if reader.worked and not adapter.prints_text else verdict
+        )
 
     def _count(self, launches: int = 0, tokens: int = 0, cost_usd: float | None = None) -> None:
         self._totals = totals = self._totals or self.journal.get("controls", ControlTotals) or ControlTotals()

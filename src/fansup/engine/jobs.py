@@ -26,13 +26,16 @@ class JobFactory:
         self._plan, self._journal = plan, journal
         self.faults: dict[str, str] = {}
         """The error of each unit that stands for an unusable part of its source's result."""
+        self.briefs: dict[str, str] = {}
+        """The hand-over for each unit that has been prepared for one, until it starts."""
         self._writers: dict[Path, str] = {}
         self._done: dict[str, list[Context]] = {}
         """The done units of each phase, for as long as none of their results changes."""
         self._results: dict[str, object] = {}
         """The results that were read last, since the units of one source are rendered in a row."""
 
-    def job(self, unit: Unit, units: Units) -> Job:
+    def job(self, unit: Unit, units: Units, choice: int | None = None, cwd: str | None = None) -> Job:
+        """Render the unit for its present choice and directory, unless others are given."""
         if fault := self.faults.get(unit.id):
             raise JobError(fault)
         phase = self._plan.phases[unit.phase]
@@ -42,7 +45,9 @@ class JobFactory:
         context = {"item": unit.item, "vars": self._plan.vars, "phases": phases}
         if source := units.get(unit.source or ""):
             context["source"] = self.view(source, units)
-        job = phase.job(unit, context)
+        if cwd := cwd or (unit.cwd if phase.spec.worktree else None):
+            context["cwd"] = cwd
+        job = phase.job(unit, context, unit.choice if choice is None else choice)
         if job.output and (other := self._writers.setdefault(job.output, unit.id)) != unit.id:
             if other in units:
                 raise same_output(phase, other, unit.id, job.output)

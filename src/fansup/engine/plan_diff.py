@@ -11,7 +11,7 @@ from fansup.core.states import Reason, State
 from fansup.engine.jobs import Units
 from fansup.journal.rows import Attempt
 
-_FROM_THE_PLAN = ("item", "position", "source", "pool", "family", "gone")
+_FROM_THE_PLAN = ("item", "position", "source", "pool", "family", "gone", "choices", "choice", "floor")
 
 
 @dataclass
@@ -88,6 +88,11 @@ class Differ:
             changes.new += 1
             changes.unsaved.add(id)
             return replace(planned, queued_at=wall)
+        if last := len(planned.choices[1:]):
+            choice = planned.choices[number := min(stored.choice, last)]
+            planned = replace(
+                planned, choice=number, floor=min(stored.floor, last), pool=choice.pool, family=choice.family
+            )
         edits = {
             name: value
             for name in _FROM_THE_PLAN

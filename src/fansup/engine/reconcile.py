@@ -161,7 +161,7 @@ class Reconciler:
         if self._plan.phases[unit.phase].fans_in and not self._scheduler.is_open(unit.phase):
             return False
         try:
-            return self._jobs.job(unit, units).definition != unit.definition
+            return self._jobs.job(unit, units, choice=0).definition != unit.definition
         except UserError:
             return True
 

@@ -44,6 +44,8 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
         overview = journal.get("overview", Overview) or Overview()
         everyone, limits = journal.units(), journal.limits()
         controls = journal.get("controls", ControlTotals) or ControlTotals()
+        if any(unit.attempts and not unit.agent for unit in everyone):
+            everyone = _with_agents(everyone, journal)
     units = in_plan_order(everyone, overview.phases)
     spenders: list[Unit | ControlTotals] = [*everyone, controls]
     costs = [one.cost_usd for one in spenders if one.cost_usd is not None]
@@ -64,6 +66,17 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
         if limit.active
     ]
     return Update(0, overview, units), limits
+
+
+def _with_agents(units: list[Unit], journal: Journal) -> list[Unit]:
+    """The first release kept the agent only with each attempt, and the model only in its command line."""
+    latest = {attempt.unit: attempt for attempt in journal.attempts()}
+    return [
+        replace(unit, agent=one.agent, model=one.model_used)
+        if not unit.agent and (one := latest.get(unit.id))
+        else unit
+        for unit in units
+    ]
 
 
 def _without_supervisor(folder: RunFolder, overview: Overview, units: list[Unit]) -> None:

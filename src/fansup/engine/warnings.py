@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fansup.agents.base import Adapter
+from fansup.agents.registry import adapter_of
 from fansup.core.events import Noticed
 from fansup.engine.config import RunConfig
 
@@ -17,8 +18,9 @@ def advice(config: RunConfig) -> list[Noticed]:
 def _advice(config: RunConfig) -> Iterator[Noticed]:
     plan = config.plan
     yield from (Noticed(text, warning=True) for text in plan.warnings)
-    for phase in plan.phases.values():
-        adapter, spec = config.agents[phase.agent], phase.spec
+    for phase, choice in ((one, choice) for one in plan.phases.values() for choice in one.agent_plans):
+        adapter, spec = adapter_of(config.agents, choice.agent.name, choice.definition), choice.spec
+        is_first = choice in phase.choices[0].plans.values()
         for name in adapter.key_variables:
             # A key that the plan itself sets, or blanks, is no accident.
             if os.environ.get(name) and name not in (spec.env or {}) and not _prefers_a_login(adapter):
@@ -32,7 +34,7 @@ def _advice(config: RunConfig) -> Iterator[Noticed]:
                 yield Noticed(
                     f"{adapter.name} does not read {name}. To use it, write {instead}.", warning=True
                 )
-        if spec.agent and spec.permissions is None and adapter.unset_permissions:
+        if is_first and spec.permissions is None and adapter.unset_permissions:
             clause = adapter.unset_permissions.rstrip(".")
             yield Noticed(f"`permissions` is not set, so {adapter.name} {clause}.")
         if not spec.agent and plan.settings.run.budget_usd is not None:

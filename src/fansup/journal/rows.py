@@ -1,11 +1,12 @@
 """What the journal keeps beside units and limits."""
 
 from enum import StrEnum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from fansup.core.model import Target
+from fansup.core.model import AgentDefinition, Target
 
 
 class Intent(StrEnum):
@@ -39,6 +40,10 @@ class Attempt(Struct, omit_defaults=True):
     pool: str | None = None
     """The first release stored no pool. A later one fills it in when it adopts the attempt."""
     family: str = ""
+    agent_definition: AgentDefinition | None = None
+    choice: int = 0
+    handed_over: bool = False
+    """The prompt had a brief of earlier attempts' work."""
 
     ended_at: float | None = None
     exit_code: int | None = None
@@ -49,6 +54,13 @@ class Attempt(Struct, omit_defaults=True):
     tokens: int = 0
     tool_calls: int = 0
     cost_usd: float | None = None
+
+    @property
+    def model_used(self) -> str | None:
+        """The first release stored a model only in the command line."""
+        if self.model or self.agent == "command" or self.agent_definition:
+            return self.model
+        return dict(pairwise(self.argv)).get("--model")
 
     @property
     def target(self) -> Target:

@@ -21,7 +21,10 @@ def plan_units(phases: Iterable[PhasePlan], state: Path, stored: list[Unit] | No
     for phase in phases:
         if stored is not None and phase.for_each and phase.for_each.command:
             own = [unit for unit in stored if unit.phase == phase.name and not unit.gone]
-            kept[phase.name] = [Unit(u.id, u.phase, u.item, u.position, None, u.pool, u.family) for u in own]
+            kept[phase.name] = [
+                Unit(u.id, u.phase, u.item, u.position, None, u.pool, u.family, choices=u.choices)
+                for u in own
+            ]
         elif not phase.source:
             gathered[phase] = items = _items(phase, phase.for_each, state) if phase.for_each else None
             room -= len(items.placed) if items else 1

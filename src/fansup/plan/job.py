@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fansup.common.errors import UserError
+from fansup.core.model import AgentDefinition
 
 
 class JobError(UserError):
@@ -19,8 +20,20 @@ ErrorAt = Callable[[str, str], JobError]
 """Makes the error for a key of a phase, with the plan's file name and line."""
 
 
+OwnArguments = Callable[[str, str, str | None], list[str]]
+"""From a prompt, the path of a file that holds it, and the conversation to resume, to arguments."""
+
+
 @dataclass(frozen=True)
 class Job:
+    agent: str
+    agent_definition: AgentDefinition | None
+    permissions: str | None
+    launcher_words: int
+    """How many words at the start of `program` are the launcher's."""
+    own_arguments: OwnArguments | None = field(compare=False)
+    """For an agent that is defined by a `command`, this renders all that follows its program."""
+    prompt_on_stdin: bool
     program: list[str]
     """The launcher, and the agent or the whole command."""
     model: str | None

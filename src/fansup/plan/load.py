@@ -1,23 +1,23 @@
 """Reading a plan. All that can be known to be wrong with it is found here, before anything starts."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from fansup.common.text import suggest
-from fansup.core.model import Unit
+from fansup.common.errors import UserError
+from fansup.core.model import AgentDefinition, Unit
 from fansup.core.phases import PhaseState
 from fansup.plan import schema
+from fansup.plan.agents import PLAIN, Agents, AgentTraits, check_rules
 from fansup.plan.expand import plan_units
 from fansup.plan.graph import link
-from fansup.plan.phase import AgentTraits, PhasePlan
+from fansup.plan.phase import PhasePlan
 from fansup.plan.preflight import preflight
 from fansup.plan.programs import as_argv, locate, not_found
-from fansup.plan.settings import Layers, resolve
+from fansup.plan.settings import Layers, load_config, resolve
 from fansup.plan.toml.reader import TomlFile
 from fansup.plan.variables import resolve_vars
 
@@ -56,7 +56,8 @@ class Plan:
                 source=nodes[phase.source] if phase.source else None,
                 allow_partial=phase.spec.allow_partial,
                 concurrency=phase.spec.concurrency,
-                unstructured=not phase.spec.agent,
+                unstructured=phase.is_unstructured,
+                hands_over=phase.hands_over,
                 has_control=bool(phase.spec.agent or phase.spec.probe),
                 check_retries=phase.spec.check_retries,
                 sets_up=phase.spec.worktree or phase.spec.setup is not None,
@@ -87,44 +88,39 @@ def load(
     layers = resolve(file, document, saved, flags or {}, environ)
     root = Path(os.path.realpath(path.parent / os.path.expanduser(layers.values.run.root)))
     _check_settings(layers, root)
-    _check_rules(file, document.rule)
-    _check_agents(layers, file, document, [name for name, agent in agents.items() if agent.structured])
+    check_rules(file, document.rule)
+    known = Agents(agents)
+    if "config" in layers.files:
+        known.define(layers.files["config"], layers.config.agents)
+    known.define(file, document.agents)
+    if (name := layers.values.run.agent) is not None and "{" not in name and name not in known:
+        raise layers.error("run.agent", known.unknown(name))
     values, links = resolve_vars(file, document.vars, vars or {}), link(file, document.phase)
     phases = {
-        spec.name: PhasePlan(spec, links[spec.name], layers, root, values, agents) for spec in document.phase
+        spec.name: PhasePlan(spec, links[spec.name], layers, root, values, known) for spec in document.phase
     }
     units = plan_units(phases.values(), state, stored)
     preflight(phases, units, thorough)
     return Plan(root, layers, values, document.rule, phases, list(links), units)
 
 
-def read_rules(path: Path) -> list[schema.RuleSpec]:
-    """Read only a plan's rules. The plan may have no phases, or name programs that are missing here."""
-    file = TomlFile(path)
-    file.data.setdefault("phase", [])
-    rules = file.convert(schema.Document).rule
-    _check_rules(file, rules)
-    return rules
-
-
-def _check_rules(file: TomlFile, rules: list[schema.RuleSpec]) -> None:
-    for number, rule in enumerate(rules):
-        try:
-            re.compile(rule.match)
-        except re.error as error:
-            hint = "Write a group as (?P<reset>...)." if "(?<r" in rule.match else "Mend the expression."
-            raise file.error(("rule", number, "match"), f"{error}. {hint}") from None
-
-
-def _check_agents(layers: Layers, file: TomlFile, document: schema.Document, known: list[str]) -> None:
-    def unknown(name: str) -> str:
-        return f'there is no agent "{name}". ' + suggest(name, known, f"Write one of: {', '.join(known)}.")
-
-    if (name := layers.values.run.agent) is not None and name not in known:
-        raise layers.error("run.agent", unknown(name))
-    for number, spec in enumerate(document.phase):
-        if spec.agent is not None and spec.agent not in known:
-            raise file.error(("phase", number, "agent"), unknown(spec.agent))
+def read_rules(
+    path: Path | None, built_in: Mapping[str, AgentTraits], agent: str
+) -> tuple[list[schema.RuleSpec], AgentDefinition | None]:
+    """Read only a plan's rules and an agent's definition. The plan need not be able to run here."""
+    agents, rules = Agents(built_in), []
+    config, config_file = load_config(os.environ)
+    if config_file:
+        agents.define(config_file, config.agents)
+    if path:
+        file = TomlFile(path)
+        file.data.setdefault("phase", [])
+        document = file.convert(schema.Document)
+        check_rules(file, rules := document.rule)
+        agents.define(file, document.agents)
+    if agent != PLAIN and agent not in agents:
+        raise UserError(agents.unknown(agent))
+    return rules, agents.get(agent, agents.plain).definition
 
 
 def _check_settings(layers: Layers, root: Path) -> None:

@@ -1,16 +1,17 @@
 """A phase of a plan, checked and compiled: it turns items into units, and units into jobs."""
 
 import re
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Mapping
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
-from urllib.parse import urlsplit
+from typing import Any
 
 from msgspec import structs
 
-from fansup.core.model import Unit
+from fansup.core.model import Choice, Trigger, Unit
 from fansup.plan import schema
+from fansup.plan.agents import Agents
+from fansup.plan.choices import AgentPlan, ChoicePlan, overlay
 from fansup.plan.graph import Links
 from fansup.plan.items.files import is_table
 from fansup.plan.job import ErrorAt, Job, JobError
@@ -20,25 +21,7 @@ from fansup.plan.templates.phase_templates import WHERE, PhaseTemplates
 from fansup.plan.templates.template import AWAITED, UNKNOWN, Context
 from fansup.plan.templates.views import MORE_FIELDS, UNIT_FIELDS
 
-AGENT_IDLE_TIMEOUT = 1800.0
 _UNFINISHED = dict.fromkeys(UNIT_FIELDS + MORE_FIELDS, UNKNOWN)
-
-
-class AgentTraits(Protocol):
-    """What a plan needs to know of an adapter."""
-
-    @property
-    def structured(self) -> bool: ...
-
-    @property
-    def base_url_variable(self) -> str | None: ...
-
-    @property
-    def longest_prompt(self) -> int | None: ...
-
-    def base_url(self, args: Sequence[str]) -> str | None: ...
-
-    def family(self, model: str | None) -> str: ...
 
 
 class PhasePlan:
@@ -49,33 +32,75 @@ class PhasePlan:
         layers: Layers,
         root: Path,
         vars: dict[str, Any],
-        agents: Mapping[str, AgentTraits],
+        agents: Agents,
     ) -> None:
         self.name, self.root, self.vars = written.name, root, vars
         self.needs, self.source, self.earlier = links.needs, links.source, links.earlier
         self._number, self._layers, self._written = links.number, layers, written
         run = layers.values.run
         self._inherited = defaults(written, run)
+        if (name := written.agent) is not None and "{" not in name and name not in agents:
+            raise self.fault("agent", agents.unknown(name))
         check_keys(written, run, self.fault)
         env = {**(run.env or {}), **(written.env or {})}
         self.spec = spec = structs.replace(written, **self._inherited | {"env": env})
         self.for_each = (
             schema.ForEach(items=spec.for_each) if isinstance(spec.for_each, list) else spec.for_each
         )
-        self.agent: str = spec.agent or "command"
-        self._adapter = agents[self.agent]
-        default_idle = AGENT_IDLE_TIMEOUT if spec.agent else 0
-        self.idle_timeout: float = default_idle if spec.idle_timeout is None else spec.idle_timeout
         self.wants_json = spec.result == "json" or links.is_split_as_json
         self.warnings: list[str] = []
         self.former: dict[str, Unit] = {}
         """For a unit whose item an earlier release misread, the unit as that release made it."""
         self._warned_of_prompts = False
         self.templates = PhaseTemplates(spec, self.for_each, self.earlier, self.fault)
+        self.choices = [self._choice(agents, spec, (), written.env or {}, self.fault)]
+        for number, fallback in enumerate(spec.fallback or ()):
+            on = tuple(dict.fromkeys(fallback.on or (Trigger.LIMIT, Trigger.OUTAGE)))
+            error_at = partial(self._fallback_fault, number)
+            self.choices.append(
+                self._choice(agents, overlay(spec, fallback), on, fallback.env or {}, error_at)
+            )
+        self._chains: dict[tuple[Choice, ...], tuple[Choice, ...]] = {}
         if spec.prompt_file and self.templates.uses("prompt_file") <= {"vars"}:
             self._rendering({"vars": vars}, self.name).prompt_template()
         for key, doubt in self.templates.doubts():
             self.warn(key, doubt)
+
+    def _choice(
+        self,
+        agents: Agents,
+        spec: schema.PhaseSpec,
+        on: tuple[Trigger, ...],
+        env: Mapping[str, str],
+        error_at: ErrorAt,
+    ) -> ChoicePlan:
+        def compile(written: Mapping[str, Any], error_at: ErrorAt) -> PhaseTemplates:
+            templates = PhaseTemplates(spec, self.for_each, self.earlier, error_at, written)
+            self.templates.names |= templates.names
+            self.templates.fields |= templates.fields
+            return templates
+
+        check_variables(env, error_at)
+        names = frozenset([*(self._written.env or ()), *env])
+        return ChoicePlan(spec, on, env, names, agents, compile, error_at, self._with_blanks)
+
+    def _with_blanks(self, context: Context) -> Context:
+        return {**self.trial_context(None), **context}
+
+    @property
+    def agent_plans(self) -> list[AgentPlan]:
+        """Every choice, with each agent that it has been found to stand for so far."""
+        return [plan for choice in self.choices for plan in choice.plans.values()]
+
+    @property
+    def is_unstructured(self) -> bool:
+        first = self.choices[0]
+        return first.is_fixed and not any(plan.agent.traits.structured for plan in first.plans.values())
+
+    @property
+    def hands_over(self) -> bool:
+        may_be_text = not self.choices[0].is_fixed or any(plan.is_text_agent for plan in self.agent_plans)
+        return len(self.choices) > 1 or may_be_text
 
     @property
     def fans_in(self) -> bool:
@@ -87,12 +112,15 @@ class PhasePlan:
     def earlier_in_order(self) -> tuple[str, ...]:
         return tuple(sorted(self.earlier))
 
-    def fault(self, key: str, message: str) -> JobError:
+    def fault(self, key: str, message: str, *below: str | int) -> JobError:
         if key in self._inherited:
             file, at = self._layers.place(f"run.{key}")
         else:
             file, at = self._layers.files["plan"], ("phase", self._number, *filter(None, key.split(".")))
-        return JobError(file.say(at, message))
+        return JobError(file.say((*at, *below), message))
+
+    def _fallback_fault(self, number: int, key: str, message: str) -> JobError:
+        return self.fault("fallback", message, number, key)
 
     def warn(self, key: str, message: str) -> None:
         self.warnings.append(str(self.fault(key, message)))
@@ -102,32 +130,29 @@ class PhasePlan:
 
     def unit(self, name: str | None, position: int, context: Context) -> Unit:
         id = self.id_of(name)
-        family = self._adapter.family(self.templates.one("model", context, id) or None)
-        return Unit(id, self.name, context.get("item"), position, pool=self._pool(context, id), family=family)
+        plans = self._agent_plans(context, id)
+        targets = tuple(plan.target(context, id) for plan in plans)
+        # Most units have the same choices, and then share one tuple.
+        choices = self._chains.setdefault(targets, targets) if len(targets) > 1 else ()
+        return Unit(
+            id,
+            self.name,
+            context.get("item"),
+            position,
+            None,
+            targets[0].pool,
+            targets[0].family,
+            choices=choices,
+        )
+
+    def _agent_plans(self, context: Context, who: str) -> list[AgentPlan]:
+        if any("cwd" in choice.names for choice in self.choices):
+            cwd = self.templates.one("cwd", self._with_blanks(context), who) or ""
+            context = {**context, "cwd": str(self.root / cwd)}
+        return [choice.agent_plan(context, who) or choice.stand_in for choice in self.choices]
 
     def id_of(self, name: str | None) -> str:
         return self.name if name is None else f"{self.name}:{name}"
-
-    def _pool(self, context: Context, who: str) -> str:
-        variable = self._adapter.base_url_variable or ""
-        if self.spec.pool:
-            return self.spec.pool
-        if variable in (self._written.env or ()):
-            url = self.templates.env({**self.trial_context(None), **context}, who)[variable]
-        elif self._adapter.base_url(self._written.args or ()):
-            url = (
-                self._adapter.base_url(
-                    self.templates.each("args", {**self.trial_context(None), **context}, who)
-                )
-                or ""
-            )
-        else:
-            return self.agent
-        try:
-            host = urlsplit(url).netloc.rpartition("@")[2]
-        except ValueError:
-            host = ""
-        return f"{self.agent}@{host}" if host else self.agent
 
     def trial_context(self, item: object) -> Context:
         """What a unit's templates see before the run, with blanks for what only the run can fill in."""
@@ -136,14 +161,15 @@ class PhasePlan:
             return known | {"item": UNKNOWN, "source": _UNFINISHED, AWAITED: {"phases", "source", "item"}}
         return known | {AWAITED: {"phases"}}
 
-    def job(self, unit: Unit, context: Context) -> Job:
-        return self._rendering(context, unit.id).job(comes_later=bool(self.needs or self.source))
+    def job(self, unit: Unit, context: Context, choice: int = 0) -> Job:
+        plans = self._agent_plans(context, unit.id)
+        chosen = plans[min(choice, len(plans) - 1)]
+        return self._rendering(context, unit.id).job(
+            plans[0], chosen, comes_later=bool(self.needs or self.source)
+        )
 
     def _rendering(self, context: Context, who: str) -> JobRenderer:
-        longest = self._adapter.longest_prompt
-        return JobRenderer(
-            self.spec, self.root, self.templates, self.fault, self._warn_once, context, who, longest
-        )
+        return JobRenderer(self.spec, self.root, self.templates, self.fault, self._warn_once, context, who)
 
     def _warn_once(self, message: str) -> None:
         """Warn of only the first prompt file, since thousands may have been saved in the same way."""
@@ -152,7 +178,7 @@ class PhasePlan:
             self.warnings.append(message)
 
 
-_OF_AN_AGENT = (*schema.AGENTS_OWN, "permissions")
+_OF_AN_AGENT = (*schema.AGENTS_OWN, "permissions", "fallback")
 _SOURCES = ("list", "glob", "file", "command", "phase")
 
 
@@ -167,18 +193,27 @@ def check_keys(spec: schema.PhaseSpec, run: schema.RunSettings, error_at: ErrorA
     if ways in (["command"], ["shell"]):
         for key in _OF_AN_AGENT:
             if getattr(spec, key) is not None:
-                raise error_at(key, f"only an agent takes this. Put it into the `{ways[0]}` itself.")
+                remedy = (
+                    "Define one under [agents]."
+                    if key == "fallback"
+                    else f"Put it into the `{ways[0]}` itself."
+                )
+                raise error_at(key, f"only an agent takes this. {remedy}")
     elif not (spec.prompt or "").strip() and not spec.prompt_file:
         raise error_at("", "an agent needs a prompt. Add `prompt` or `prompt_file`.")
     if spec.probe and ways not in (["command"], ["shell"]):
         raise error_at("probe", "an agent needs none, since fansup can ask its model. Remove it.")
     if spec.check_retries and not spec.check:
         raise error_at("check_retries", "there is no check to retry. Add `check`.")
-    for name in {**(run.env or {}), **(spec.env or {})}:
-        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise error_at("env", f'"{name}" cannot pass through sh. Use letters, digits and _.')
+    check_variables({**(run.env or {}), **(spec.env or {})}, error_at)
     if isinstance(spec.for_each, schema.ForEach):
         _check_for_each(spec.for_each, error_at)
+
+
+def check_variables(env: Mapping[str, str], error_at: ErrorAt) -> None:
+    for name in env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            raise error_at("env", f'"{name}" cannot pass through sh. Use letters, digits and _.')
 
 
 def _check_for_each(each: schema.ForEach, error_at: ErrorAt) -> None:
@@ -205,7 +240,7 @@ def defaults(spec: schema.PhaseSpec, run: schema.RunSettings) -> dict[str, objec
     if spec.command or spec.shell is not None:
         foreign = ("agent", *_OF_AN_AGENT)
     elif spec.agent and run.agent not in (None, spec.agent):
-        foreign = schema.AGENTS_OWN
+        foreign = (*schema.AGENTS_OWN, "fallback")
     return {
         key: value
         for key in schema.Shared.__struct_fields__

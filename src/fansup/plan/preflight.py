@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fansup.common.text import one_line
-from fansup.core.model import Unit
+from fansup.core.model import Trigger, Unit
 from fansup.plan.job import Job, JobError
 from fansup.plan.phase import PhasePlan
 
@@ -29,8 +29,21 @@ def preflight(phases: Mapping[str, PhasePlan], units: Mapping[str, list[Unit]], 
                 raise phase.fault("cwd", f"there is no folder {job.cwd}. Paths start at {phase.root}.")
             if job.output and (other := outputs.setdefault(job.output, unit.id)) != unit.id:
                 raise same_output(phase, other, unit.id, job.output)
+        if planned:
+            _warn_of_useless_choices(phase, planned[0])
         if phase.spec.agent and len(planned) > 1 and "item" not in phase.templates.names:
             phase.warn("for_each", "every unit gets the same prompt. Put {{ item }} where the item goes.")
+
+
+def _warn_of_useless_choices(phase: PhasePlan, unit: Unit) -> None:
+    for number, choice in enumerate(unit.choices):
+        is_twin = any((one.pool, one.family) == (choice.pool, choice.family) for one in unit.choices[:number])
+        if is_twin and Trigger.FAILURE not in choice.on:
+            phase.warn(
+                "fallback",
+                f"{choice.name} shares every limit and outage with an earlier choice, so it is never taken. "
+                "If it is another account, give it a `pool`.",
+            )
 
 
 def same_output(phase: PhasePlan, first: str, second: str, path: Path) -> JobError:
@@ -39,7 +52,11 @@ def same_output(phase: PhasePlan, first: str, second: str, path: Path) -> JobErr
 
 
 def _try(phase: PhasePlan, unit: Unit) -> Job:
-    return phase.job(unit, phase.trial_context(unit.item))
+    """Render the unit for each of its choices, and return the job of the first."""
+    context = phase.trial_context(unit.item)
+    for choice in range(1, len(phase.choices)):
+        phase.job(unit, context, choice)
+    return phase.job(unit, context)
 
 
 def _try_fed_phase(phase: PhasePlan, source: PhasePlan) -> None:

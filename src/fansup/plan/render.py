@@ -3,15 +3,17 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fansup.common.encoding import Warn, with_lf
 from fansup.common.errors import UserError
 from fansup.common.text import one_line
 from fansup.plan import schema
+from fansup.plan.choices import AgentPlan
 from fansup.plan.ids import digest
 from fansup.plan.job import ErrorAt, FileGone, Job
-from fansup.plan.programs import as_argv, locate, not_found
+from fansup.plan.programs import locate, not_found
 from fansup.plan.schema import LARGEST_TEXT
 from fansup.plan.templates.phase_templates import PhaseTemplates
 from fansup.plan.templates.template import AWAITED, UNKNOWN, Context, Template, TemplateError, compiled
@@ -31,35 +33,64 @@ class JobRenderer:
     warn: Warn
     context: Context
     unit: str
-    longest_prompt: int | None = None
-    """The agent's own limit, in characters."""
     _prompt_source: Template | None = None
 
-    def job(self, comes_later: bool) -> Job:
-        """`comes_later` says that another phase runs first, and might make the program."""
-        spec, env = self.spec, self.templates.env(self.context, self.unit)
-        key, command = self._command()
-        launcher, cwd = spec.launcher or [], self._one("cwd")
-        model, args, prompt = self._one("model") or None, self._each("args"), self._prompt()
-        definition = [prompt, launcher, command, model, args, spec.permissions, cwd, spec.worktree]
-        search = env.get("PATH", os.environ.get("PATH"))
+    def job(self, first: AgentPlan, chosen: AgentPlan, comes_later: bool) -> Job:
+        """`comes_later` says that another phase runs first, and might make the program.
+
+        The definition is that of the `first` choice, so falling back does not make a unit *changed*.
+        """
+        spec, cwd, prompt = self.spec, self._one("cwd"), self._prompt(chosen)
+        origin = self._path("cwd", cwd) if cwd else self.root
+        written = launch = first.launch({**self.context, "cwd": "{{ cwd }}"}, self.unit)
+        context = {"cwd": str(origin), **self.context}
+        if chosen is not first or "cwd" in first.templates.names:
+            launch = chosen.launch(context, self.unit)
+        definition: list[object] = [prompt, written.launcher, written.command, written.model, written.args]
+        definition += [spec.permissions, cwd, spec.worktree, *self._handed_over(written.env)]
+        search = launch.env.get("PATH", os.environ.get("PATH"))
         lenient = bool(cwd or spec.worktree or spec.setup or comes_later)
+        command, own_arguments = launch.command, None
+        if chosen.is_text_agent:
+            command = chosen.templates.each("program", context, self.unit) or command[:1]
+            own_arguments = partial(self._own_arguments, chosen, context, launch.model)
         # Behind a launcher, the program may exist only on the other machine.
-        program = self._located(key, command, search, lenient=lenient, optional=bool(launcher))
+        program = self._located(
+            chosen, launch.key, command, search, lenient=lenient, optional=bool(launch.launcher)
+        )
         return Job(
-            program=[*self._located("launcher", launcher, search), *program],
-            model=model,
-            args=args,
+            agent=chosen.agent.name,
+            agent_definition=chosen.definition,
+            permissions=chosen.permissions(first),
+            launcher_words=len(launch.launcher),
+            own_arguments=own_arguments,
+            prompt_on_stdin=chosen.takes_stdin,
+            program=[*self._located(chosen, "launcher", launch.launcher, search), *program],
+            model=launch.model,
+            args=launch.args,
             prompt=prompt,
             written_signs=lambda: self._written_signs(prompt or ""),
-            cwd=self._path("cwd", cwd) if cwd else self.root,
-            env=env,
+            cwd=origin,
+            env=launch.env,
             output=self._output(),
             setup=self._step("setup", search),
             check=self._step("check", search),
-            probe=self._located("probe", self._each("probe"), search, lenient=comes_later) or None,
-            definition=digest([*definition, *self._handed_over(env)]),
+            probe=self._located(self, "probe", self._each("probe"), search, lenient=comes_later) or None,
+            definition=digest(definition),
         )
+
+    def _own_arguments(
+        self,
+        agent: AgentPlan,
+        context: Context,
+        model: str | None,
+        prompt: str,
+        file: str,
+        conversation: str | None,
+    ) -> list[str]:
+        context = {**context, "prompt": prompt, "prompt_file": file, "conversation": conversation}
+        resume = agent.own_command(context, self.unit, model, "agent.resume") if conversation else []
+        return [*agent.own_command(context, self.unit, model)[1:], *resume]
 
     def _each(self, key: str) -> list[str]:
         return self.templates.each(key, self.context, self.unit)
@@ -69,13 +100,6 @@ class JobRenderer:
 
     def _fault(self, key: str, message: str) -> UserError:
         return self.error_at(key, f"for {one_line(self.unit, 80)} {message}")
-
-    def _command(self) -> tuple[str, list[str]]:
-        """Return the plan's key that names the program, and the command line."""
-        spec = self.spec
-        if spec.agent:
-            return ("program", spec.program) if spec.program else ("agent", [spec.agent])
-        return ("command", self._each("command")) if spec.shell is None else ("shell", as_argv(spec.shell))
 
     def _handed_over(self, env: dict[str, str]) -> list[object]:
         """The values that a script gets through its environment, which are part of its definition."""
@@ -90,21 +114,28 @@ class JobRenderer:
         return values
 
     def _located(
-        self, key: str, argv: list[str], search: str | None, *, lenient: bool = False, optional: bool = False
+        self,
+        owner: "AgentPlan | JobRenderer",
+        key: str,
+        argv: list[str],
+        search: str | None,
+        *,
+        lenient: bool = False,
+        optional: bool = False,
     ) -> list[str]:
         """`lenient` lets a path pass that may exist by the time it is run, or in the unit's directory."""
-        templates = self.templates.by_key.get(key)
+        templates = owner.templates.by_key.get(key)
         if not argv or (templates and templates[0].awaits(self.context)):
             return argv
         found = locate(argv[0], self.root, search)
         if not found and not optional and not (lenient and "/" in argv[0]):
-            raise self.error_at(key, not_found(argv[0], self.root))
+            raise owner.error_at(key, not_found(argv[0], self.root))
         return [found or argv[0], *argv[1:]]
 
     def _step(self, key: str, search: str | None) -> list[str] | None:
         if not (argv := self._each(key)):
             return None
-        located = self._located(key, argv, search, lenient=True)
+        located = self._located(self, key, argv, search, lenient=True)
         in_place = (self.spec.cwd or self.spec.worktree) and argv[0].startswith(".")
         return argv if in_place else located
 
@@ -135,7 +166,7 @@ class JobRenderer:
         self.templates.admit("prompt_file", template)
         return name, template
 
-    def _prompt(self) -> str | None:
+    def _prompt(self, chosen: AgentPlan) -> str | None:
         if self.spec.prompt_file is None:
             key, prompt = "prompt", self._one("prompt")
             is_final = not self.templates.awaits(key, self.context)
@@ -154,8 +185,8 @@ class JobRenderer:
             is_final = not template.awaits(self.context)
         if prompt and len(prompt) * 4 > LARGEST_TEXT and len(prompt.encode()) > LARGEST_TEXT:
             raise self._fault(key, "it is over the limit of 10 MB. Name files instead.")
-        if prompt and self.longest_prompt and len(prompt) > self.longest_prompt:
-            limit = f"{self.spec.agent} takes at most {self.longest_prompt:,} characters"
+        if prompt and (longest := chosen.agent.traits.longest_prompt) and len(prompt) > longest:
+            limit = f"{chosen.agent.name} takes at most {longest:,} characters"
             raise self._fault(key, f"it is too long: {limit}. Name files instead.")
         if self.spec.agent and is_final and not (prompt or "").strip():
             raise self._fault(key, "the prompt is empty. Give the agent something to do.")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from fansup.core.model import Trigger
 from fansup.core.outcomes import Outcome
 from fansup.core.policy import OnLimit
 
@@ -38,13 +39,30 @@ class Table(Struct, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
+class Fallback(Table):
+    agent: Annotated[
+        str | None, doc("Another agent. It inherits no `model`, `args`, `program` or `pool`.")
+    ] = None
+    model: Annotated[str | None, doc("Another model.")] = None
+    args: Annotated[list[str] | None, doc("In place of the phase's.")] = None
+    program: Annotated[Words | None, doc("In place of the phase's.")] = None
+    env: Annotated[dict[str, str] | None, doc("Laid over the phase's.")] = None
+    pool: Annotated[str | None, doc("The account that it uses, if that is another one.")] = None
+    on: Annotated[
+        Annotated[list[Trigger], Meta(min_length=1)] | None,
+        doc("When this choice is taken. Unset means at a limit or an outage."),
+    ] = None
+
+
 class Shared(Table):
     """Keys of a phase that may also stand in `[run]`, as defaults."""
 
-    agent: Annotated[str | None, doc("The agent to run, found on PATH.")] = None
+    agent: Annotated[str | None, doc("A built-in agent, or one from `[agents]`. A template.")] = None
     model: Annotated[str | None, doc("The agent's model. A template.")] = None
     args: Annotated[list[str] | None, doc("More arguments for the agent. Templates.")] = None
-    program: Annotated[Words | None, doc("What to run in the agent's place, such as a wrapper.")] = None
+    program: Annotated[
+        Words | None, doc("What to run in the agent's place, such as a wrapper. Templates.")
+    ] = None
     permissions: Annotated[
         Literal["read", "edit", "all"] | None, doc("What the agent may do, turned into its own flags.")
     ] = None
@@ -55,7 +73,10 @@ class Shared(Table):
     ] = None
     cwd: Annotated[str | None, doc("Where units run, if not in `run.root`. A template.")] = None
     env: Annotated[dict[str, str] | None, doc("Variables for the units. The values are templates.")] = None
-    launcher: Annotated[list[str] | None, doc("Put before every attempt's command, such as `srun`.")] = None
+    launcher: Annotated[
+        list[str] | None, doc("Put before every attempt's command, such as `srun`. Templates.")
+    ] = None
+    fallback: Annotated[list[Fallback] | None, doc("Other agents or models to use, in order.")] = None
 
 
 class RunSettings(Shared):
@@ -99,6 +120,9 @@ class Limits(Table):
     failure_streak: Annotated[
         int, doc("Stop after this many units in a row fail quickly in the same words. 0 never stops.", ge=0)
     ] = 10
+    fallback_after: Annotated[
+        Duration, doc("A nearer reset, or a younger outage, is waited out and takes no `fallback`.")
+    ] = Duration(300)
 
 
 class Hooks(Table):
@@ -110,7 +134,8 @@ class Hooks(Table):
 
 class Notify(Table):
     url: Annotated[
-        str | None, doc("Gets a POST at a trip, a resume, an unexplained outage and the end. Never shown.")
+        str | None,
+        doc("Gets a POST at a trip, a resume, a fallback, an unexplained outage and the end. Never shown."),
     ] = None
     command: Annotated[CommandLine | None, doc("Run at the same moments, with the message as its input.")] = (
         None
@@ -174,6 +199,27 @@ class RuleSpec(Table, kw_only=True):
     exit_code: Annotated[int | None, doc("Only for this exit code. Unset means any but 0.")] = None
 
 
+class AgentSpec(Table):
+    command: Annotated[
+        Words | None,
+        doc("The program and its arguments. Templates, which also see `prompt`, `prompt_file` and `model`."),
+    ] = None
+    resume: Annotated[
+        list[str] | None, doc("Arguments that are added to continue. They also see `conversation`.")
+    ] = None
+    conversation: Annotated[
+        str | None,
+        doc("A regular expression whose first group, in a line of output, is the conversation's id."),
+    ] = None
+    rule: Annotated[list[RuleSpec], doc("As `[[rule]]`, for this agent alone.")] = []
+    like: Annotated[str | None, doc("Instead of `command`: the built-in agent that this one behaves as.")] = (
+        None
+    )
+    program: Annotated[Words | None, doc("With `like`: what to run in that agent's place.")] = None
+    args: Annotated[list[str] | None, doc("With `like`: arguments before those of the phase.")] = None
+    env: Annotated[dict[str, str] | None, doc("Variables for this agent. The values are templates.")] = None
+
+
 class Settings(Table):
     """The tables that a plan and the config have in common."""
 
@@ -190,6 +236,7 @@ class Document(Settings, kw_only=True):
     vars: Annotated[dict[str, Any], doc("Values for templates, as `vars.NAME`. `--var` outranks them.")] = {}
     phase: list[PhaseSpec]
     rule: list[RuleSpec] = []
+    agents: dict[str, AgentSpec] = {}
 
 
 class Tui(Table):
@@ -199,5 +246,6 @@ class Tui(Table):
 
 
 class Config(Settings):
+    agents: dict[str, AgentSpec] = {}
     tui: Tui = field(default_factory=Tui)
     keymap: Annotated[dict[str, str], doc("Keys by the id of their action, separated by commas.")] = {}

@@ -55,6 +55,7 @@ class Layers:
     planned: dict[str, float] = field(default_factory=dict)
     """The cap and stagger that the plan sets. A saved value holds only while these stay the same."""
     warnings: list[str] = field(default_factory=list)
+    config: Config = field(default_factory=Config)
 
     def set(self, key: str, value: object, source: str, variable: str = "") -> None:
         table, name = key.split(".")
@@ -64,7 +65,7 @@ class Layers:
     def lay(self, file: TomlFile, settings: Settings, source: str) -> None:
         self.files[source] = file
         if self.values.run.agent and settings.run.agent not in (None, self.values.run.agent):
-            for name in AGENTS_OWN:
+            for name in (*AGENTS_OWN, "fallback"):
                 self.set(f"run.{name}", None, source)
         for table in Settings.__struct_fields__:
             for name in file.data.get(table, ()):
@@ -140,9 +141,9 @@ def resolve(
             layers.set("run.concurrency", parse_concurrency(text), "env", SUBAGENT_CAP)
         except ValueError:
             layers.warnings.append(f"{SUBAGENT_CAP} is not a whole number above 0, so it sets no cap.")
-    config, config_file = load_config(environ)
+    layers.config, config_file = load_config(environ)
     if config_file:
-        layers.lay(config_file, config, "config")
+        layers.lay(config_file, layers.config, "config")
     layers.lay(file, planned, "plan")
     layers.planned = {
         name: setting.value for name, setting in layers.tunable().items() if setting.source == "plan"

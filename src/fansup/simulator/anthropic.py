@@ -46,9 +46,9 @@ def tool_results(body: Json) -> Iterator[str]:
 
 def shell_call(request: Request, command: str) -> ToolCall:
     offered = {tool.get("name") for tool in request.body.get("tools", [])}
-    return ToolCall(
-        "bash" if "bash" in offered else "Bash", {"command": command, "description": "Run a command"}
-    )
+    # Qwen has a tool called read_file, and offers its shell tool only if it may use it.
+    name = "bash" if "bash" in offered else "run_shell_command" if "read_file" in offered else "Bash"
+    return ToolCall(name, {"command": command, "description": "Run a command"})
 
 
 def success(request: Request, reply: Served, text: str, calls: list[ToolCall]) -> Response:
@@ -96,7 +96,8 @@ def failure(request: Request, reply: Failure) -> Response:
 
 def _usage_limit(request: Request, limit: UsageLimit) -> Response:
     # An API key has a spend cap, not a plan. Its clients ignore the plan's headers and would sleep on a 429.
-    if "x-api-key" in request.headers:
+    is_login = "oauth" in request.headers.get("anthropic-beta", "") or "authorization" not in request.headers
+    if "x-api-key" in request.headers or not is_login:
         when = time.strftime("%Y-%m-%d at %H:%M UTC", time.gmtime(math.ceil(limit.resets_at / 60) * 60))
         message = f"You have reached your specified API usage limits. You will regain access on {when}."
         return Response(400, _error("invalid_request_error", message))

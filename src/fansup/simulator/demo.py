@@ -1,6 +1,7 @@
-"""What `fansup demo` shows: a code review that meets a spell of 529s and then a usage limit.
+"""What `fansup demo` shows: a code review that meets a spell of 529s and a usage limit, falls back to a spare
+account, and waits for the reset when that is spent too.
 
-Both troubles are placed by counting requests, so they come at the same point on any machine.
+The troubles are placed by counting requests, so they come at the same point on any machine.
 `scale` shrinks the number of files and every wait; give `script` and `plan` the same one.
 """
 
@@ -22,7 +23,7 @@ AGENT = (sys.executable, "-IS", str(Path(__file__).with_name("agent.py")))
 """The command that runs the simulated agent: a plan's `program`."""
 
 _CAP = 12
-_RESET_SECONDS = 12
+_RESET_SECONDS = 22
 _SPEED = 60
 """How many times faster than life the agents work."""
 _PACKAGES = (
@@ -48,13 +49,15 @@ def files(scale: float = 1.0) -> list[str]:
 
 def script(scale: float = 1.0) -> Script:
     needed = sum(len(_review(name, scale)) for name in files(scale))
-    # The first quota window takes more than half of the work, so that the rest fits into the second.
-    account = Account(quota=(needed * 5 // 8, _RESET_SECONDS * scale))
-    serve = metered(account, lambda request: _next_step(request, scale))
+    # The two accounts take more than half of the work, so the rest fits into the first one's next window.
+    accounts = Account(quota=(needed // 2, _RESET_SECONDS * scale)), Account(quota=(needed // 6, 5 * 3600))
+    serve, spare = (metered(account, lambda request: _next_step(request, scale)) for account in accounts)
     spell = range(needed // 5, needed // 5 + needed // 16)
     arrivals = itertools.count()
 
     def answer(request: Request) -> Reply:
+        if request.path.startswith("/spare/"):
+            return spare(request)
         number = next(arrivals)
         return Overloaded() if number in spell and random.Random(number).random() < 0.6 else serve(request)
 
@@ -74,6 +77,12 @@ agent = "claude"
 model = "sonnet"
 permissions = "read"
 program = {_toml(AGENT)}
+fallback = [{{ agent = "spare" }}]
+
+[agents.spare]
+like = "claude"
+program = {_toml(AGENT)}
+env = {{ ANTHROPIC_BASE_URL = {_toml(provider_url + "/spare")} }}
 
 [run.env]
 ANTHROPIC_BASE_URL = {_toml(provider_url)}
@@ -87,6 +96,7 @@ base = {1.5 * scale:.3f}
 [limits]
 on_limit = "wait"
 reset_margin = {0.5 * scale:.3f}
+fallback_after = {5 * scale:.3f}
 
 [[phase]]
 name = "review"

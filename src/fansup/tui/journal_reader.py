@@ -1,9 +1,11 @@
 """What the cockpit reads from the run's folder. A journal that cannot be read never stops the screen."""
 
-import json
 from contextlib import ExitStack, suppress
 
+import msgspec
+
 from fansup.common.errors import UserError
+from fansup.common.json_codec import encode
 from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.journal.database import Journal
@@ -43,7 +45,11 @@ class JournalReader:
             return str(error)
         if result is None:
             return None
-        text = result if isinstance(result, str) else json.dumps(result, indent=indent, ensure_ascii=False)
+        text = (
+            result
+            if isinstance(result, str)
+            else msgspec.json.format(encode(result), indent=indent or 0).decode()
+        )
         return text if len(text) <= most else f"{text[:most]}\n… `fansup results` prints all of it."
 
     def result_preview(self, unit: Unit) -> str:

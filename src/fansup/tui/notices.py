@@ -7,6 +7,7 @@ from fansup.common.time import format_duration
 from fansup.core.events import (
     ControlEnded,
     Event,
+    FellBack,
     Noticed,
     OutageBegan,
     OutageEnded,
@@ -50,6 +51,14 @@ def notice_of(event: Event, now: float, fresh: bool) -> Notice | None:
         case Resumed(limit, requeued):
             text = f"Limit {limit.id} has lifted: {plural(requeued, 'unit')} re-queued."
             return Notice(text, time=limit.closed_at)
+        case FellBack(phase, source, to, why):
+            cause = {
+                "limit": "is at a limit",
+                "outage": "is not answering",
+                "failure": "has failed a unit",
+            }.get(why)
+            text = f"{phase} goes on with {to}: {source} {cause}." if cause else f"{phase} is back on {to}."
+            return Notice(text, "warning" if cause else "information", time)
         case ControlEnded(pool, units, finding) if units:
             return Notice(
                 f"{plural(len(units), 'failure')} on {pool} in doubt. {finding.sentence}", time=time

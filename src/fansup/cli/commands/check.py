@@ -13,6 +13,7 @@ from fansup.common.time import format_duration
 
 if TYPE_CHECKING:
     from fansup.engine.config import RunConfig
+    from fansup.plan.job import Job
     from fansup.plan.load import Plan
 
 _SHOWN_UNITS, _SHOWN_PROMPT_LINES = 10, 12
@@ -49,7 +50,7 @@ def check(
 
 def _phase(config: "RunConfig", name: str, every: bool) -> Iterator[str]:
     from fansup.core.model import Unit
-    from fansup.engine.attempt.invocation import command_line
+    from fansup.engine.attempt.invocation import call_of, command_line
 
     phase, units = config.plan.phases[name], config.plan.units.get(name)
     size = f"fed by {phase.source}" if units is None else plural(len(units), "unit")
@@ -62,12 +63,23 @@ def _phase(config: "RunConfig", name: str, every: bool) -> Iterator[str]:
     if units == []:
         return
     unit = units[0] if units else Unit(name, name)
-    job = phase.job(unit, phase.trial_context(unit.item))
-    yield f"  command: {shlex.join(command_line(config.agents[phase.agent], phase, job))}"
+    jobs = [phase.job(unit, phase.trial_context(unit.item), number) for number in range(len(phase.choices))]
+
+    def line_of(job: "Job") -> str:
+        if job.agent == "command" and phase.spec.agent:
+            return "known once its source is done"
+        call = call_of(phase, job)
+        return shlex.join(command_line(config.adapter(job), job, call, "PROMPT", "PROMPT-FILE"))
+
+    job = jobs[0]
+    yield f"  command: {line_of(job)}"
     cwd = phase.spec.cwd if phase.templates.awaits("cwd", phase.trial_context(unit.item)) else job.cwd
     yield f"  in: {'a worktree of ' if phase.spec.worktree else ''}{cwd}"
     if units:
         yield f"  pool: {unit.pool}"
+    for number, other in enumerate(jobs[1:], 1):
+        pool = f", pool {unit.choices[number].pool}" if unit.choices else ""
+        yield f"  fallback {number} (on {', '.join(phase.choices[number].on)}{pool}): {line_of(other)}"
     # Until the results are in, the template says more than its blanks would.
     prompt = phase.spec.prompt if phase.spec.prompt and (phase.source or phase.fans_in) else job.prompt
     lines = (prompt or "").splitlines()
@@ -85,6 +97,8 @@ def _settings(plan: "Plan") -> Iterator[str]:
     for key, value, source in plan.layers.each():
         if key.startswith("notify."):
             shown = "(set, and not shown)"
+        elif key == "run.fallback":
+            shown = plural(len(value), "choice")
         elif key == "run.env":
             shown = ", ".join(f"{name}=…" for name in value)
         elif isinstance(value, Duration) or key == "run.stagger":

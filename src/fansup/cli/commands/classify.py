@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import click
 
-from fansup.agents.registry import AGENTS, load_registry
+from fansup.agents.registry import AGENTS, adapter_of, load_registry
 from fansup.cli import parameters
 
 
@@ -22,12 +22,12 @@ def _instant(_: click.Context, __: click.Parameter, text: str | None) -> float:
 
 
 @click.command()
-@click.option("--agent", required=True, type=click.Choice([*AGENTS, "command"]))
+@click.option("--agent", required=True, help=f"{', '.join(AGENTS)}, command, or an agent that is defined.")
 @click.option("--exit-code", required=True, type=int, metavar="N")
 @click.option("--stdout", type=click.File("rb"), help="What it printed. - is standard input.")
 @click.option("--stderr", type=click.File("rb"))
 @click.option("--now", metavar="ISO", callback=_instant, help="When it ended, if not just now.")
-@click.option("--plan", type=click.Path(path_type=Path), help="Apply this plan's rules too.")
+@click.option("--plan", type=click.Path(path_type=Path), help="Apply this plan's rules and agents too.")
 @parameters.as_json
 def classify(
     agent: str,
@@ -43,14 +43,13 @@ def classify(
     from fansup.cli.output.json import iso, print_json
     from fansup.common.text import one_line
     from fansup.core.outcomes import Basis
+    from fansup.engine.config import compile_rules
+    from fansup.plan.load import read_rules
 
-    rules = []
-    if plan:
-        from fansup.engine.config import compile_rules
-        from fansup.plan.load import read_rules
-
-        rules = compile_rules(read_rules(plan))
-    adapter = load_registry()[agent]
+    registry = load_registry()
+    planned, definition = read_rules(plan, registry, agent)
+    rules = compile_rules([*(definition.rules if definition else ()), *planned])
+    adapter = adapter_of(registry, agent, definition)
     reader = adapter.reader()
     tails = [
         _feed(file, partial(feed, now=now))

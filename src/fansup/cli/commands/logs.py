@@ -10,7 +10,7 @@ import click
 
 from fansup.cli import parameters
 from fansup.common.errors import UserError
-from fansup.common.text import escape_controls, plural
+from fansup.common.text import escape_controls, one_line, plural
 
 
 class _Copier:
@@ -45,7 +45,9 @@ def logs(
     plan: str, state_dir: str | None, unit: str, attempt: int | None, step: str | None, follow: bool
 ) -> None:
     """Print an attempt's output: its stdout to ours, and its stderr to ours."""
+    from fansup.core.model import describe_agent
     from fansup.engine.snapshot import stored_unit
+    from fansup.journal.database import Journal
     from fansup.process.locks import is_held
 
     folder = parameters.existing_run(plan, state_dir)
@@ -61,6 +63,12 @@ def logs(
                 f"{unit} is {found.state}, and {missing}." + (f" {found.error}" if found.error else "")
             )
         time.sleep(0.1)
+    if found.choices and not step and sys.stderr.isatty():
+        with Journal.read(folder) as journal:
+            for one in (one for one in journal.attempts(unit) if one.number == number):
+                click.echo(
+                    one_line(f"Attempt {number}, by {describe_agent(one.agent, one.model)}:"), err=True
+                )
     copiers = _Copier(place / "stdout", sys.stdout), _Copier(place / "stderr", sys.stderr)
     while True:
         alive = follow and is_held(place / "exit")

@@ -44,14 +44,20 @@ def open_(plan: str, state_dir: str | None, unit: str) -> NoReturn:
         vars = journal.get("vars", dict[str, str]) or {}
         options = RunOptions(plan=plan, state_dir=state_dir, vars=vars)
         config = read_config(options, load_registry(), stored=update.units)
-        phase = config.plan.phases.get(found.phase)
-        if phase is None or phase.agent != journal.attempts(unit)[-1].agent:
+        owner = [one for one in journal.attempts(unit) if one.conversation == found.conversation][-1:]
+        attempt, job = (owner or journal.attempts(unit))[-1], None
+        if phase := config.plan.phases.get(found.phase):
+            jobs, numbers = JobFactory(config.plan, journal), (attempt.choice, *range(len(phase.choices)))
+            job = next(
+                (one for n in numbers if (one := jobs.job(found, units, n)).agent == attempt.agent), None
+            )
+        if job is None:
             raise UserError(f"the plan no longer has the phase and the agent that {unit} ran with.")
-        job = JobFactory(config.plan, journal).job(found, units)
-    argv = [
-        *job.program[len(phase.spec.launcher or ()) :],
-        *config.agents[phase.agent].open_arguments(found.conversation),
-    ]
+    if job.own_arguments:
+        raise UserError(
+            f"fansup does not know how {job.agent} opens a conversation. {unit} ran in {found.cwd}."
+        )
+    argv = [*job.program[job.launcher_words :], *config.adapter(job).open_arguments(found.conversation)]
     done = ["fansup", "ctl", plan, "done", unit, *(["--state-dir", state_dir] if state_dir else [])]
     click.echo(one_line(f"When it is finished: {shlex.join(done)}"), err=True)
     os.chdir(found.cwd)

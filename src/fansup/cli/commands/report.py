@@ -38,6 +38,10 @@ def _table(title: str, rows: list[list[str]], figures_from: int = 1) -> Iterator
             yield f"  {'  '.join(cells)}".rstrip()
 
 
+def _cost(row: dict[str, Any]) -> str:
+    return "-" if row["cost_usd"] is None else f"${row['cost_usd']:,.2f}"
+
+
 def _lines(plan: str, shape: dict[str, Any]) -> Iterator[str]:
     from fansup.engine.reporting.messages import tally
 
@@ -54,18 +58,38 @@ def _lines(plan: str, shape: dict[str, Any]) -> Iterator[str]:
         [
             phase["name"],
             *(f"{phase[key]:,}" for key in ("units", "done", "failed", "attempts", "tokens")),
-            "-" if phase["cost_usd"] is None else f"${phase['cost_usd']:,.2f}",
+            _cost(phase),
         ]
         for phase in shape["phases"]
     ]
     if (controls := shape["controls"])["launches"]:
-        cost = "-" if controls["cost_usd"] is None else f"${controls['cost_usd']:,.2f}"
         phases.append(
-            ["(controls)", "-", "-", "-", f"{controls['launches']:,}", f"{controls['tokens']:,}", cost]
+            [
+                "(controls)",
+                "-",
+                "-",
+                "-",
+                f"{controls['launches']:,}",
+                f"{controls['tokens']:,}",
+                _cost(controls),
+            ]
         )
     yield from _table(
         "By phase", [["phase", "units", "done", "failed", "attempts", "tokens", "cost"], *phases]
     )
+    agents = [
+        [
+            row["agent"],
+            row["model"] or "-",
+            *(f"{row[key]:,}" for key in ("done", "taken_over", "attempts", "tokens")),
+            _cost(row),
+        ]
+        for row in shape["agents"]
+    ]
+    if len(agents) > 1:
+        yield from _table(
+            "By agent", [["agent", "model", "done", "taken over", "attempts", "tokens", "cost"], *agents], 2
+        )
     failures = [[f"{len(f['units']):,}", one_line(f["cause"], 100), f["units"][0]] for f in shape["failures"]]
     yield from _table("Failures", [["units", "cause", "such as"], *failures], figures_from=3)
     limits = [

@@ -15,7 +15,7 @@ from fansup.common.text import escape_controls, one_line
 if TYPE_CHECKING:
     from fansup.core.model import Unit
 
-FIELDS = ("id", "phase", "item", "result", "branch", "cost_usd", "changed_files")
+FIELDS = ("id", "phase", "item", "result", "branch", "cost_usd", "changed_files", "agent", "model")
 Row = dict[str, Any]
 
 
@@ -45,7 +45,11 @@ def results(plan: str, state_dir: str | None, form: str | None, phases: tuple[st
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with Journal.read(folder) as journal:
-        rows = (_row(unit, journal.result(unit.id)) for unit in done)
+        # A reader is told who did each unit only if that varies. JSON and CSV always have it.
+        mixed = any(unit.choice for unit in done) or len({(u.phase, u.agent) for u in done}) > len(
+            {u.phase for u in done}
+        )
+        rows = (_row(unit, journal.result(unit.id), form in ("json", "csv") or mixed) for unit in done)
         {"json": _json, "csv": _csv, "markdown": _markdown}.get(form or "", _text)(rows)
     if len(done) < len(units) and sys.stderr.isatty():
         click.echo(
@@ -53,8 +57,9 @@ def results(plan: str, state_dir: str | None, form: str | None, phases: tuple[st
         )
 
 
-def _row(unit: "Unit", result: object) -> Row:
-    return {name: result if name == "result" else getattr(unit, name) for name in FIELDS}
+def _row(unit: "Unit", result: object, with_agent: bool) -> Row:
+    row = {name: result if name == "result" else getattr(unit, name) for name in FIELDS}
+    return row if with_agent else row | {"agent": None}
 
 
 def _json(rows: Iterable[Row]) -> None:
@@ -81,15 +86,24 @@ def _if_unchanged(row: Row) -> str:
     return ", which changes nothing" if row["changed_files"] == 0 else ""
 
 
+def _by(row: Row) -> str:
+    from fansup.core.model import describe_agent
+
+    return one_line(f", by {describe_agent(row['agent'], row['model'])}") if row["agent"] else ""
+
+
 def _text(rows: Iterable[Row]) -> None:
     for number, row in enumerate(rows):
         branch = f" ({row['branch']}){_if_unchanged(row)}" if row["branch"] else ""
-        _show(("\n" if number else "") + f"== {one_line(row['id'])}{branch}\n{_plain(row['result'], 2)}")
+        _show(
+            ("\n" if number else "")
+            + f"== {one_line(row['id'])}{branch}{_by(row)}\n{_plain(row['result'], 2)}"
+        )
 
 
 def _markdown(rows: Iterable[Row]) -> None:
     for row in rows:
-        title = re.sub(r"[\\`*_{}\[\]<>#|~&!]", r"\\\g<0>", one_line(row["id"]))
+        title = re.sub(r"[\\`*_{}\[\]<>#|~&!]", r"\\\g<0>", one_line(row["id"]) + _by(row))
         branch = f"Branch `{row['branch']}`{_if_unchanged(row)}\n\n" if row["branch"] else ""
         body = _plain(row["result"], 2)
         if not isinstance(row["result"], str):

@@ -68,6 +68,8 @@ def unit_shape(unit: Unit) -> dict[str, Any]:
         "cwd": unit.cwd,
         "branch": unit.branch,
         "changed_files": unit.changed_files,
+        "agent": unit.agent,
+        "model": unit.model,
     }
 
 
@@ -85,6 +87,7 @@ def status_shape(overview: Overview, limits: list[Limit], units: list[Unit]) -> 
         "cost_usd": overview.cost_usd,
         "limits": [limit_shape(limit) for limit in limits],
         "troubles": [trouble_shape(trouble) for trouble in overview.troubles],
+        "fallback": overview.chains,
         "units": [unit_shape(unit) for unit in units],
     }
 

@@ -12,7 +12,7 @@ from fansup.core.states import State
 from fansup.engine.snapshot import snapshot
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
-from fansup.journal.rows import ControlTotals, TimelinePoint
+from fansup.journal.rows import Attempt, ControlTotals, TimelinePoint
 
 _TIMES = ("working", "paced", "backoff", "waiting_for_reset", "paused", "asleep")
 _REFUSALS = ("overloaded", "rate_limited")
@@ -25,7 +25,7 @@ def figures(folder: RunFolder) -> dict[str, Any]:
         spent = journal.get("spent", dict[str, float]) or {}
         learnt = journal.get("learnt", list[Pacing]) or []
         controls = journal.get("controls", ControlTotals) or ControlTotals()
-        points = journal.timeline()
+        points, attempts = journal.timeline(), journal.attempts()
     times = {name: round(spent.get(name, 0), 3) for name in _TIMES}
     phases = []
     for name, counts in overview.phases.items():
@@ -48,6 +48,7 @@ def figures(folder: RunFolder) -> dict[str, Any]:
         "attempts": sum(unit.attempts for unit in units),
         "time": times,
         "phases": phases,
+        "agents": _by_agent(attempts),
         "controls": msgspec.to_builtins(controls),
         "failures": [
             {"cause": cause, "units": [unit.id for unit in group]} for cause, group in failures(units)
@@ -56,6 +57,26 @@ def figures(folder: RunFolder) -> dict[str, Any]:
         "overloads": _by_minute(points),
         "suggested": _suggest(overview, learnt, times, Counter(point.kind for point in points)),
     }
+
+
+def _by_agent(attempts: list[Attempt]) -> list[dict[str, Any]]:
+    groups = defaultdict(list)
+    for attempt in attempts:
+        groups[attempt.agent, attempt.model_used].append(attempt)
+    return [
+        {
+            "agent": agent,
+            "model": model,
+            "attempts": len(some),
+            "done": sum(one.outcome == "done" for one in some),
+            "taken_over": sum(one.handed_over for one in some),
+            "tokens": sum(one.tokens for one in some),
+            "cost_usd": round(sum(costs), 6)
+            if (costs := [one.cost_usd for one in some if one.cost_usd is not None])
+            else None,
+        }
+        for (agent, model), some in groups.items()
+    ]
 
 
 def _by_minute(points: list[TimelinePoint]) -> list[dict[str, Any]]:

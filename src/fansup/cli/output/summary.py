@@ -8,7 +8,7 @@ from fansup.common.errors import UserError
 from fansup.common.text import escape_controls, one_line, plural
 from fansup.common.time import format_duration
 from fansup.core.error_text import cause_of
-from fansup.core.model import LimitKind, Unit
+from fansup.core.model import LimitKind, Unit, describe_agent
 from fansup.core.overview import Overview
 from fansup.core.states import Reason, State
 from fansup.engine.options import RunOptions
@@ -86,6 +86,10 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
     yield from _listing(
         "Interrupted, to be continued", grouped((held_by(unit), unit) for unit in having(State.INTERRUPTED))
     )
+    others = (unit for unit in having(State.DONE) if unit.choice and unit.agent)
+    yield from _listing(
+        "Done by a fallback", grouped((describe_agent(u.agent or "", u.model), u) for u in others)
+    )
     warned = ((unit.warning, unit) for unit in having(State.DONE) if unit.warning)
     yield from _listing("Done, with a warning", grouped(warned))
 
@@ -95,7 +99,10 @@ def headline(overview: Overview) -> Iterator[str]:
     yield " · ".join([counts, *messages.spending(overview.tokens, overview.cost_usd)])
     for active in overview.active_limits:
         probe = f" Next probe at {messages.local(active.next_probe)}." if active.next_probe else ""
-        yield f"{messages.describe(active.limit)} {messages.reset(active.limit)}".rstrip() + probe
+        when = "" if overview.is_outranked(active) else f" {messages.reset(active.limit)}".rstrip() + probe
+        yield messages.describe(active.limit) + when
+    for chain in overview.chains if overview.active_limits or overview.outages else ():
+        yield messages.describe_chain(chain)
     for trouble in overview.troubles:
         yield escape_controls(messages.describe_trouble(trouble))
 

@@ -92,6 +92,9 @@ class Endings:
                 queue.enqueue(unit, None if self.gate.paused else Tier.CLEARED)
             case LocalOutcome.GUARD_REFUSED:
                 self._refused_by_guard(slot, verdict.evidence, now)
+            # A stronger agent can mend its own work, but not `setup`, a commit or the output's folder.
+            case LocalOutcome.FAILED if not slot.preparing and stage in (None, "check"):
+                self._fail_own(unit, verdict.evidence, verdict.feedback)
             case LocalOutcome.FAILED | LocalOutcome.INVALID:
                 self._fail(unit, verdict.evidence)
             case LocalOutcome.FILE_GONE:
@@ -148,6 +151,13 @@ class Endings:
         self.queue.take(unit)
         self.queue.move(unit, Move.FAIL)
 
+    def _fail_own(self, unit: Unit, error: str, feedback: str | None = None) -> None:
+        self.queue.update(unit, error=error)
+        if self.limits.router.escalate(unit):
+            self._try_again(unit, feedback=feedback)
+        else:
+            self._fail(unit, error)
+
     def _refused_by_guard(self, slot: Slot, why: str, now: Now) -> None:
         """The guard's refusal skips the unit. A probe is not skipped, and waits for the next probe time."""
         self.queue.update(slot.unit, error=why)
@@ -165,7 +175,7 @@ class Endings:
         counted = unit.attempts_counted
         self.queue.update(unit, stalls=unit.stalls + 1, attempts_counted=counted + 1, error=evidence)
         if unit.stalls >= MOST_STALLS or unit.attempts_counted >= self.policy.attempts:
-            self._fail(unit, f"{evidence} ({unit.stalls} times)" if unit.stalls > 1 else evidence)
+            self._fail_own(unit, f"{evidence} ({unit.stalls} times)" if unit.stalls > 1 else evidence)
         elif self.limits.label_for(self.queue.lane(unit)):
             self.limits.park(unit)
         else:

@@ -11,6 +11,7 @@ The slot that a method is given has already been released.
 """
 
 import math
+from copy import copy
 from random import Random
 
 from fansup.common.time import Now
@@ -63,7 +64,7 @@ class Faults:
         delay = max(policy.backoff.delay(unit.attempts_counted, self._rng), stated)
         if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
             pool.throttle(now.mono + (stated if stated > 0 else delay))
-        if self._limits.label_for(self._queue.lane(unit)):
+        if self._limits.label_for(self._queue.lane(unit)) or self._limits.has_left(slot):
             self._limits.park(unit)
             return
         if not pool.outage:
@@ -85,7 +86,7 @@ class Faults:
         elif pool.outage or slot.started < pool.outage_ended_at:
             self._limits.park(unit)
             if pool.outage and not pool.doubts.unreliable:
-                pool.outage.sample, pool.outage.led_by_controls = unit, True
+                pool.outage.sample, pool.outage.led_by_controls = copy(unit), True
         else:
             errors = unit.unknown_errors if slot.served < PROGRESS else 0
             self._queue.update(unit, unknown_errors=errors, doubt=_DOUBTS[verdict.basis])
@@ -153,7 +154,10 @@ class Faults:
     # Controls.
 
     def start_control(self, control: Control, now: Now) -> None:
-        pool, lane = self._pools[control.sample.pool], self._queue.lane(control.sample)
+        pool, lane = (
+            self._pools[control.sample.pool],
+            self._queue.lane_at(control.sample.phase, control.sample),
+        )
         doubts = pool.doubts
         doubts.control, doubts.cleared = control, False
         doubts.covered = [c for c in doubts.cases.values() if c.awaits_control and c.slot.lane is lane]
@@ -240,18 +244,22 @@ class Faults:
             # The provider works, so the failure counts toward a streak only if the phase has had no success.
             self._fail(case.slot, now, alone=vouched and case.slot.lane.phase.counts[State.DONE] > 0)
 
-    def _fail(self, slot: Slot, now: Now, alone: bool = False, advice: str = NEEDS_A_PROBE) -> None:
+    def _fail(self, slot: Slot, now: Now, alone: bool = False, started: bool = True) -> None:
         unit, pool = slot.unit, self._pools[slot.lane.pool]
         length = self._policy.failure_streak
-        if streak := [] if alone else extend_streak(slot, pool, self._queue, length):
-            self._trip_streak(slot, streak, "" if slot.lane.phase.has_control else advice, now)
+        if started and self._limits.router.escalate(unit):
+            self._limits.park(unit)
+        elif streak := [] if alone else extend_streak(slot, pool, self._queue, length):
+            self._trip_streak(
+                slot, streak, NEEDS_A_PROBE if started and not slot.lane.phase.has_control else "", now
+            )
         else:
             self._queue.take(unit)
             self._queue.move(unit, Move.FAIL)
 
     def fail_or_pause(self, slot: Slot, now: Now) -> None:
         """Fail a unit that never started, unless so many have failed alike that they make a streak."""
-        self._fail(slot, now, advice="")
+        self._fail(slot, now, started=False)
 
     def _stop_for_a_mistake(self, pool: Pool, cases: list[Case], now: Now) -> None:
         """Pause a pool that has never worked, but only if that saves other units from failing too."""
@@ -292,7 +300,7 @@ class Faults:
         if pressure and pool.pace.starts.noise.surprise(pool.unanswered.total()) < BEYOND_CHANCE:
             return
         outage = Outage(now, verdict.evidence, explained=True)
-        outage.sample = unit if slot.lane.phase.has_control and not pressure else None
+        outage.sample = copy(unit) if slot.lane.phase.has_control and not pressure else None
         outage.accepted_before = pool.pace.accepted if pressure and slot.lane.phase.unstructured else None
         self._begin_outage(pool, outage, now)
         for id, refund in pool.unanswered.items():
@@ -300,7 +308,7 @@ class Faults:
                 self._queue.update(other, attempts_counted=max(0, other.attempts_counted - refund))
 
     def _outage_of_doubts(self, pool: Pool, sample: Unit, now: Now) -> Outage:
-        outage = Outage(now, sample.error or "", explained=False, sample=sample, led_by_controls=True)
+        outage = Outage(now, sample.error or "", explained=False, sample=copy(sample), led_by_controls=True)
         self._begin_outage(pool, outage, now)
         return outage
 

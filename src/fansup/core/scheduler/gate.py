@@ -5,6 +5,7 @@ Its cost depends on the number of lanes, never on the number of units.
 
 import math
 from collections.abc import Iterator
+from copy import copy
 from typing import NamedTuple
 
 from fansup.common.time import Now, countdown, format_duration
@@ -19,7 +20,7 @@ from fansup.core.scheduler.slots import Slots
 from fansup.core.stagger import Stagger
 
 
-class Choice(NamedTuple):
+class Pick(NamedTuple):
     unit: Unit
     prepare: bool
     """The unit has to be set up, or allowed by the guard, before it can start."""
@@ -75,18 +76,18 @@ class Gate:
         lanes = self._queue.lanes.values()
         return (lane for lane in lanes if lane.waiting and lane.phase.status is not PhaseStatus.BLOCKED)
 
-    def choose(self, now: Now) -> Choice | Control | Idle:
+    def choose(self, now: Now) -> Pick | Control | Idle:
         """Choose what to start now. If nothing can start, say why, and when to ask again."""
         if self._halt(now):
             retry_at = self.shortage[1] if self.shortage else 0
             return Idle(WaitCause.HALTED, retry_at if retry_at > now.mono else math.inf)
-        best: tuple[tuple[int, ...], Choice] | None = None
+        best: tuple[tuple[int, ...], Pick] | None = None
         cause, soonest = WaitCause.NOTHING_LEFT, math.inf
         for pool in self._pools.values():
             if sample := self._control_due(pool, now):
-                wait = self._full(self._queue.lane(sample)) or self._control_wait(pool, now)
+                wait = self._full(self._queue.lane_at(sample.phase, sample)) or self._control_wait(pool, now)
                 if wait is None:
-                    return Control(sample, self._policy.guarded and not pool.doubts.cleared)
+                    return Control(copy(sample), self._policy.guarded and not pool.doubts.cleared)
                 cause, soonest = min(cause, wait.cause), min(soonest, wait.until)
         for lane in self._lanes():
             if wait := self._wait(lane, now):
@@ -103,7 +104,9 @@ class Gate:
         if doubts.control or not (doubts.cases or doubts.recheck or outage):
             return None
         lanes = [
-            lane for lane in self._lanes() if lane.pool == pool.name and lane.phase.status is PhaseStatus.OPEN
+            lane
+            for lane in self._lanes()
+            if lane.phase.status is PhaseStatus.OPEN and pool.name in dict(lane.targets)
         ]
         if not (outage and outage.sample):
             return doubts.sample or (doubts.recheck if lanes else None)
@@ -125,7 +128,7 @@ class Gate:
             Idle(WaitCause.PHASE_CAP) if lane.phase.concurrency and taken >= lane.phase.concurrency else None
         )
 
-    def _head(self, lane: Lane) -> tuple[tuple[int, ...], Choice]:
+    def _head(self, lane: Lane) -> tuple[tuple[int, ...], Pick]:
         pool, phase = self._pools[lane.pool], lane.phase
         if pool.probe_gates(lane.family):
             # A refused probe stays in its conversation, so a limit is probed with a unit that has none.
@@ -145,8 +148,12 @@ class Gate:
             # Later phases of a pipeline go first, so that results flow. Parallel phases share the slots.
             urgency = 0 if tier <= Tier.BEGUN else 2 if tier is Tier.STREAKED else 1
             rank = (tier is not Tier.CLEARED, urgency, -phase.depth, phase.slots, tier, unit.position)
-        unprepared = self._policy.guarded or (phase.sets_up and not unit.prepared)
-        return rank, Choice(unit, unprepared and tier is not Tier.CLEARED)
+        unprepared = (
+            self._policy.guarded or (phase.sets_up and not unit.prepared) or unit.begun_on is not None
+        )
+        # The guard's answer and the brief hold only for the choice that they were made for.
+        is_cleared = tier is Tier.CLEARED and unit.choice == lane.choice
+        return rank, Pick(unit, unprepared and not is_cleared)
 
     def _wait(self, lane: Lane, now: Now) -> Idle | None:
         policy, phase, pool = self._policy, lane.phase, self._pools[lane.pool]
@@ -182,11 +189,11 @@ class Gate:
             return True
         lanes = [lane for lane in self._lanes() if lane.phase.status is PhaseStatus.OPEN]
         lanes = [lane for lane in lanes if lane.has_ready() or lane.backoffs]
-        return any(self.paused or self._worth_waiting(lane, now) for lane in lanes)
+        return any(self.paused or self._worth_waiting(*one, now) for lane in lanes for one in lane.targets)
 
-    def _worth_waiting(self, lane: Lane, now: Now) -> bool:
-        pool = self._pools[lane.pool]
-        if not all(breaker.worth_waiting(now) for breaker in pool.covering(lane.family)):
+    def _worth_waiting(self, name: str, family: str, now: Now) -> bool:
+        pool = self._pools[name]
+        if not all(breaker.worth_waiting(now) for breaker in pool.covering(family)):
             return False
         held = max(pool.throttled_until - now.mono, now.mono - pool.outage.since.mono if pool.outage else 0)
         return self._policy.interactive or held <= self._policy.max_wait
@@ -220,7 +227,8 @@ class Gate:
                 return f"starts are at least {format_duration(policy.stagger)} apart"
             case WaitCause.LIMIT:
                 ids = " and ".join(breaker.limit.id for breaker in pool.covering(lane.family))
-                return f"limit {ids} holds {pool.name}; {probe}"
+                every = "every choice is out; " if lane.route and len(lane.route.passed) > 1 else ""
+                return f"{every}limit {ids} holds {pool.name}; {probe}"
             case WaitCause.OUTAGE:
                 return f"{pool.name} is not answering; {probe}"
             case WaitCause.DOUBT:

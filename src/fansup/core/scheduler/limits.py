@@ -11,6 +11,7 @@ from fansup.core.model import Limit, LimitKind, Unit
 from fansup.core.outcomes import ACCOUNT, Usage, Window
 from fansup.core.phases import PhaseStatus
 from fansup.core.policy import Policy
+from fansup.core.scheduler.fallback import Router
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.pools.breaker import METERED, Breaker
 from fansup.core.scheduler.pools.pool import Pool
@@ -30,6 +31,7 @@ class LimitTracker:
     ) -> None:
         self._policy, self._queue, self._gate, self._pools = policy, queue, gate, pools
         self._events = events
+        self.router = Router(policy, queue, pools, events)
         self.history: list[Limit] = []
 
     def label_for(self, lane: Lane) -> Label | None:
@@ -37,6 +39,9 @@ class LimitTracker:
             return Reason.DEPENDENCY, None
         if self._gate.over_budget:
             return Reason.BUDGET, None
+        if lane.choices:
+            limit = self.router.route(lane).limit
+            return (Reason.LIMIT, limit.id) if limit else None
         breakers = self._pools[lane.pool].covering(lane.family)
         return (Reason.LIMIT, breakers[0].limit.id) if breakers else None
 
@@ -65,8 +70,22 @@ class LimitTracker:
                 if label or unit.reason:
                     self.label(unit, label)
 
-    def _relabel_pool(self, pool: Pool) -> None:
-        self.relabel(lane for lane in self._queue.lanes.values() if lane.pool == pool.name)
+    def reroute(self, now: Now) -> None:
+        """Bring the lanes with several choices up to date. A backoff was for the old choice, so it ends."""
+        for lane in self.router.refresh(now):
+            for id in list(lane.backoffs):
+                self.park(lane.waiting[id])
+            self.relabel([lane])
+
+    def has_left(self, slot: Slot) -> bool:
+        """Whether the unit's next start will go to another pool than this attempt did."""
+        lane = self._queue.lane(slot.unit)
+        return bool(lane.choices) and lane.choices[self.router.route(lane).choice].pool != slot.lane.pool
+
+    def _relabel_pool(self, pool: Pool, now: Now) -> None:
+        self.reroute(now)
+        lanes = self._queue.lanes.values()
+        self.relabel(lane for lane in lanes if lane.pool == pool.name and not lane.choices)
 
     def restore(self, limit: Limit, now: Now) -> None:
         """Take over a limit from an earlier run. Running the plan again is a request to probe."""
@@ -133,7 +152,7 @@ class LimitTracker:
             self._events.append(Noticed(f"Limit {limit.id} still holds{rest}"))
         if own and not limit.covers(family):
             limit.families.append(family)
-            self._relabel_pool(pool)
+            self._relabel_pool(pool, now)
 
     def _trip(self, pool: Pool, limit: Limit, now: Now) -> None:
         self.history.append(limit)
@@ -142,7 +161,7 @@ class LimitTracker:
         pool.outage, pool.last_succeeded = None, False
         pool.unanswered.clear()
         pool.pace.interrupt()
-        self._relabel_pool(pool)
+        self._relabel_pool(pool, now)
         waits = breaker.probes.due_at is not None and breaker.worth_waiting(now)
         self._events.append(Tripped(limit, *self._queue.held_by(limit), waits))
 
@@ -155,7 +174,7 @@ class LimitTracker:
         pool.last_closed[limit.scope] = pool.closings, limit
         pool.windows = {name: window for name, window in pool.windows.items() if _current(window, now)}
         self._events.append(Resumed(limit, sum(self._queue.held_by(limit))))
-        self._relabel_pool(pool)
+        self._relabel_pool(pool, now)
 
     def meter(self, slot: Slot, usage: Usage, now: Now) -> None:
         """Trip a breaker if usage passes the user's bounds. Close it if a probe reports usage within them."""

@@ -7,14 +7,15 @@ all three share a lane, so the gate looks at the head of each lane and never at 
 import heapq
 import math
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 from msgspec.structs import force_setattr
 
 from fansup.common.time import Now
 from fansup.core.events import Event, UnitSettled
-from fansup.core.model import Limit, Target, Unit
+from fansup.core.model import Choice, Limit, Target, Trigger, Unit
 from fansup.core.phases import PhaseState
 from fansup.core.states import SETTLED, Move, Reason, State, after
 
@@ -35,13 +36,39 @@ class Tier(IntEnum):
         return cls.BEGUN if unit.resumable else cls.TRIED if unit.attempts else cls.FRESH
 
 
+class Route(NamedTuple):
+    """Where the units of a lane with several choices go, or wait."""
+
+    choice: int
+    limit: Limit | None
+    """The limit that holds them."""
+    passed: tuple[int, ...]
+    """The choices that are out, and that may be probed."""
+    trigger: Trigger | None
+    all_out: bool = False
+
+
 class Lane:
     def __init__(self, phase: PhaseState, pool: str, family: str) -> None:
         self.phase, self.pool, self.family = phase, pool, family
+        self.choices: tuple[Choice, ...] = ()
+        """If there are any, `Router` points `choice`, `pool` and `family` at the one for the next start."""
+        self.choice = self.floor = 0
+        self.begun_on: tuple[str, str] | None = None
+        self.route: Route | None = None
         self.waiting: dict[str, Unit] = {}
         """Every unit that would start if it could: ready, in backoff, in doubt or being prepared."""
         self.backoffs: dict[str, float] = {}
         self._ready: dict[Tier, OrderedDict[str, Unit]] = {tier: OrderedDict() for tier in Tier}
+
+    @property
+    def targets(self) -> list[tuple[str, str]]:
+        """Each pool and model family that the lane's units may start on, if only as a probe."""
+        if self.route is None:
+            return [(self.pool, self.family)]
+        return [
+            (self.choices[n].pool, self.choices[n].family) for n in {*self.route.passed, self.route.choice}
+        ]
 
     def ready(self, unit: Unit, tier: Tier) -> None:
         self._ready[tier][unit.id] = unit
@@ -76,7 +103,7 @@ class UnitQueue:
         """`phases` come after the ones that they depend on. `first` is how many units may be tried."""
         self.phases = {phase.name: phase for phase in phases}
         self.units: dict[str, Unit] = {}
-        self.lanes: dict[tuple[str, str, str], Lane] = {}
+        self.lanes: dict[Hashable, Lane] = {}
         self.changed: dict[str, Unit] = {}
         self.reserved: set[str] = set()
         """The units that may not start, because a command is at work on them."""
@@ -88,12 +115,21 @@ class UnitQueue:
         self._admitted: set[str] = set()
         self._timers: list[tuple[float, str]] = []
 
-    def lane(self, unit: Unit, target: Target | None = None) -> Lane:
-        """The lane that the unit waits in, or that of an attempt which was sent to `target`."""
-        where = target or unit
-        key = (unit.phase, where.pool, where.family)
-        if (lane := self.lanes.get(key)) is None:
-            self.lanes[key] = lane = Lane(self.phases[unit.phase], where.pool, where.family)
+    def lane(self, unit: Unit) -> Lane:
+        """The lane that the unit waits in. Take a unit out of it before changing any field of this key."""
+        if not unit.choices:
+            return self.lane_at(unit.phase, unit)
+        begun = None if unit.escalated_for else unit.begun_on
+        begun_on = (begun.agent, begun.pool) if begun else None
+        if (lane := self.lanes.get(key := (unit.phase, unit.choices, unit.floor, begun_on))) is None:
+            self.lanes[key] = lane = Lane(self.phases[unit.phase], unit.pool, unit.family)
+            lane.choices, lane.floor, lane.begun_on = unit.choices, unit.floor, begun_on
+        return lane
+
+    def lane_at(self, phase: str, where: Target | Unit) -> Lane:
+        """The lane of one pool and model family. Attempts are charged to it, so it never moves."""
+        if (lane := self.lanes.get(key := (phase, where.pool, where.family))) is None:
+            self.lanes[key] = lane = Lane(self.phases[phase], where.pool, where.family)
         return lane
 
     def held_by(self, limit: Limit) -> tuple[int, int]:

@@ -56,12 +56,16 @@ class Scheduler:
 
     def add(self, unit: Unit, now: Now, running_on: Target | None = None, stored: bool = False) -> None:
         """Take on a unit in whatever state it has. `running_on` is the target of an attempt to adopt."""
+        self._limits.router.now = now
         self._queue.add(unit, stored)
         self._pools[unit.pool].worked |= bool(unit.tokens or (unit.state is State.DONE and unit.attempts))
+        if unit.choices and unit.resumable and not unit.begun_on and unit.state not in SETTLED:
+            # The unit began before its plan had a fallback.
+            self._queue.update(unit, begun_on=unit.choices[0], begun_at=1)
         if running_on:
-            self._acquire(unit, self._queue.lane(unit, running_on), now).adopted = True
+            self._acquire(unit, self._queue.lane_at(unit.phase, running_on), now).adopted = True
         elif unit.doubt:
-            slot = Slot(unit, self._queue.lane(unit), now.mono, 0, now.mono, adopted=True)
+            slot = Slot(unit, self._queue.lane_at(unit.phase, unit), now.mono, 0, now.mono, adopted=True)
             self._faults.open_case(slot, now)
         elif unit.state not in SETTLED and unit.reason is not Reason.GUARD:
             self._limits.park(unit)
@@ -85,6 +89,7 @@ class Scheduler:
                 self._faults.review(pool, running, now)
         if opened := self.open_next():
             return opened
+        self._limits.reroute(now)
         backoff_ends = self._queue.end_backoffs(now)
         choice = self._gate.choose(now)
         if isinstance(choice, Idle):
@@ -96,11 +101,14 @@ class Scheduler:
             return choice
         unit = choice.unit
         self._queue.admit(unit)
-        slot = self._acquire(unit, self._queue.lane(unit), now)
+        lane = self._queue.lane(unit)
+        if lane.choices:
+            self._queue.update(unit, choice=lane.choice, pool=lane.pool, family=lane.family)
+        slot = self._acquire(unit, self._queue.lane_at(unit.phase, unit), now)
         slot.preparing = choice.prepare
         probe = self._send_as_probe(slot, now)
         if choice.prepare:
-            slot.lane.unready(unit)
+            lane.unready(unit)
             self._gate.preparations.restart(now.mono, self._rng)
             return Prepare(unit)
         self._queue.take(unit)
@@ -110,6 +118,8 @@ class Scheduler:
         )
         self.spawned(now)
         self._pools[unit.pool].pace.started(unit.id, now.mono)
+        if unit.choices and not probe:
+            self._limits.router.announce(unit)
         return Start(unit, probe)
 
     def open_next(self) -> Open | None:
@@ -167,12 +177,15 @@ class Scheduler:
     def rendered(self, unit: Unit, definition: str) -> None:
         """The unit is about to run as `definition`. Work that was done under another is not continued."""
         if unit.definition not in (None, definition):
-            self._queue.update(unit, resumable=False, feedback=None)
+            self._queue.update(unit, resumable=False, feedback=None, begun_on=None, escalated_for=None)
         self._queue.update(unit, definition=definition)
 
     def started_afresh(self, unit: Unit) -> None:
         self._queue.update(unit, resumable=False, conversation=None)
         self.warn(unit, "agent", None)
+
+    def launched(self, unit: Unit, agent: str, model: str | None) -> None:
+        self._queue.update(unit, agent=agent, model=model)
 
     def spawned(self, now: Now) -> None:
         """Restart the stagger now that the process exists, so that a slow fork does not shorten the gap."""
@@ -189,10 +202,16 @@ class Scheduler:
             tokens=progress.tokens,
             tool_calls=progress.tool_calls,
             cost_usd=cost,
-            conversation=progress.conversation,
             resumable=unit.resumable or progress.worked,
             feedback=None if progress.worked and progress.continued else unit.feedback,
         )
+        # An agent that takes over and is refused at once must not displace the conversation with the work.
+        if progress.worked or not unit.begun_on:
+            self._queue.update(unit, conversation=progress.conversation)
+        if progress.worked and (lane := self._slots[unit.id].lane).phase.hands_over:
+            begun_on = Target(unit.agent or "", unit.model, lane.pool, lane.family)
+            begun_at = unit.begun_at if unit.begun_on else unit.attempts
+            self._queue.update(unit, begun_on=begun_on, begun_at=begun_at, escalated_for=None, feedback=None)
         if progress.warning:
             self.warn(unit, "agent", progress.warning)
 
@@ -209,6 +228,8 @@ class Scheduler:
                 self._limits.close(breaker, now)
             else:
                 breaker.question(now)
+        if slot.unit.choices and slot.served == 1:
+            self._limits.router.announce(slot.unit)
         slot.closings_seen = pool.closings
 
     def retried(self, id: str, outcome: Outcome, now: Now) -> None:
@@ -302,10 +323,11 @@ class Scheduler:
     def probe(self, now: Now, units: Iterable[Unit] | None = None) -> int:
         """Ask for a probe of each limit and outage, or of those that hold `units`. Returns how many."""
         if units is None:
-            lanes = {(lane.pool, lane.family) for lane in self._queue.lanes.values() if lane.waiting}
+            lanes = {lane for lane in self._queue.lanes.values() if lane.waiting}
         else:
-            lanes = {(unit.pool, unit.family) for unit in units}
-        gates = {probes for pool, family in lanes for probes in self._pools[pool].probe_gates(family)}
+            lanes = set(map(self._queue.lane, units))
+        targets = {target for lane in lanes for target in lane.targets}
+        gates = {probes for pool, family in targets for probes in self._pools[pool].probe_gates(family)}
         for probes in gates:
             probes.request(now)
         return len(gates)
@@ -315,7 +337,10 @@ class Scheduler:
         if unit.state in SETTLED or unit.doubt:
             self._faults.drop_case(unit)
             self._queue.update(unit, attempts_counted=0, stalls=0, check_retries_used=0, unknown_errors=0)
-            self._queue.update(unit, resumable=False, in_streak=False)
+            self._queue.take(unit)
+            self._queue.update(
+                unit, resumable=False, in_streak=False, floor=0, escalated_for=None, begun_on=None
+            )
             self._queue.update(
                 unit, conversation=None, feedback=None, error=None, warning=None, warnings=None
             )
@@ -416,6 +441,6 @@ class Scheduler:
 
     def overview(self, now: Now, over: bool = False) -> Overview:
         overview = status.describe(self.policy, self._queue, self._gate, [*self._pools.values()], now, over)
-        spent = self._gate.spent_usd
+        overview.chains, spent = self._limits.router.chains(), self._gate.spent_usd
         overview.tokens, overview.cost_usd = self._tokens, None if spent is None else round(spent, 6)
         return overview

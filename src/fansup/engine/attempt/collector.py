@@ -73,7 +73,7 @@ class Collector:
 
     def monitor(self, attempt: Attempt, job: Job | None, now: Now) -> AttemptMonitor:
         phase = self.config.plan.phases[self.scheduler.units[attempt.unit].phase]
-        adapter, child = self.config.agents[attempt.agent], self.children.child(attempt.unit, attempt.number)
+        adapter, child = self.config.adapter(attempt), self.children.child(attempt.unit, attempt.number)
         return AttemptMonitor(self.scheduler, self.store, phase, adapter, attempt, child, job, now)
 
     def adopt(self, now: Now) -> list[AttemptMonitor]:
@@ -99,7 +99,9 @@ class Collector:
             try:
                 if (exit := monitor.poll(now)) is None:
                     continue
-                verdict = judge(self._facts(monitor, exit, now), monitor.reader, self.config.rules)
+                verdict = judge(
+                    self._facts(monitor, exit, now), monitor.reader, self.config.rules_for(monitor.attempt)
+                )
                 monitor.attempt.exit_code = exit.code
                 monitor.attempt.ended_at = max(exit.at, monitor.attempt.started_at)
             except OSError as error:
@@ -136,7 +138,7 @@ class Collector:
             intent=attempt.intent,
             stopping=self.stopping,
             timeout=phase.spec.timeout or 0,
-            idle_timeout=phase.idle_timeout,
+            idle_timeout=monitor.idle_timeout,
             refusal=monitor.refusal,
             gateway_refusal=monitor.gateway_refusal,
             disk_shortage=self.disks.shortage(self.config.folder.path, attempt.cwd),
@@ -147,7 +149,9 @@ class Collector:
         unit, attempt = monitor.unit, monitor.attempt
         self.scheduler.answered(unit.id, now, new_request=False)
         text: str | Path = (
-            (monitor.reader.result or "") if monitor.adapter.structured else monitor.child.stdout
+            (monitor.reader.result or "")
+            if monitor.adapter.structured and not monitor.adapter.prints_text
+            else monitor.child.stdout
         )
         answer = Answer(unit, attempt, monitor.job, Result(text), is_parsed=not monitor.phase.wants_json)
         if not answer.is_parsed and answer.result.size < _QUICK_TO_PARSE:

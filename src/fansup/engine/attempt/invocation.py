@@ -18,32 +18,49 @@ CARRY_ON = (
     f"finished steps; a command that was under way may be half done. {_WHOLE_ANSWER}"
 )
 _CHECK_FAILED = "The work did not pass its check, which printed:\n\n{}\n\nMend the cause. " + _WHOLE_ANSWER
+_FAILED = "The last attempt at this task failed: {}\n\nCarry on from there, and finish it. " + _WHOLE_ANSWER
 _LONGEST_VARIABLE = 100_000
 """Linux refuses to start a process with a variable of 128 kB."""
 
 
-def _call(phase: PhasePlan, job: Job, conversation: str | None = None) -> Call:
+def call_of(phase: PhasePlan, job: Job, conversation: str | None = None, new_id: str | None = None) -> Call:
     in_worktree = phase.spec.worktree or "source" in phase.templates.uses("cwd")
-    return Call(job.model, phase.spec.permissions, job.args, conversation, in_worktree)
+    return Call(job.model, job.permissions, job.args, conversation, in_worktree, new_id)
 
 
-def command_line(adapter: Adapter, phase: PhasePlan, job: Job, conversation: str | None = None) -> list[str]:
-    return [*job.program, *adapter.arguments(_call(phase, job, conversation))]
+def command_line(adapter: Adapter, job: Job, call: Call, prompt: str, prompt_file: str) -> list[str]:
+    own = job.own_arguments(prompt, prompt_file, call.conversation) if job.own_arguments else []
+    return [*job.program, *own, *adapter.arguments(call)]
 
 
-def prompt(adapter: Adapter, job: Job, unit: Unit, continuing: bool) -> Defused | None:
-    """The text for the attempt's standard input, if there is any."""
+def can_resume(unit: Unit, job: Job) -> bool:
+    """Only the agent that began a conversation can resume it."""
+    owner = unit.begun_on.agent if unit.begun_on else unit.agent
+    return bool(unit.resumable and unit.conversation) and owner in (None, job.agent)
+
+
+def prompt(
+    adapter: Adapter, job: Job, unit: Unit, continuing: bool, brief: str | None = None
+) -> Defused | None:
+    """The text that the attempt is given, if there is any."""
     if job.prompt is None or not adapter.structured:
         return None if job.prompt is None else Defused(job.prompt, None)
-    feedback = None if unit.feedback is None else _CHECK_FAILED.format(unit.feedback)
-    text = feedback or CARRY_ON if continuing else "\n\n".join(filter(None, (job.prompt, feedback)))
+    if unit.feedback is not None:
+        news = _CHECK_FAILED.format(unit.feedback)
+    elif unit.escalated_for:
+        news = _FAILED.format(unit.escalated_for)
+    else:
+        news = CARRY_ON if continuing else ""
+    # A text agent may have printed something before it had stored the prompt, so it always gets all of it.
+    whole = not continuing or adapter.prints_text
+    text = "\n\n".join(filter(None, (job.prompt, brief or news))) if whole else news
     if not (adapter.mention and "@" in text) and not (adapter.has_commands and text.startswith("/")):
         return Defused(text, None)
 
     def is_file(name: str) -> bool:
         return os.path.exists(os.path.join(unit.cwd or job.cwd, os.path.expanduser(name.replace("\0", ""))))
 
-    return defuse(adapter, text, () if continuing else job.written_signs(), is_file)
+    return defuse(adapter, text, job.written_signs() if whole else (), is_file)
 
 
 @cache
@@ -55,7 +72,8 @@ def _inherited() -> dict[str, str]:
 def environment(
     adapter: Adapter, phase: PhasePlan, job: Job, unit: Unit, attempt: int, call: Call | None = None
 ) -> dict[str, str]:
-    env = adapter.environment(_inherited(), call or _call(phase, job))
+    env = adapter.environment(_inherited(), call or call_of(phase, job))
+    env.pop("FANSUP_FEEDBACK", None)
     env.setdefault("PYTHONUNBUFFERED", "1")
     for name in POINT_AT_A_CHECKOUT if phase.spec.worktree else ():
         env.pop(name, None)

@@ -1,6 +1,7 @@
 """Starting an attempt: render the unit, record the attempt in the journal, and then spawn its process."""
 
 import socket
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,20 +41,30 @@ class Launcher:
     host: str = field(default_factory=socket.gethostname)
 
     def start(self, unit: Unit, probe: bool, at: Now) -> None:
-        phase, adapter = self.config.plan.phases[unit.phase], self.config.agents[self._agent(unit)]
+        phase, brief = self.config.plan.phases[unit.phase], self.jobs.briefs.pop(unit.id, None)
         try:
             job = self.jobs.job(unit, self.scheduler.units)
             if (cwd := self._directory(unit, job)) is None:
                 self.scheduler.ended(unit.id, LocalVerdict(LocalOutcome.NEEDS_SETUP), at)
                 return
-            conversation = self._conversation(unit)
-            argv = invocation.command_line(adapter, phase, job, conversation)
+            adapter, folder = self.config.adapter(job), self.config.folder.step(unit.id, unit.attempts)
+            conversation = unit.conversation if invocation.can_resume(unit, job) else None
+            brief = brief if unit.begun_on and not conversation else None
+            if not (conversation or brief):
+                self.scheduler.started_afresh(unit)
+            new_id = str(uuid.uuid4()) if adapter.takes_new_id and not conversation else None
+            call = invocation.call_of(phase, job, conversation, new_id)
+            prompt = invocation.prompt(adapter, job, unit, conversation is not None, brief)
+            argv = invocation.command_line(
+                adapter, job, call, prompt.prompt if prompt else "", f"{folder}/prompt"
+            )
             attempt = Attempt(
-                unit.id, unit.attempts, adapter.name, argv, cwd, self.host, at.wall, probe, conversation
+                unit.id, unit.attempts, job.agent, argv, cwd, self.host, at.wall, probe, conversation
             )
             attempt.model, attempt.pool, attempt.family = job.model, unit.pool, unit.family
+            attempt.agent_definition, attempt.choice = job.agent_definition, unit.choice
+            attempt.conversation, attempt.handed_over = new_id, brief is not None
             monitor = self.collector.monitor(attempt, job, at)
-            prompt = invocation.prompt(adapter, job, unit, conversation is not None)
             env = invocation.environment(adapter, phase, job, unit, attempt.number)
             if self.gateway:
                 env |= self.gateway.divert(monitor, env)
@@ -83,9 +94,6 @@ class Launcher:
         )
         monitor.end(Intent.STOP, at)
 
-    def _agent(self, unit: Unit) -> str:
-        return self.config.plan.phases[unit.phase].agent
-
     def _directory(self, unit: Unit, job: Job) -> str | None:
         """Returns None if the unit has to be set up again, because its plan or its worktree has changed."""
         changed = unit.definition not in (None, job.definition)
@@ -102,24 +110,24 @@ class Launcher:
         self.scheduler.placed(unit, str(job.cwd), None, unit.prepared)
         return unit.cwd
 
-    def _conversation(self, unit: Unit) -> str | None:
-        """The conversation to resume. Only the agent that began one can resume it."""
-        earlier = self.store.journal.attempts(unit.id) if unit.resumable and unit.conversation else []
-        if earlier and earlier[-1].agent == self._agent(unit):
-            return unit.conversation
-        self.scheduler.started_afresh(unit)
-        return None
-
     def _spawn(self, monitor: AttemptMonitor, env: dict[str, str], prompt: str | None, at: Now) -> None:
         unit, attempt = monitor.unit, monitor.attempt
+        self.scheduler.launched(unit, attempt.agent, attempt.model)
         self.store.journal.put_attempt(attempt)
         # Record first: a crash between these lines must never leave an agent that we know nothing about.
         if not self.store.commit():
             self.collector.record(unit, attempt, LocalVerdict(LocalOutcome.NOT_STARTED), at)
             return
         try:
-            stdin = None if prompt is None else prompt.encode(errors="replace")
-            monitor.child.spawn(attempt.argv, attempt.cwd, env, stdin)
+            child, stdin = monitor.child, None if prompt is None else prompt.encode(errors="replace")
+            if stdin is not None and monitor.job and not monitor.job.prompt_on_stdin:
+                child.give("prompt", stdin)
+                stdin = None
+            if unit.feedback is not None and not monitor.adapter.structured:
+                env["FANSUP_FEEDBACK"] = str(
+                    child.give("feedback", f"{unit.feedback}\n".encode(errors="replace"))
+                )
+            child.spawn(attempt.argv, attempt.cwd, env, stdin)
         except (OSError, ValueError) as error:
             self.collector.record(unit, attempt, self._could_not_start(error, at), at)
             return
@@ -127,7 +135,14 @@ class Launcher:
         self.collector.monitors[unit.id] = monitor
         self.store.journal.put_point(TimelinePoint(at.wall, "start", unit.id))
         self.events.append(
-            AttemptStarted(unit.id, attempt.number, attempt.probe, attempt.continues is not None)
+            AttemptStarted(
+                unit.id,
+                attempt.number,
+                attempt.probe,
+                attempt.continues is not None,
+                attempt.agent,
+                attempt.model,
+            )
         )
 
     def _could_not_start(self, error: OSError | ValueError, at: Now) -> Verdict | LocalVerdict:

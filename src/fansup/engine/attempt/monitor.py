@@ -18,12 +18,14 @@ from fansup.plan.phase import PhasePlan
 from fansup.process import output
 from fansup.process.child import Child, Exit
 
+IDLE_TIMEOUT = 1800.0
 AFTER_RESULT = 25.0
 """How long an agent that has given its result may take to exit, for its hooks and background shells."""
 AFTER_REFUSAL = 15.0
 """How long an agent that has met a limit may stay silent. Some wait for the reset instead of exiting."""
 _JSON_LINE = re.compile(rb"^[ \t]*\[?\{.*", re.MULTILINE)
 _SENTENCE = re.compile(rb"^[\x1b\w\[].{15,}", re.MULTILINE)
+_ANY_LINE = re.compile(rb"^[ \t]*+\S.*", re.MULTILINE)
 _LAST_LINE_EVERY = 0.5
 
 
@@ -48,8 +50,11 @@ class AttemptMonitor:
         self._earlier = [other for other in earlier if other.number < attempt.number]
         same = [one for one in self._earlier if attempt.continues and one.conversation == attempt.continues]
         self.reader = adapter.reader(Spent(sum(other.tokens for other in same), _cost(same)))
-        self._stdout = output.Lines(child.stdout, _JSON_LINE)
-        self._stderr = output.Lines(child.stderr, _SENTENCE)
+        self._stdout = output.Lines(child.stdout, _ANY_LINE if adapter.prints_text else _JSON_LINE)
+        self._stderr = output.Lines(child.stderr, _ANY_LINE if adapter.prints_text else _SENTENCE)
+        # Only an agent that prints events can be expected to print while it works.
+        usual = IDLE_TIMEOUT if adapter.structured and not adapter.prints_text else 0
+        self.idle_timeout: float = usual if phase.spec.idle_timeout is None else phase.spec.idle_timeout
         self.inbox: deque[Callable[[Now], None]] = deque()
         """What the gateway's thread has to report about the attempt. `poll` calls each on the loop."""
         self.refusal: Verdict | None = None
@@ -85,7 +90,7 @@ class AttemptMonitor:
             self.end(intent, now)
         if self.behind:
             return None
-        if exit and self.adapter.structured:
+        if exit and self.adapter.structured and not self.adapter.prints_text:
             self._read_last_words(now)
         return exit
 
@@ -157,7 +162,10 @@ class AttemptMonitor:
     def _report_progress(self) -> None:
         attempt, reader = self.attempt, self.reader
         attempt.tokens, attempt.tool_calls = reader.tokens, reader.tool_calls
-        attempt.cost_usd, attempt.conversation = reader.cost_usd, reader.conversation or attempt.continues
+        attempt.cost_usd, attempt.conversation = (
+            reader.cost_usd,
+            reader.conversation or attempt.conversation or attempt.continues,
+        )
         attempts = [*self._earlier, attempt]
         progress = Progress(
             tokens=sum(one.tokens for one in attempts),
@@ -172,7 +180,7 @@ class AttemptMonitor:
         self._show(reader.activity)
 
     def _overdue(self, now: Now) -> Intent | None:
-        timeout, idle_timeout = self.phase.spec.timeout, self.phase.idle_timeout
+        timeout, idle_timeout = self.phase.spec.timeout, self.idle_timeout
         silence = 0 if self._waiting_requests else now.mono - self._heard_at
         too_long = bool(timeout and now.mono - self._started > timeout)
         too_quiet = bool(idle_timeout and silence > idle_timeout)

@@ -8,7 +8,7 @@ from fansup.common.time import countdown, format_duration
 from fansup.core import events
 from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import Finding
-from fansup.core.overview import Trouble
+from fansup.core.overview import Chain, Trouble
 from fansup.core.states import State
 
 _KINDS = {
@@ -17,6 +17,12 @@ _KINDS = {
     LimitKind.STREAK: "unit after unit fails the same way",
     LimitKind.RESERVE: "reserve reached",
     LimitKind.OVERAGE: "paid extra usage",
+}
+_FELL_BACK = {
+    "limit": "Fallback: {phase} goes on with {to}, because {source} is at a limit.",
+    "outage": "Fallback: {phase} goes on with {to}, because {source} is not answering.",
+    "failure": "Fallback: units of {phase} that fail with {source} go to {to}.",
+    "reopened": "{phase} is back on {to}, from {source}.",
 }
 _ORDER = (State.DONE, State.FAILED, State.RUNNING, State.RETRYING, State.QUEUED)
 
@@ -58,6 +64,11 @@ def _provider(pool: str) -> str:
     return "the commands' service" if pool == "command" else pool
 
 
+def describe_chain(chain: Chain) -> str:
+    states = (f"{one.name}: {one.state}{f' {one.limit}' if one.limit else ''}" for one in chain.choices)
+    return one_line(f"Choices of {chain.phase}: {'; '.join(states)}")
+
+
 def teach(rule: str | None) -> str:
     """Lines to append to the news of an outage. The rule stands alone on them, so that it can be pasted."""
     return f"\nWith this in the plan, fansup will know the message:\n{rule}" if rule else ""
@@ -97,12 +108,15 @@ def narrate(event: events.Event) -> str | None:
             return f"Failed: {one_line(unit, 200)}: {error}"
         case events.Tripped(limit, skipped, interrupted, waits):
             held = f"{skipped:,} skipped" + (f", {interrupted:,} interrupted" if interrupted else "")
-            parts = [describe(limit), reset(limit), f"So far {held}.", "Waiting." if waits else ""]
+            parts = [describe(limit), reset(limit)]
+            parts += [f"So far {held}.", "Waiting." if waits else ""] if skipped or interrupted else []
             return " ".join(filter(None, parts))
         case events.ResetMoved(limit):
             return f"Limit {limit.id} has a new time. {reset(limit)}"
         case events.Resumed(limit, requeued):
             return f"Resumed: limit {limit.id} has lifted, and {plural(requeued, 'unit')} re-queued."
+        case events.FellBack(phase, source, to, why):
+            return one_line(_FELL_BACK[why].format(phase=phase, source=source, to=to))
         case events.ControlStarted(pool, units) if units:
             how = "running the probe" if pool == "command" else f"a control goes to {pool}"
             return f"Checking whose fault it is that {some_of(units, 1)} failed: {how}."

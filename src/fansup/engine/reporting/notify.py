@@ -1,4 +1,4 @@
-"""Telling the user's phone or chat of a trip, a resume, an outage that nothing explains, and the end.
+"""Telling the user's phone or chat of a trip, a resume, a fallback, an unexplained outage, and the end.
 
 The address is a secret: it is in no message, log or file of ours. No unit ever waits for a notification.
 """
@@ -19,7 +19,7 @@ from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from fansup.common.time import format_duration
-from fansup.core.events import Event, EventQueue, OutageBegan, Resumed, RunEnded, Tripped
+from fansup.core.events import Event, EventQueue, FellBack, OutageBegan, Resumed, RunEnded, Tripped
 from fansup.engine.config import RunConfig
 from fansup.engine.reporting.messages import narrate
 from fansup.plan.programs import as_argv
@@ -60,7 +60,7 @@ class Notifier:
         return self._unsent.total()
 
     def tell(self, event: Event) -> None:
-        if isinstance(event, Tripped | Resumed | RunEnded) or self._is_new_outage(event):
+        if isinstance(event, Tripped | Resumed | FellBack | RunEnded) or self._is_new_outage(event):
             text = f"fansup {os.path.basename(self._config.options.plan)}: {narrate(event)}"
             for key, queue in self._queues.items():
                 self._unsent[key] += 1

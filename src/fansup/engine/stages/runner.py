@@ -13,10 +13,12 @@ from fansup.core.model import Unit
 from fansup.core.outcomes import LocalOutcome, LocalVerdict
 from fansup.core.scheduler import Scheduler
 from fansup.engine.attempt.collector import Answer, Collector, parse
+from fansup.engine.attempt.invocation import can_resume
 from fansup.engine.children import Children
 from fansup.engine.config import RunConfig
 from fansup.engine.debug import explain, log
 from fansup.engine.jobs import JobFactory
+from fansup.engine.stages.handover import write_brief
 from fansup.engine.stages.stages import (
     AFTER_THE_AGENT,
     RELOCATE,
@@ -28,7 +30,7 @@ from fansup.engine.stages.stages import (
 )
 from fansup.engine.stages.step import Aborted, StepFailed, StepRunner
 from fansup.engine.store import Store
-from fansup.engine.worktrees.steps import is_in_worktree
+from fansup.engine.worktrees.steps import is_in_worktree, path_of
 from fansup.journal.rows import Intent
 from fansup.plan.job import FileGone
 
@@ -68,6 +70,8 @@ class StageRunner:
 
     async def _prepare(self, unit: Unit) -> None:
         verdict = await self._run(unit, stages_before(self.config.plan.phases[unit.phase], unit))
+        if verdict is None and unit.begun_on:
+            verdict = await self._brief(unit)
         if intent := self.busy.pop(unit.id).intent:
             verdict = LocalVerdict(
                 LocalOutcome.CANCELLED if intent is Intent.CANCEL else LocalOutcome.NOT_STARTED
@@ -75,6 +79,24 @@ class StageRunner:
         elif verdict and verdict.outcome is LocalOutcome.GUARD_REFUSED:
             self.events.warn(f"A start was refused: {verdict.evidence}")
         self.scheduler.ended(unit.id, verdict or LocalVerdict(LocalOutcome.PREPARED), now())
+
+    async def _brief(self, unit: Unit) -> LocalVerdict | None:
+        """Write the hand-over, if the unit's next agent cannot resume its conversation."""
+        config = self.config
+        try:
+            attempts = [one for one in self.store.journal.attempts(unit.id) if one.number >= unit.begun_at]
+            if attempts and not can_resume(unit, self.jobs.job(unit, self.scheduler.units)):
+                earlier = [
+                    (one, config.adapter(one), self.children.child(unit.id, one.number).stdout)
+                    for one in attempts
+                ]
+                worktree = path_of(config.folder, unit) if unit.branch else None
+                self.jobs.briefs[unit.id] = await anyio.to_thread.run_sync(
+                    write_brief, unit, earlier, worktree
+                )
+        except Exception as error:
+            return LocalVerdict(LocalOutcome.FAILED, explain(error))
+        return None
 
     async def _deliver(self, answer: Answer) -> None:
         unit, phase = answer.unit, self.config.plan.phases[answer.unit.phase]
@@ -121,7 +143,8 @@ class StageRunner:
                 try:
                     await self._run_stage(stage, task)
                 except StepFailed as failure:
-                    return LocalVerdict(stage.on_failure, str(failure), failure.feedback)
+                    feedback = failure.feedback if stage.on_failure is LocalOutcome.CHECK_FAILED else None
+                    return LocalVerdict(stage.on_failure, str(failure), feedback)
         except Aborted:
             return LocalVerdict(LocalOutcome.INTERRUPTED)
         except Exception as error:

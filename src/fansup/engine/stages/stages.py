@@ -56,7 +56,7 @@ class Task:
         return self.phase.spec.timeout or STEP_TIMEOUT
 
     def environment(self, attempt: int) -> dict[str, str]:
-        return environment(self.config.agents[self.phase.agent], self.phase, self.job, self.unit, attempt)
+        return environment(self.config.adapter(self.job), self.phase, self.job, self.unit, attempt)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from fansup.common.text import one_line, suggest
 from fansup.plan import schema
@@ -13,7 +14,28 @@ from fansup.plan.templates.template import Context, Template, TemplateError, con
 
 WHERE = "for_each.where"
 _STEPS = ("setup", "check", "probe")
-_KEYS = ("prompt", "prompt_file", "model", "cwd", "output", "command", "args", *_STEPS, "env")
+_KEYS = (
+    "prompt",
+    "prompt_file",
+    "model",
+    "cwd",
+    "output",
+    "command",
+    "args",
+    *_STEPS,
+    "env",
+    "agent",
+    "program",
+    "launcher",
+)
+_OF_THE_CALL = {"cwd", "prompt", "prompt_file", "model"}
+_ALSO_KNOWN = {
+    "agent": {"cwd"},
+    "program": {"cwd"},
+    "launcher": {"cwd"},
+    "agent.command": _OF_THE_CALL,
+    "agent.resume": {*_OF_THE_CALL, "conversation"},
+}
 _NEEDS = {"item": "It needs `for_each`.", "source": "It needs `for_each.phase`."}
 _MEANT_AS_TEMPLATE = re.compile(r"(?<!\$)\{\{\s*(item|source|vars|phases)\b")
 _MEANT_AS_PRICE = re.compile(r"\$\{\{\s*(item|source)\b")
@@ -21,9 +43,17 @@ _MEANT_AS_PRICE = re.compile(r"\$\{\{\s*(item|source)\b")
 
 class PhaseTemplates:
     def __init__(
-        self, spec: schema.PhaseSpec, each: schema.ForEach | None, earlier: set[str], error_at: ErrorAt
+        self,
+        spec: schema.PhaseSpec,
+        each: schema.ForEach | None,
+        earlier: set[str],
+        error_at: ErrorAt,
+        written: Mapping[str, Any] | None = None,
     ) -> None:
-        """`earlier` are the phases that are sure to have ended when a unit of this one starts."""
+        """`earlier` are the phases that are sure to have ended when a unit of this one starts.
+
+        With `written`, only those keys and values are compiled.
+        """
         self._spec, self._earlier, self._error_at = spec, earlier, error_at
         self._known = {"vars", "phases"}
         if each:
@@ -35,7 +65,10 @@ class PhaseTemplates:
         self.by_key: dict[str, list[Template]] = {}
         self.shared_prompt: Template | None = None
         """What the `prompt_file` held when it was last read, if all units have the same one."""
-        written = {key: getattr(spec, key) for key in _KEYS} | {WHERE: each.where if each else None}
+        self._literal: list[tuple[str, str]] = []
+        if written is None:
+            written = {key: getattr(spec, key) for key in _KEYS} | {WHERE: each.where if each else None}
+        self._variables = list(written.get("env") or ())
         for key, value in written.items():
             if value is None:
                 continue
@@ -47,6 +80,8 @@ class PhaseTemplates:
                 self.admit(key, template)
 
     def _compile(self, key: str, value: str | list[str] | dict[str, str]) -> list[Template]:
+        if key in ("program", "launcher"):
+            return [self._leniently(key, text) for text in value]
         if not isinstance(value, str):
             return [Template(text) for text in (value.values() if isinstance(value, dict) else value)]
         if key == WHERE:
@@ -55,13 +90,23 @@ class PhaseTemplates:
             return [Template(word, literal=True) for word in as_argv(value)]
         return [Template(value, literal=key == "prompt" and not self._spec.template)]
 
+    def _leniently(self, key: str, text: str) -> Template:
+        """Programs have braces of their own, as in Docker's `{{.Id}}`, which may be meant as they stand."""
+        try:
+            if (template := Template(text)).names <= self._known | _ALSO_KNOWN[key]:
+                return template
+        except TemplateError:
+            pass
+        self._literal.append((key, text))
+        return Template(text, literal=True)
+
     def admit(self, key: str, template: Template) -> None:
         """Refuse a template that uses a name which this phase does not have."""
-        if name := min(template.names - self._known, default=None):
-            known = f"The names are: {', '.join(sorted(self._known))}."
-            remedy = _NEEDS.get(name) or suggest(name, self._known, known)
+        known = self._known | _ALSO_KNOWN.get(key, set())
+        if name := min(template.names - known, default=None):
+            remedy = _NEEDS.get(name) or suggest(name, known, f"The names are: {', '.join(sorted(known))}.")
             raise self._error_at(key, f'"{name}" is not defined. {remedy} {RAW}')
-        if "phases" in template.names and key in (WHERE, "model"):
+        if "phases" in template.names and key in (WHERE, "model", "agent"):
             raise self._error_at(key, "`phases` is not known yet when this is read. Use `item` or `source`.")
         if name := min(template.phases - self._earlier, default=None):
             dashed = next((other for other in sorted(self._earlier) if other.startswith(f"{name}-")), None)
@@ -74,6 +119,8 @@ class PhaseTemplates:
 
     def doubts(self) -> Iterator[tuple[str, str]]:
         """Yield each key that will run, but probably not as its author meant, with the reason."""
+        for key, text in self._literal:
+            yield key, f"{one_line(text, 60)} is not a valid template, so it stays as written."
         for key in ("command", "shell", *_STEPS):
             value = getattr(self._spec, key)
             if isinstance(value, str) and _MEANT_AS_TEMPLATE.search(value):
@@ -101,7 +148,7 @@ class PhaseTemplates:
         return self.each(key, context, who)[0] if key in self.by_key else None
 
     def env(self, context: Context, who: str) -> dict[str, str]:
-        return dict(zip(self._spec.env or (), self.each("env", context, who), strict=True))
+        return dict(zip(self._variables, self.each("env", context, who), strict=True))
 
     def uses(self, key: str) -> set[str]:
         return {name for template in self.by_key.get(key, ()) for name in template.names}

@@ -18,7 +18,11 @@ def json_schema(agents: list[str]) -> Schema:
     schema = _schema(inspect.type_info(Document))
     for table in schema["properties"]["run"], schema["properties"]["phase"]["items"]:
         key = table["properties"]["agent"]
-        table["properties"]["agent"] = {"description": key["description"], "enum": sorted(agents)}
+        table["properties"]["agent"] = {
+            "description": key["description"],
+            "type": "string",
+            "examples": sorted(agents),
+        }
     return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A fansup plan", **schema}
 
 

@@ -44,6 +44,8 @@ def _describe_one(kind: inspect.Type) -> str:
             return "a character" if kind.max_length == 1 else name if kind.pattern else "a string"
         case inspect.ListType(item_type=inspect.StrType()):
             return "a list of one or more strings" if kind.min_length else "a list of strings"
+        case inspect.ListType(item_type=inspect.EnumType()):
+            return "a list of " + ", ".join(f'"{option}"' for option in choices(kind.item_type))
         case inspect.ListType():
             return "a list"
         case inspect.DictType(value_type=inspect.StrType()):

@@ -78,11 +78,11 @@ class TomlFile:
 
     def _label(self, key: Key) -> str:
         if len(key) < 2 or not isinstance(key[1], int):
-            return ".".join(map(str, key))
+            return _dotted(key)
         table = self.data[str(key[0])][key[1]]
         name = table.get("name") if isinstance(table, dict) else None
         owner = f'{key[0]} "{name}"' if name and isinstance(name, str) else f"{key[0]} {key[1] + 1}"
-        return f"{'.'.join(map(str, key[2:]))} of {owner}" if key[2:] else owner
+        return f"{_dotted(key[2:])} of {owner}" if key[2:] else owner
 
     def _line(self, key: Key) -> int | None:
         """Find the line that spells out most of the key, because tomllib keeps no positions."""
@@ -140,8 +140,16 @@ class TomlFile:
                 return self._table(option, value, at)
             if isinstance(option, inspect.ListType) and isinstance(option.item_type, inspect.StructType):
                 if not isinstance(value, list) or not all(isinstance(table, dict) for table in value):
-                    raise self.error(at, f"write each as a [[{at[-1]}]] table, with double brackets.")
+                    inner = "write a list of tables, as in [{ … }, { … }]."
+                    top = f"write each as a [[{at[-1]}]] table, with double brackets."
+                    raise self.error(at, inner if len(at) > 1 else top)
                 return [self._table(option.item_type, table, (*at, n)) for n, table in enumerate(value)]
+            if isinstance(option, inspect.DictType) and isinstance(option.value_type, inspect.StructType):
+                if not isinstance(value, dict) or not all(
+                    isinstance(table, dict) for table in value.values()
+                ):
+                    raise self.error(at, f"write each as a table of its own, as in [{at[-1]}.NAME].")
+                return {name: self._table(option.value_type, one, (*at, name)) for name, one in value.items()}
             if isinstance(option, inspect.CustomType):
                 try:
                     return Duration(parse_duration(value))
@@ -154,6 +162,11 @@ class TomlFile:
         except msgspec.ValidationError:
             remedy = _retyping(kind, at[-1], value) if isinstance(value, str) else ""
             raise self.error(at, f"write {describe(kind)}, not {_shown(value)}. {remedy}".strip()) from None
+
+
+def _dotted(key: Key) -> str:
+    """A place in a list counts from 1, as in `fallback[2].agent`."""
+    return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
 
 
 def _holds_nul(value: object) -> bool:

@@ -5,7 +5,7 @@ import time
 
 from fansup.common.text import one_line
 from fansup.common.time import countdown, format_duration
-from fansup.core.model import Unit
+from fansup.core.model import Unit, describe_agent
 from fansup.core.states import Reason, State
 from fansup.tui.render.spans import Span
 
@@ -19,7 +19,7 @@ GLYPHS = {
     State.SKIPPED: "○",
     State.CANCELLED: "×",
 }
-WARNED = "!"
+WARNED, FELL_BACK = "!", "↪"
 _HELD_BY = {
     Reason.DEPENDENCY: "a phase that it needs has failures",
     Reason.BUDGET: "the budget is spent",
@@ -37,7 +37,14 @@ def mark(unit: Unit) -> tuple[str, str]:
     """Return the glyph for a unit's state, and its style."""
     if unit.warning and unit.state is State.DONE:
         return WARNED, "warning"
+    if unit.choice and unit.state in (State.RUNNING, State.DONE):
+        return FELL_BACK, unit.state.value
     return GLYPHS[unit.state], unit.state.value
+
+
+def fallback_of(unit: Unit) -> str:
+    """The agent of a unit that last ran on another choice than its first."""
+    return one_line(describe_agent(unit.agent, unit.model), 40) if unit.choice and unit.agent else ""
 
 
 def doing(unit: Unit, now: float, width: int) -> Span:

@@ -53,6 +53,9 @@ def _status(ui: UiState) -> tuple[str, str]:
         return "STOPPING", "warning"
     if overview.paused:
         return "PAUSED", "warning"
+    is_held = any(active.skipped or active.interrupted for active in overview.active_limits)
+    if not is_held and any(one.state == "in use" for chain in overview.chains for one in chain.choices[1:]):
+        return "ON FALLBACK", "warning"
     if overview.outages and not overview.active_limits:
         return "OUTAGE", "warning"
     return ("LIMITED", "warning") if overview.active_limits else ("RUNNING", "running")

@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 from fansup.core.states import State
 from fansup.tui.keymap import ACTIONS, GROUPS
-from fansup.tui.render.format import GLYPHS, WARNED, local_time
+from fansup.tui.render.format import FELL_BACK, GLYPHS, WARNED, local_time
 from fansup.tui.render.spans import Line, Span, cells, fill, padded, wrap
 from fansup.tui.widgets.panel import ScrollPanel
 
@@ -53,6 +53,10 @@ class HelpPage(ScrollPanel):
     def _legend(self) -> list[Line]:
         rows = [(f"{GLYPHS[state]} {state}", state.value, meaning) for state, meaning in _MEANINGS.items()]
         rows.insert(4, (f"{WARNED} done", "warning", "Done, with a warning such as denied tools"))
+        if self.ui.overview.chains:
+            rows.append(
+                (f"{FELL_BACK} fallback", "running", "Running or done on another choice than its first")
+            )
         return [
             [Span("States", "bold")],
             *([Span(f"{word:15}", style), Span(text)] for word, style, text in rows),

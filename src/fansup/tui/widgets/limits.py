@@ -6,9 +6,9 @@ from fansup.common.text import one_line
 from fansup.common.time import countdown
 from fansup.core.model import LimitKind
 from fansup.core.outcomes import ACCOUNT, Finding
-from fansup.core.overview import ActiveLimit, Trouble
+from fansup.core.overview import ActiveLimit, Chain, Trouble
 from fansup.core.states import State
-from fansup.tui.render.format import GLYPHS, local_time
+from fansup.tui.render.format import FELL_BACK, GLYPHS, local_time
 from fansup.tui.render.spans import DOT, Line, Span, flow, join, length, spread
 from fansup.tui.widgets.panel import Panel
 
@@ -36,12 +36,30 @@ class LimitsPanel(Panel):
         alone = len(active_limits) + len(outages) == 1
         lines = [line for active in active_limits for line in self._entry(active, width, alone)]
         lines += [line for outage in outages for line in self._outage(outage, width)]
+        chains = [line for chain in self._troubled_chains()[:2] for line in self._chain(chain, width)]
         if len(lines) <= max(4, self.app.size.height // 5):
-            return lines
+            return lines + chains
         return [
             *(self._brief(one, width) for one in active_limits),
             *(self._outage(o, width)[0] for o in outages),
+            *chains[:1],
         ]
+
+    def _troubled_chains(self) -> list[Chain]:
+        chains = self.ui.overview.chains if self.ui.overview.active_limits or self.ui.overview.outages else []
+        return [chain for chain in chains if any(one.state in ("limit", "outage") for one in chain.choices)]
+
+    def _chain(self, chain: Chain, width: int) -> list[Line]:
+        """Show each choice of a phase with its state, and so where the work goes."""
+        styles = {"in use": "running bold", "open": "muted"}
+        states = (
+            [
+                Span(one_line(f"{one.name} ", 50)),
+                Span(f"{one.state} {one.limit or ''}".rstrip(), styles.get(one.state, "warning")),
+            ]
+            for one in chain.choices
+        )
+        return flow([[Span(f"{FELL_BACK} {chain.phase}", "accent bold")], *states], width, DOT)
 
     def _outage(self, outage: Trouble, width: int) -> list[Line]:
         name = [Span(f"{one_line(outage.pool, 60)} is not answering", "warning bold")]
@@ -67,6 +85,8 @@ class LimitsPanel(Panel):
     def _entry(self, active: ActiveLimit, width: int, alone: bool) -> list[Line]:
         name, reset = self._which(active), self._reset(active)
         message = [Span(one_line(active.limit.message, 600), "muted")]
+        if self.ui.overview.is_outranked(active):
+            return [join([name, message])]
         facts = [*self._held(active), self._probe(active)]
         facts += [[Span(active.limit.advice)]] if active.limit.advice else []
         if length(both := join([join(facts, DOT), message])) <= width:
@@ -86,7 +106,7 @@ class LimitsPanel(Panel):
 
     def _reset(self, active: ActiveLimit) -> Line:
         at, now = active.limit.resets_at, self.ui.now
-        if at is None:
+        if at is None or self.ui.overview.is_outranked(active):
             return []
         local = f"{self._when(at)} {time.localtime(at).tm_zone}"
         if at <= now:
@@ -99,6 +119,8 @@ class LimitsPanel(Panel):
         ]
 
     def _held(self, active: ActiveLimit) -> list[Line]:
+        if self.ui.overview.chains and not (active.skipped or active.interrupted):
+            return []
         counts = {State.SKIPPED: active.skipped, State.INTERRUPTED: active.interrupted}
         return [
             [Span(f"{GLYPHS[state]} {n:,} {state}", state, f"only {state}")] for state, n in counts.items()

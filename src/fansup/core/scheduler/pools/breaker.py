@@ -75,7 +75,7 @@ class Breaker:
         self.limit = limit
         self.probes = Probes()
         self._policy = policy
-        self._since = now.mono
+        self.since = now
         self._blind_probes = 0
         self.unconfirmed = False
         """One unit's free text is all that speaks for the limit, and no probe has been sent to check it."""
@@ -117,6 +117,11 @@ class Breaker:
             at = now.wall + min(FIRST_BLIND_PROBE * 2 ** min(self._blind_probes, 30), policy.probe_every)
         self.probes.schedule(at, now)
 
+    def probe_at_reset(self, now: Now) -> None:
+        """The run would not wait for this limit, but goes on with another choice, and may see it lift."""
+        if self.probes.due_at is None and self.limit.kind not in NEEDS_A_PERSON:
+            self.probes.schedule(self._reset_ahead(now), now)
+
     def _reset_ahead(self, now: Now) -> float | None:
         at = (self.limit.resets_at or 0) + self._policy.reset_margin
         return at if self.limit.resets_at and at > now.wall else None
@@ -125,7 +130,7 @@ class Breaker:
         policy, probes = self._policy, self.probes
         if probes.out or probes.opens_at(now) <= now.mono:
             return True
-        waited = now.mono - self._since
+        waited = now.mono - self.since.mono
         if probes.requested:
             return policy.interactive or waited < policy.max_wait
         if policy.on_limit == "exit":

@@ -20,7 +20,7 @@ class Outage:
     explained: bool
     """The provider's words are known, such as those of a 529."""
     sample: Unit | None = None
-    """The unit that controls are modelled on. With None, only units probe."""
+    """A copy of the unit that controls are modelled on. With None, only units probe."""
     led_by_controls: bool = False
     accepted_before: int | None = None
     """How many starts had been accepted when the outage began. One more shows that a command got through."""

@@ -3,10 +3,20 @@
 import shlex
 
 from fansup.common.text import one_line, plural
-from fansup.core.model import Unit
+from fansup.core.model import Unit, describe_agent
 from fansup.core.states import State
 from fansup.journal.rows import Attempt
-from fansup.tui.render.format import GLYPHS, amount, doing, dollars, local_time, mark, run_time, took
+from fansup.tui.render.format import (
+    GLYPHS,
+    amount,
+    doing,
+    dollars,
+    fallback_of,
+    local_time,
+    mark,
+    run_time,
+    took,
+)
 from fansup.tui.render.spans import DOT, Line, Span, at_most, flow, wrap
 from fansup.tui.state import UiState
 
@@ -41,12 +51,17 @@ class UnitDetails:
         self._ui, self.id = ui, unit.id
         self.attempts = ui.journal.attempts(unit.id)
         self.result = ui.journal.result(unit.id) if unit.state is State.DONE else None
-        self.stamp = stamp_of(unit)
+        self.stamp, self._has_choices = stamp_of(unit), bool(unit.choices)
 
     def summary(self, unit: Unit, width: int, most: int) -> list[Line]:
         """Show the unit's state and figures, and up to `most` lines of its activity, error or result."""
         (glyph, style), now = mark(unit), self._ui.now
-        figures = [f"attempt {unit.attempts}" if unit.attempts else "", run_time(unit, now), *_spending(unit)]
+        figures = [
+            f"attempt {unit.attempts}" if unit.attempts else "",
+            fallback_of(unit),
+            run_time(unit, now),
+            *_spending(unit),
+        ]
         parts = [
             [Span(f"{glyph} {unit.state}", f"{style} bold")],
             *([Span(text)] for text in figures if text),
@@ -69,7 +84,8 @@ class UnitDetails:
                 took(attempt.started_at, attempt.ended_at),
                 f"exit {attempt.exit_code}" if attempt.exit_code else "",
                 "probe" if attempt.probe else "",
-                "continued" if attempt.continues else "",
+                one_line(describe_agent(attempt.agent, attempt.model)) if self._has_choices else "",
+                "continued" if attempt.continues else "took over" if attempt.handed_over else "",
                 *_spending(attempt),
             ]
             outcome = [Span(f"{GLYPHS[state]} {attempt.outcome or 'running'}", f"{state} bold")]

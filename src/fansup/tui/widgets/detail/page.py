@@ -56,7 +56,9 @@ class ShownUnit:
         key = self.unit.id, attempt and (attempt.number, attempt.started_at), self.raw
         if self._transcript is None or self._transcript[0] != key:
             folder = self._ui.journal.folder
-            adapter = self._ui.agents.get(attempt.agent) if attempt and not self.raw else None
+            defined = attempt and attempt.agent_definition
+            name = defined.like if defined else attempt and attempt.agent
+            adapter = self._ui.agents.get(name) if name and not self.raw else None
             self._transcript = key, Transcript(folder, self.unit.id, attempt, adapter, *self._bounds)
         return self._transcript[1]
 

@@ -3,8 +3,8 @@
 from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.core.states import State
-from fansup.tui.render.format import amount, brief_id, doing, mark, run_time
-from fansup.tui.render.spans import Line, Span, cut, fill, padded, restyled, squeeze
+from fansup.tui.render.format import amount, brief_id, doing, fallback_of, mark, run_time
+from fansup.tui.render.spans import Line, Span, cut, fill, length, padded, restyled, squeeze
 from fansup.tui.state import UiState
 
 _WIDE_NAME = 40
@@ -77,5 +77,6 @@ class Rows:
                 padded(name, self._name), "bold" if running else "muted" if unit.state is State.QUEUED else ""
             ),
             Span(figures, "" if running else "muted"),
-            Span(cut(note.text, self._doing), note.style),
+            Span(by := cut(f"{agent} · " if (agent := fallback_of(unit)) else "", self._doing), "accent"),
+            Span(cut(note.text, self._doing - length([Span(by)])), note.style),
         ]

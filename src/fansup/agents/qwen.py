@@ -1,0 +1,108 @@
+"""Qwen Code, as `qwen --output-format stream-json`. Its events have the shape of Claude's."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Noted, Reader, Spent, gives, option
+from fansup.agents.jsonl import StreamReader
+from fansup.common.json_fields import Record, count, record, records, string
+from fansup.common.text import excerpt
+from fansup.core.outcomes import Basis, Outcome, Verdict
+
+_APPROVAL = {"read": "default", "edit": "auto-edit", "all": "yolo"}
+_API_ERROR = re.compile(r"\[API Error: ")
+# Qwen has exit codes of its own for its limits on turns, and on time or tool calls.
+_OWN_ENDINGS = (53, 55)
+
+
+class Qwen(Adapter):
+    name = "qwen"
+    unset_permissions = "may not edit files or run commands, unless its settings allow it"
+    has_commands = True
+    mention = re.compile(r"(?<!\\)@(?=(?P<path>\S{1,40}))")
+
+    def arguments(self, call: Call) -> list[str]:
+        approval = None if gives(call.args, "--approval-mode", "--yolo", "-y") else call.permissions
+        return [
+            *("--output-format", "stream-json"),
+            *([] if gives(call.args, "--model", "-m") else option("--model", call.model)),
+            *option("--approval-mode", _APPROVAL.get(approval or "")),
+            *option("--resume", call.conversation),
+            *call.args,
+        ]
+
+    def open_arguments(self, conversation: str) -> list[str]:
+        return ["--resume", conversation]
+
+    def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
+        # With the first variable Qwen would retry a limit for hours. Without the second it starts twice.
+        kept = {name: value for name, value in inherited.items() if name != "QWEN_CODE_UNATTENDED_RETRY"}
+        return {"QWEN_CODE_NO_RELAUNCH": "true", **kept}
+
+    def reader(self, earlier: Spent = NOTHING) -> Reader:
+        return QwenReader(earlier)
+
+
+class QwenReader(StreamReader):
+    gone = re.compile("No saved session found")
+
+    def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
+        self.conversation = self.conversation or string(event.get("session_id")) or None
+        message = record(event.get("message"))
+        match event.get("type"):
+            case "system":
+                self.model, self.activity = string(event.get("model")) or self.model, "waiting for the model"
+            case "assistant":
+                return self._assistant(message)
+            case "user":
+                results = (
+                    block for block in records(message.get("content")) if block.get("type") == "tool_result"
+                )
+                return [
+                    told
+                    for one in results
+                    for told in self.returned(one.get("content"), one.get("is_error") is True)
+                ]
+            case "result":
+                return self._result(event)
+            case "stream_event":
+                pass
+            case _:
+                return None
+        return []
+
+    def _assistant(self, message: Record) -> list[AgentEvent]:
+        blocks = records(message.get("content"))
+        text = "".join(string(block.get("text")) for block in blocks)
+        # Qwen prints a failed request as if the model had said so.
+        if _API_ERROR.match(text):
+            return [Noted(excerpt(text))]
+        self.tokens += count(record(message.get("usage")), "input_tokens", "output_tokens")
+        events = self.answered() + self.said(text)
+        for block in blocks:
+            if block.get("type") == "tool_use":
+                events += self.called(string(block.get("name")), block.get("input"))
+        return events
+
+    def _result(self, event: Record) -> list[AgentEvent]:
+        self.tokens = max(self.tokens, count(record(event.get("usage")), "input_tokens", "output_tokens"))
+        for denial in records(event.get("permission_denials")):
+            self.denied(string(denial.get("tool_name")))
+        answer = string(event.get("result"))
+        if event.get("is_error") or _API_ERROR.match(answer):
+            error = (
+                string(record(event.get("error")).get("message")) or answer or string(event.get("subtype"))
+            )
+            events = self.fail(error)
+            return [] if _API_ERROR.match(error) else events
+        self.result = answer
+        self.succeed()
+        if event.get("num_turns") == 0 and not self.tokens:
+            self.warn("command", "no model was asked, since Qwen answers this command itself")
+        return []
+
+    def read_error(self, error: str, ending: Ending) -> Verdict:
+        verdict = super().read_error(error, ending)
+        is_own = verdict.outcome is Outcome.FAILED and ending.exit_code in _OWN_ENDINGS
+        return replace(verdict, basis=Basis.REPORT) if is_own else verdict

@@ -1,0 +1,68 @@
+"""An agent that a user has defined by its `command`. Its output is text, and all of stdout is its answer."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Reader, Said, Spent
+from fansup.classify.classify import classify_output, is_only_error
+from fansup.classify.rules import Rule, apply_rules
+from fansup.common.text import EXCERPT_LENGTH, condense, excerpt, strip_escapes
+from fansup.core.model import AgentDefinition
+from fansup.core.outcomes import Basis, Outcome, Verdict
+
+BY_DIRECTORY = "latest"
+"""Stands for the conversation of an agent that resumes without an id."""
+
+
+class TextAgent(Adapter):
+    prints_text = True
+    uses_gateway = True
+
+    def __init__(self, name: str, definition: AgentDefinition) -> None:
+        self.name, self._definition = name, definition
+
+    def arguments(self, call: Call) -> list[str]:
+        return list(call.args)
+
+    def reader(self, earlier: Spent = NOTHING) -> Reader:
+        return TextReader(self._definition)
+
+
+class TextReader(Reader):
+    def __init__(self, definition: AgentDefinition) -> None:
+        super().__init__()
+        self._resumes = definition.resumes
+        self._id = re.compile(definition.conversation) if definition.conversation else None
+
+    def feed(self, line: bytes, now: float) -> Sequence[AgentEvent]:
+        """Nothing tells the model's words from the program's, so any output counts as work begun."""
+        text = self._read(line)
+        self.worked, self.activity = True, condense(text, 100) or self.activity
+        return [Said(excerpt(text))]
+
+    def feed_stderr(self, line: bytes, now: float) -> Sequence[AgentEvent]:
+        self._read(line)
+        return ()
+
+    def _read(self, line: bytes) -> str:
+        text = strip_escapes(line[:EXCERPT_LENGTH].decode(errors="replace"))
+        if self._resumes and self.conversation is None:
+            found = self._id.search(text) if self._id else None
+            self.conversation = (found and found[1]) or (None if self._id else BY_DIRECTORY)
+        return text
+
+    def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
+        if ruled := apply_rules(
+            rules, (ending.stderr, ending.stdout), ending.exit_code, ending.now, ending.zone
+        ):
+            return ruled
+        only_error = is_only_error(ending.stdout)
+        if ending.exit_code == 0 and not only_error:
+            return Verdict(Outcome.DONE)
+        verdict = classify_output(ending.stdout, ending.stderr, ending.now, ending.zone, agent=True)
+        return (
+            replace(verdict, basis=Basis.UNKNOWN_ERROR)
+            if only_error and verdict.basis is Basis.NOTHING
+            else verdict
+        )
