@@ -12,7 +12,7 @@ from tests.editing.repository import Repository
 from tests.real import clis
 from tests.simulator.vendors import Provider
 
-pytestmark = pytest.mark.examples
+pytestmark = [pytest.mark.examples, pytest.mark.timeout(300)]
 ROOT = Path(__file__).parents[2]
 INSTALLED = ROOT / ".agents" / "examples"
 PROGRAMS = {

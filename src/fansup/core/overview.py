@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from fansup.core.events import Setting
 from fansup.core.model import ChoiceName, Limit, Unit
@@ -101,6 +102,21 @@ class Overview(Struct, kw_only=True):
     @property
     def outages(self) -> list[Trouble]:
         return [trouble for trouble in self.troubles if trouble.outage_since]
+
+    @property
+    def limits_to_show(self) -> list[ActiveLimit]:
+        """A limit that is still open when all is done, as on a fallback's account, is of no interest."""
+        return [] if self.exit_code == ALL_DONE else self.active_limits
+
+    @property
+    def troubled_chains(self) -> list[Chain]:
+        """The chains in which a choice is out. Phases with the same choices are named together."""
+        merged: dict[str, Chain] = {}
+        for chain in self.chains if self.active_limits or self.outages else ():
+            if any(choice.state in ("limit", "outage") for choice in chain.choices):
+                same = merged.get(key := repr(chain.choices))
+                merged[key] = replace(chain, phase=f"{same.phase}, {chain.phase}") if same else chain
+        return list(merged.values())
 
     def is_outranked(self, active: ActiveLimit) -> bool:
         """Whether the units that this limit would hold are waiting for another one, which lifts sooner."""

@@ -96,8 +96,8 @@ def failure(request: Request, reply: Failure) -> Response:
 
 def _usage_limit(request: Request, limit: UsageLimit) -> Response:
     # An API key has a spend cap, not a plan. Its clients ignore the plan's headers and would sleep on a 429.
-    is_login = "oauth" in request.headers.get("anthropic-beta", "") or "authorization" not in request.headers
-    if "x-api-key" in request.headers or not is_login:
+    # Qwen sends its key as a bearer token.
+    if "x-api-key" in request.headers or request.headers.get("authorization", "").endswith("-key"):
         when = time.strftime("%Y-%m-%d at %H:%M UTC", time.gmtime(math.ceil(limit.resets_at / 60) * 60))
         message = f"You have reached your specified API usage limits. You will regain access on {when}."
         return Response(400, _error("invalid_request_error", message))

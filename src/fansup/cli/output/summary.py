@@ -97,11 +97,11 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
 def headline(overview: Overview) -> Iterator[str]:
     counts = messages.tally(overview.counts, (State.DONE, State.FAILED, State.SKIPPED))
     yield " · ".join([counts, *messages.spending(overview.tokens, overview.cost_usd)])
-    for active in overview.active_limits:
+    for active in overview.limits_to_show:
         probe = f" Next probe at {messages.local(active.next_probe)}." if active.next_probe else ""
         when = "" if overview.is_outranked(active) else f" {messages.reset(active.limit)}".rstrip() + probe
         yield messages.describe(active.limit) + when
-    for chain in overview.chains if overview.active_limits or overview.outages else ():
+    for chain in overview.troubled_chains:
         yield messages.describe_chain(chain)
     for trouble in overview.troubles:
         yield escape_controls(messages.describe_trouble(trouble))

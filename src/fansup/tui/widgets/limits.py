@@ -32,11 +32,13 @@ class LimitsPanel(Panel):
         return [Span(title, "warning bold")], hint if self.ui.live else []
 
     def draw(self, width: int, height: int) -> list[Line]:
-        active_limits, outages = self.ui.overview.active_limits, self.ui.overview.outages
+        active_limits, outages = self.ui.overview.limits_to_show, self.ui.overview.outages
         alone = len(active_limits) + len(outages) == 1
         lines = [line for active in active_limits for line in self._entry(active, width, alone)]
         lines += [line for outage in outages for line in self._outage(outage, width)]
-        chains = [line for chain in self._troubled_chains()[:2] for line in self._chain(chain, width)]
+        chains = [
+            line for chain in self.ui.overview.troubled_chains[:2] for line in self._chain(chain, width)
+        ]
         if len(lines) <= max(4, self.app.size.height // 5):
             return lines + chains
         return [
@@ -44,10 +46,6 @@ class LimitsPanel(Panel):
             *(self._outage(o, width)[0] for o in outages),
             *chains[:1],
         ]
-
-    def _troubled_chains(self) -> list[Chain]:
-        chains = self.ui.overview.chains if self.ui.overview.active_limits or self.ui.overview.outages else []
-        return [chain for chain in chains if any(one.state in ("limit", "outage") for one in chain.choices)]
 
     def _chain(self, chain: Chain, width: int) -> list[Line]:
         """Show each choice of a phase with its state, and so where the work goes."""
