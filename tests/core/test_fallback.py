@@ -184,3 +184,30 @@ def test_a_failure_that_no_agent_could_mend_is_not_escalated(stage):
     bench.end_locally("a", "failed")
 
     assert bench.states() == "failed"
+
+
+def test_the_last_unit_of_a_run_falls_back_in_an_outage_too():
+    bench = Chained(OPUS, CODEX, names="a")
+    while bench.starts() != "a1":
+        assert bench.now.mono < 900
+        if bench.scheduler.has_slot("a"):
+            bench.end("a", "overloaded")
+        bench.wait(5)
+
+    assert bench.moves == ["codex outage"]
+
+
+def test_each_move_is_told_with_the_trouble_of_the_choice_that_is_left():
+    bench = at_a_limit(OPUS, CODEX, Choice("gemini", None, "gemini", "", USUAL), fallback_after=0)
+    while (started := bench.starts())[1:] != "2":
+        bench.end(started[0], "overloaded")
+
+    assert bench.moves == ["codex limit", "gemini outage"]
+
+
+def test_a_first_choice_that_fails_alike_before_any_work_stops_the_run_and_is_not_escalated():
+    bench = Chained(SONNET, on(CODEX, "failure"), failure_streak=3)
+    while started := bench.starts():
+        bench.end(started[0], "done" if started[1] == "1" else "failed", "unknown option --frob")
+
+    assert (bench.states().split().count("done"), bench.limits) == (2, [("streak", True, None)])

@@ -11,6 +11,7 @@ from tests.editing.repository import Repository
 from tests.project import UNTIL_GO, eventually, of_type, toml
 
 LIMIT = 'echo "You\'ve hit your usage limit. Try again in 3 hours." >&2; exit 1'
+OWN_FAULT = 'rule = [{ match = "", outcome = "failed" }]'
 
 
 def define(project, name, script, command=(), more=""):
@@ -46,7 +47,7 @@ def test_a_hand_over_is_told_everywhere_and_changes_no_definition(project):
     assert project.lines("told") == ["tripped", "fell_back", "run_ended"]
     brief = prompt_of(project, 2)
     assert brief.startswith("a\n\n## Hand-over")
-    for part in "usage limit", "Said: I will start with the cart.", "wrote with its tools\n\n- cart.py":
+    for part in "usage limit", "Said: I will start with the cart.", "written with tools\n\n- cart.py":
         assert part in brief
     assert prompt_of(project, 1, "work:b") == "b"
     assert "== work:a, by spare (big)\nfinished by big" in project.fansup("results", "plan.toml").stdout
@@ -215,3 +216,44 @@ def test_a_command_that_is_run_again_gets_the_checks_output_in_a_file(project):
     project.run(env={"FANSUP_FEEDBACK": "/not/ours"})
 
     assert project.results()["work:a"].startswith("found wanting")
+
+
+def test_a_silent_agents_changes_and_every_earlier_failure_reach_the_one_that_takes_over(project):
+    Repository(project, {})
+    agents = define(project, "silent", "touch made") + define(project, "spent", LIMIT)
+    agents += define(project, "crashes", "printf 'File a.py, line 3\\nKeyError' >&2; exit 1", more=OWN_FAULT)
+    chain = 'fallback = [{ agent = "crashes", on = ["failure"] }, '
+    chain += '{ agent = "spent", on = ["failure"] }, { agent = "last" }]'
+    check = 'worktree = true\ncheck = "grep Hand-over || { echo 3 tests failed; false; }"\n'
+    project.plan(phase("silent", check + chain) + agents + define(project, "last", "cat"))
+    project.run()
+
+    for part in "by silent and then crashes", "- made (new)", "3 tests failed", "File a.py, line 3":
+        assert part in project.results()["work:a"]
+
+
+def test_an_agent_of_ones_own_is_not_asked_to_resume_on_another_account(project):
+    script = f'echo "began $*"; [ -n "$SECOND" ] || {{ {LIMIT}; }}; cat'
+    more = 'fallback = [{ pool = "second", env = { SECOND = "1" } }]'
+    project.plan(phase("mine", more) + define(project, "mine", script, more='resume = ["--continue"]'))
+
+    assert "1 × mine on second" in project.run()
+    assert project.results()["work:a"].startswith("began \nDo a.\n\n## Hand-over")
+    report = json.loads(project.fansup("report", "plan.toml", "--json").stdout)["agents"]
+    assert [(row["pool"], row["taken_over"]) for row in report] == [("mine", 0), ("second", 1)]
+
+
+def test_a_unit_that_has_moved_on_keeps_its_choice_when_the_list_is_edited(project):
+    agents = define(project, "weak", "echo no >&2; false", more=OWN_FAULT) + define(
+        project, "other", "echo other"
+    )
+    agents += define(project, "strong", f"[ -e go ] || {{ {LIMIT}; }}; echo strong")
+    strong = '{ agent = "strong", on = ["failure"] }'
+    project.plan(phase("weak", f"fallback = [{strong}]") + agents)
+    project.run("--on-limit", "exit", code=75)
+
+    project.plan(phase("weak", f'fallback = [{{ agent = "other" }}, {strong}]') + agents)
+    project.touch("go")
+    project.run()
+
+    assert project.results() == {"work:a": "strong"}

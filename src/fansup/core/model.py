@@ -159,6 +159,16 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     begun_at: int = 0
     """The number of the attempt that began that work."""
 
+    @property
+    def ran_on(self) -> ChoiceName | None:
+        """Who made the latest attempt. The pool is named only where it tells two choices apart."""
+        if self.agent is None:
+            return None
+        is_other_account = (
+            self.choice and self.choices[0].agent == self.agent and self.choices[0].pool != self.pool
+        )
+        return ChoiceName(self.agent, self.model, self.pool if is_other_account else self.agent)
+
 
 class Progress(Struct, frozen=True):
     """What an attempt's output has shown so far. The figures cover all attempts of the unit."""
@@ -170,6 +180,8 @@ class Progress(Struct, frozen=True):
     warning: str | None = None
     worked: bool = False
     """The model has answered in this attempt."""
+    may_have_worked: bool = False
+    """The agent prints no events, so only its worktree can show whether it has begun."""
     continued: bool = False
     """This attempt resumed an earlier conversation."""
 

@@ -3,10 +3,11 @@
 from collections import ChainMap, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from msgspec.structs import replace
 
-from fansup.core.model import Unit
+from fansup.core.model import Trigger, Unit
 from fansup.core.states import Reason, State
 from fansup.engine.jobs import Units
 from fansup.journal.rows import Attempt
@@ -88,11 +89,8 @@ class Differ:
             changes.new += 1
             changes.unsaved.add(id)
             return replace(planned, queued_at=wall)
-        if last := len(planned.choices[1:]):
-            choice = planned.choices[number := min(stored.choice, last)]
-            planned = replace(
-                planned, choice=number, floor=min(stored.floor, last), pool=choice.pool, family=choice.family
-            )
+        if planned.choices:
+            planned = _on_the_same_choice(planned, stored)
         edits = {
             name: value
             for name in _FROM_THE_PLAN
@@ -124,3 +122,19 @@ class Differ:
                 changes.restart.add(unit.id)
             elif self.rerun_changed and unit.state is State.RUNNING:
                 changes.restart_when_ended.add(unit.id)
+
+
+def _on_the_same_choice(planned: Unit, stored: Unit) -> Unit:
+    """Find the stored unit's choice and floor in the plan's list, which may have been edited since."""
+    names = [choice.name for choice in planned.choices]
+    on_failure = [number for number, choice in enumerate(planned.choices) if Trigger.FAILURE in choice.on]
+    same = (number for number in on_failure if names[number] == stored.choices[stored.floor].name)
+    floor = next(chain(same, on_failure), 0) if stored.floor else 0
+    was = stored.choices[stored.choice].name if stored.choice else None
+    number = (
+        names.index(was, floor)
+        if was and was in names[floor:]
+        else max(floor, min(stored.choice, len(names) - 1))
+    )
+    choice = planned.choices[number]
+    return replace(planned, choice=number, floor=floor, pool=choice.pool, family=choice.family)

@@ -28,6 +28,8 @@ def _is_on_path(program: str, root: Path, search: str | None) -> bool:
 
 
 def not_found(program: str, root: Path) -> str:
+    if "{{" in program:
+        return f'"{program}" is not a valid template, nor a program. Check the names in it.'
     if "/" not in program:
         hint = (
             "Give each argument a string of its own." if " " in program else "Install it, or give its path."

@@ -81,6 +81,7 @@ def _lines(plan: str, shape: dict[str, Any]) -> Iterator[str]:
         [
             row["agent"],
             row["model"] or "-",
+            row["pool"] or "-",
             *(f"{row[key]:,}" for key in ("done", "taken_over", "attempts", "tokens")),
             _cost(row),
         ]
@@ -88,7 +89,9 @@ def _lines(plan: str, shape: dict[str, Any]) -> Iterator[str]:
     ]
     if len(agents) > 1:
         yield from _table(
-            "By agent", [["agent", "model", "done", "taken over", "attempts", "tokens", "cost"], *agents], 2
+            "By agent",
+            [["agent", "model", "pool", "done", "taken over", "attempts", "tokens", "cost"], *agents],
+            3,
         )
     failures = [[f"{len(f['units']):,}", one_line(f["cause"], 100), f["units"][0]] for f in shape["failures"]]
     yield from _table("Failures", [["units", "cause", "such as"], *failures], figures_from=3)

@@ -49,7 +49,7 @@ def results(plan: str, state_dir: str | None, form: str | None, phases: tuple[st
         mixed = any(unit.choice for unit in done) or len({(u.phase, u.agent) for u in done}) > len(
             {u.phase for u in done}
         )
-        rows = (_row(unit, journal.result(unit.id), form in ("json", "csv") or mixed) for unit in done)
+        rows = (_row(unit, journal.result(unit.id), form, mixed) for unit in done)
         {"json": _json, "csv": _csv, "markdown": _markdown}.get(form or "", _text)(rows)
     if len(done) < len(units) and sys.stderr.isatty():
         click.echo(
@@ -57,9 +57,9 @@ def results(plan: str, state_dir: str | None, form: str | None, phases: tuple[st
         )
 
 
-def _row(unit: "Unit", result: object, with_agent: bool) -> Row:
+def _row(unit: "Unit", result: object, form: str | None, mixed: bool) -> Row:
     row = {name: result if name == "result" else getattr(unit, name) for name in FIELDS}
-    return row if with_agent else row | {"agent": None}
+    return row if form in ("json", "csv") else row | {"agent": unit.ran_on if mixed else None}
 
 
 def _json(rows: Iterable[Row]) -> None:
@@ -87,9 +87,7 @@ def _if_unchanged(row: Row) -> str:
 
 
 def _by(row: Row) -> str:
-    from fansup.core.model import describe_agent
-
-    return one_line(f", by {describe_agent(row['agent'], row['model'])}") if row["agent"] else ""
+    return one_line(f", by {row['agent']}") if row["agent"] else ""
 
 
 def _text(rows: Iterable[Row]) -> None:

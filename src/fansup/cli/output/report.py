@@ -60,22 +60,26 @@ def figures(folder: RunFolder) -> dict[str, Any]:
 
 
 def _by_agent(attempts: list[Attempt]) -> list[dict[str, Any]]:
-    groups = defaultdict(list)
-    for attempt in attempts:
-        groups[attempt.agent, attempt.model_used].append(attempt)
+    groups, taken_over = defaultdict(list), defaultdict(set)
+    first: dict[str, object] = {}
+    for one in attempts:
+        groups[key := (one.agent, one.model_used, one.pool)].append(one)
+        if first.setdefault(one.unit, key) != key and one.handed_over:
+            taken_over[key].add(one.unit)
     return [
         {
             "agent": agent,
             "model": model,
+            "pool": pool,
             "attempts": len(some),
             "done": sum(one.outcome == "done" for one in some),
-            "taken_over": sum(one.handed_over for one in some),
+            "taken_over": len(taken_over[agent, model, pool]),
             "tokens": sum(one.tokens for one in some),
             "cost_usd": round(sum(costs), 6)
             if (costs := [one.cost_usd for one in some if one.cost_usd is not None])
             else None,
         }
-        for (agent, model), some in groups.items()
+        for (agent, model, pool), some in groups.items()
     ]
 
 

@@ -8,7 +8,7 @@ from fansup.common.errors import UserError
 from fansup.common.text import escape_controls, one_line, plural
 from fansup.common.time import format_duration
 from fansup.core.error_text import cause_of
-from fansup.core.model import LimitKind, Unit, describe_agent
+from fansup.core.model import LimitKind, Unit
 from fansup.core.overview import Overview
 from fansup.core.states import Reason, State
 from fansup.engine.options import RunOptions
@@ -87,9 +87,7 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
         "Interrupted, to be continued", grouped((held_by(unit), unit) for unit in having(State.INTERRUPTED))
     )
     others = (unit for unit in having(State.DONE) if unit.choice and unit.agent)
-    yield from _listing(
-        "Done by a fallback", grouped((describe_agent(u.agent or "", u.model), u) for u in others)
-    )
+    yield from _listing("Done by a fallback", grouped((str(u.ran_on), u) for u in others))
     warned = ((unit.warning, unit) for unit in having(State.DONE) if unit.warning)
     yield from _listing("Done, with a warning", grouped(warned))
 

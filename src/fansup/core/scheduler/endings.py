@@ -55,7 +55,7 @@ class Endings:
         self._release(slot, now)
         if verdict.outcome is Outcome.DONE:
             pool.streak.clear()
-            pool.last_succeeded = True
+            pool.last_succeeded, pool.escalated = True, ("", 0)
             self.queue.update(unit, feedback=None)
             self.queue.move(unit, Move.SUCCEED)
             return

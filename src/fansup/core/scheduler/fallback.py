@@ -77,17 +77,14 @@ class Router:
     def _walk(self, choices: tuple[Choice, ...], numbers: Iterable[int]) -> Route:
         out: dict[int, _Obstacle] = {}
         for number in numbers:
-            triggers = [
-                obstacle.trigger for obstacle in out.values() if obstacle.trigger in choices[number].on
-            ]
-            if out and not triggers:
+            if out and not any(obstacle.trigger in choices[number].on for obstacle in out.values()):
                 continue
             obstacle = self._obstacle(choices[number])
             if obstacle is None or not obstacle.lasts:
-                return Route(number, obstacle and obstacle.limit, tuple(out), triggers[0] if out else None)
+                return Route(number, obstacle and obstacle.limit, tuple(out))
             out[number] = obstacle
         soonest = min(out, key=lambda number: out[number].ends_at)
-        return Route(soonest, out[soonest].limit, tuple(out), None, all_out=True)
+        return Route(soonest, out[soonest].limit, tuple(out), all_out=True)
 
     def _obstacle(self, choice: Choice) -> _Obstacle | None:
         pool, policy = self._pools[choice.pool], self._policy
@@ -125,7 +122,8 @@ class Router:
         key = unit.phase, unit.choices, unit.floor
         if not route.all_out and unit.choice == route.choice != (before := self._in_use.get(key, unit.floor)):
             self._in_use[key] = unit.choice
-            why = route.trigger if route.trigger and unit.choice > before else "reopened"
+            obstacle = self._obstacle(unit.choices[before])
+            why = obstacle.trigger if obstacle and unit.choice > before else "reopened"
             self._events.append(
                 FellBack(unit.phase, unit.choices[before].name, unit.choices[unit.choice].name, why)
             )

@@ -17,7 +17,7 @@ from random import Random
 from fansup.common.time import Now
 from fansup.core.error_text import same_words
 from fansup.core.events import ControlEnded, ControlStarted, Event, OutageBegan, OutageEnded
-from fansup.core.model import Doubt, LimitKind, Unit
+from fansup.core.model import Doubt, LimitKind, Trigger, Unit
 from fansup.core.outcomes import PRESSURE, RETRIED, Basis, Finding, Outcome, Verdict
 from fansup.core.pacing.tuning import BEYOND_CHANCE
 from fansup.core.phases import PhaseStatus
@@ -29,7 +29,7 @@ from fansup.core.scheduler.pools.outage import OUTAGE_UNITS, Outage
 from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.queue import UnitQueue
 from fansup.core.scheduler.slots import Slot
-from fansup.core.scheduler.streaks import NEEDS_A_PROBE, NEVER_WORKED, extend_streak
+from fansup.core.scheduler.streaks import NEEDS_A_PROBE, NEVER_WORKED, extend_streak, repeats_before_work
 from fansup.core.states import SETTLED, Move, State
 
 MODEL_CALL_RETRIES = 2
@@ -247,7 +247,9 @@ class Faults:
     def _fail(self, slot: Slot, now: Now, alone: bool = False, started: bool = True) -> None:
         unit, pool = slot.unit, self._pools[slot.lane.pool]
         length = self._policy.failure_streak
-        if started and self._limits.router.escalate(unit):
+        if started and unit.choices and repeats_before_work(slot, pool, length):
+            self._trip_streak(slot, [unit], "", now)
+        elif started and self._limits.router.escalate(unit):
             self._limits.park(unit)
         elif streak := [] if alone else extend_streak(slot, pool, self._queue, length):
             self._trip_streak(
@@ -295,7 +297,11 @@ class Faults:
         if not pressure:
             pool.refused_at.setdefault(unit.id, slot.started)
         pool.unanswered[unit.id] += 1
-        if len(pool.unanswered) < OUTAGE_UNITS:
+        # The last units of a run cannot be three, and must still reach their fallback.
+        has_fallback = any(Trigger.OUTAGE in choice.on for choice in unit.choices[unit.choice + 1 :])
+        if (
+            pool.unanswered.total() if has_fallback and self._is_near_the_end(pool) else len(pool.unanswered)
+        ) < OUTAGE_UNITS:
             return
         if pressure and pool.pace.starts.noise.surprise(pool.unanswered.total()) < BEYOND_CHANCE:
             return
@@ -306,6 +312,11 @@ class Faults:
         for id, refund in pool.unanswered.items():
             if (other := self._queue.units.get(id)) and other.state not in SETTLED:
                 self._queue.update(other, attempts_counted=max(0, other.attempts_counted - refund))
+
+    def _is_near_the_end(self, pool: Pool) -> bool:
+        """Whether no other unit is ready to show if the provider serves anyone."""
+        lanes = (lane for lane in self._queue.lanes.values() if lane.pool == pool.name)
+        return not any(lane.phase.status is PhaseStatus.OPEN and lane.has_ready() for lane in lanes)
 
     def _outage_of_doubts(self, pool: Pool, sample: Unit, now: Now) -> Outage:
         outage = Outage(now, sample.error or "", explained=False, sample=copy(sample), led_by_controls=True)

@@ -15,7 +15,7 @@ from msgspec.structs import force_setattr
 
 from fansup.common.time import Now
 from fansup.core.events import Event, UnitSettled
-from fansup.core.model import Choice, Limit, Target, Trigger, Unit
+from fansup.core.model import Choice, Limit, Target, Unit
 from fansup.core.phases import PhaseState
 from fansup.core.states import SETTLED, Move, Reason, State, after
 
@@ -44,7 +44,6 @@ class Route(NamedTuple):
     """The limit that holds them."""
     passed: tuple[int, ...]
     """The choices that are out, and that may be probed."""
-    trigger: Trigger | None
     all_out: bool = False
 
 

@@ -208,10 +208,14 @@ class Scheduler:
         # An agent that takes over and is refused at once must not displace the conversation with the work.
         if progress.worked or not unit.begun_on:
             self._queue.update(unit, conversation=progress.conversation)
-        if progress.worked and (lane := self._slots[unit.id].lane).phase.hands_over:
+        lane = self._slots[unit.id].lane
+        if lane.phase.hands_over and (progress.worked or (progress.may_have_worked and not unit.begun_on)):
             begun_on = Target(unit.agent or "", unit.model, lane.pool, lane.family)
-            begun_at = unit.begun_at if unit.begun_on else unit.attempts
-            self._queue.update(unit, begun_on=begun_on, begun_at=begun_at, escalated_for=None, feedback=None)
+            self._queue.update(
+                unit, begun_at=unit.begun_at if unit.begun_on else unit.attempts, begun_on=begun_on
+            )
+            if progress.worked:
+                self._queue.update(unit, escalated_for=None, feedback=None)
         if progress.warning:
             self.warn(unit, "agent", progress.warning)
 

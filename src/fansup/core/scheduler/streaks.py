@@ -39,3 +39,19 @@ def extend_streak(slot: Slot, pool: Pool, queue: UnitQueue, length: int) -> list
         return []
     streak, pool.streak = pool.streak, []
     return streak
+
+
+def repeats_before_work(slot: Slot, pool: Pool, length: int) -> bool:
+    """Count a failure that would go to a stronger choice. Returns whether it completes a streak.
+
+    Such units are not marked failed, so `extend_streak` cannot see them. Without this count, a mistyped flag
+    would send a whole run to the expensive model.
+    """
+    message, (earlier, count) = slot.unit.error or "", pool.escalated
+    is_suspect = (
+        not (slot.served or slot.unit.in_streak or is_wordless(message))
+        and slot.ended - slot.started <= QUICK_FAILURE
+    )
+    count = (count + 1 if same_words(earlier, message) else 1) if is_suspect else 0
+    pool.escalated = message, count
+    return 0 < length <= count

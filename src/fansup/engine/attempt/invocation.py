@@ -36,6 +36,9 @@ def command_line(adapter: Adapter, job: Job, call: Call, prompt: str, prompt_fil
 def can_resume(unit: Unit, job: Job) -> bool:
     """Only the agent that began a conversation can resume it."""
     owner = unit.begun_on.agent if unit.begun_on else unit.agent
+    # Only a built-in agent can say that it lacks a conversation, as it may on another account.
+    if job.own_arguments and unit.begun_on and unit.begun_on.pool != unit.pool:
+        return False
     return bool(unit.resumable and unit.conversation) and owner in (None, job.agent)
 
 
@@ -48,7 +51,7 @@ def prompt(
     if unit.feedback is not None:
         news = _CHECK_FAILED.format(unit.feedback)
     elif unit.escalated_for:
-        news = _FAILED.format(unit.escalated_for)
+        news = _FAILED.format(unit.escalated_for.partition("; `fansup")[0])
     else:
         news = CARRY_ON if continuing else ""
     # A text agent may have printed something before it had stored the prompt, so it always gets all of it.

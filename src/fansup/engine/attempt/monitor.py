@@ -90,7 +90,9 @@ class AttemptMonitor:
             self.end(intent, now)
         if self.behind:
             return None
-        if exit and self.adapter.structured and not self.adapter.prints_text:
+        if exit and self.adapter.prints_text:
+            self._report_progress()
+        elif exit and self.adapter.structured:
             self._read_last_words(now)
         return exit
 
@@ -174,6 +176,7 @@ class AttemptMonitor:
             conversation=attempt.conversation,
             warning="; ".join(reader.warnings),
             worked=reader.worked,
+            may_have_worked=self.adapter.prints_text and self.unit.branch is not None,
             continued=attempt.continues is not None,
         )
         self._scheduler.progressed(self.unit, progress)

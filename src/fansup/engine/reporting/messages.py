@@ -113,6 +113,8 @@ def narrate(event: events.Event) -> str | None:
             return " ".join(filter(None, parts))
         case events.ResetMoved(limit):
             return f"Limit {limit.id} has a new time. {reset(limit)}"
+        case events.Resumed(limit, 0):
+            return f"Resumed: limit {limit.id} has lifted."
         case events.Resumed(limit, requeued):
             return f"Resumed: limit {limit.id} has lifted, and {plural(requeued, 'unit')} re-queued."
         case events.FellBack(phase, source, to, why):

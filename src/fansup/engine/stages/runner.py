@@ -87,13 +87,12 @@ class StageRunner:
             attempts = [one for one in self.store.journal.attempts(unit.id) if one.number >= unit.begun_at]
             if attempts and not can_resume(unit, self.jobs.job(unit, self.scheduler.units)):
                 earlier = [
-                    (one, config.adapter(one), self.children.child(unit.id, one.number).stdout)
+                    (one, config.adapter(one), self.children.child(unit.id, one.number).folder)
                     for one in attempts
                 ]
                 worktree = path_of(config.folder, unit) if unit.branch else None
-                self.jobs.briefs[unit.id] = await anyio.to_thread.run_sync(
-                    write_brief, unit, earlier, worktree
-                )
+                if brief := await anyio.to_thread.run_sync(write_brief, unit, earlier, worktree):
+                    self.jobs.briefs[unit.id] = brief
         except Exception as error:
             return LocalVerdict(LocalOutcome.FAILED, explain(error))
         return None

@@ -13,7 +13,7 @@ from fansup.common.encoding import Warn, decode_text, with_lf
 from fansup.common.errors import UserError
 from fansup.common.text import one_line, suggest
 from fansup.common.time import parse_duration
-from fansup.plan.schema import LARGEST_TEXT, Duration, Table
+from fansup.plan.schema import LARGEST_TEXT, Duration, Shared, Table
 from fansup.plan.toml.key_types import alternatives, choices, describe
 
 T = TypeVar("T", bound=Table)
@@ -123,6 +123,8 @@ class TomlFile:
         for name, value in data.items():
             if name not in fields:
                 known = suggest(name, fields, f"The keys are: {', '.join(fields)}.")
+                if "fallback" in at and name in Shared.__struct_fields__:
+                    raise self.error((*at, name), "all choices share this key. Set it in the phase.")
                 remedy = _home(name, fields) or _home(name, self._tables) or known
                 place = f" in {self._label(at) if len(at) > 1 else f'[{at[0]}]'}" if at else ""
                 raise UserError(f'{self._where((*at, name))}: unknown key "{name}"{place}. {remedy}')

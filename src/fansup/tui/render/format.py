@@ -5,7 +5,7 @@ import time
 
 from fansup.common.text import one_line
 from fansup.common.time import countdown, format_duration
-from fansup.core.model import Unit, describe_agent
+from fansup.core.model import Unit
 from fansup.core.states import Reason, State
 from fansup.tui.render.spans import Span
 
@@ -44,7 +44,7 @@ def mark(unit: Unit) -> tuple[str, str]:
 
 def fallback_of(unit: Unit) -> str:
     """The agent of a unit that last ran on another choice than its first."""
-    return one_line(describe_agent(unit.agent, unit.model), 40) if unit.choice and unit.agent else ""
+    return one_line(str(unit.ran_on), 40) if unit.choice and unit.agent else ""
 
 
 def doing(unit: Unit, now: float, width: int) -> Span:

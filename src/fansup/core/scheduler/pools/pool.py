@@ -34,6 +34,8 @@ class Pool:
         """When each unit that keeps meeting transient errors began the first such attempt."""
         self.doubts = Doubts()
         self.streak: list[Unit] = []
+        self.escalated = "", 0
+        """The last error that sent a unit to a stronger choice before any work, and how often it has."""
         self.windows: dict[str, Window] = {}
         self.pace = Pacer()
 
