@@ -1,10 +1,12 @@
 """What each kind of exit means, as a table."""
 
 import json
+import re
 
 import pytest
 
 from fansup.agents.registry import load_registry
+from fansup.classify.rules import Rule
 from fansup.core.outcomes import LocalOutcome as Local
 from fansup.core.outcomes import Outcome, Verdict
 from fansup.engine.attempt.judge import NO_PROCESSES, ExitFacts, judge
@@ -129,3 +131,11 @@ def test_the_exit_of_an_agent(exit, facts, outcome):
 def test_the_exit_of_a_slurm_job(code, stderr, outcome, evidence):
     found, words = judged("command", exited(code), stderr=stderr, through_launcher=True)
     assert (found, words[: len(evidence)]) == (outcome, evidence)
+
+
+def test_a_rule_that_would_take_for_ever_fails_its_unit_and_does_not_hold_up_the_run(monkeypatch):
+    monkeypatch.setattr("fansup.engine.attempt.judge._SECONDS_FOR_RULES", 0.05)
+    facts = ExitFacts(exit=exited(1), now=0, structured=False, stderr="a" * 60 + "!")
+    rule = Rule(re.compile("(a+)+$"), Outcome.QUOTA, None)
+
+    assert "a [[rule]] took too long" in judge(facts, load_registry()["command"].reader(), [rule]).evidence

@@ -122,6 +122,10 @@ class Reader(ABC):
         self.result: str | None = None
         self.warnings: list[str] = []
 
+    @property
+    def wants_lines(self) -> bool:
+        return True
+
     def feed(self, line: bytes, now: float) -> Sequence[AgentEvent]:
         """Take one line of standard output."""
         return ()

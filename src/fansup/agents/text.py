@@ -35,6 +35,10 @@ class TextReader(Reader):
         self._resumes = definition.resumes
         self._id = re.compile(definition.conversation) if definition.conversation else None
 
+    @property
+    def wants_lines(self) -> bool:
+        return not self.worked or (self._resumes and self.conversation is None)
+
     def feed(self, line: bytes, now: float) -> Sequence[AgentEvent]:
         """Nothing tells the model's words from the program's, so any output counts as work begun."""
         text = self._read(line)

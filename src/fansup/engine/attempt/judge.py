@@ -6,10 +6,12 @@ the wrapper saw and the intent in the journal. A finished answer always counts, 
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from fansup.agents.base import SIGNAL_CODES, Ending, Reader
 from fansup.classify.rules import Rule
+from fansup.common.cpu_limit import TooSlow, cpu_limit
 from fansup.common.time import format_duration
 from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
 from fansup.engine.attempt.slurm import slurm_verdict, without_routine
@@ -19,6 +21,7 @@ from fansup.process.child import Exit
 CANNOT_FORK = re.compile(r"Cannot fork|fork: (retry: )?Resource temporarily unavailable|spawn \S* ?EAGAIN")
 NO_PROCESSES = "the limit on processes or files is reached (see ulimit -a)"
 _TERMINATED = 143
+_SECONDS_FOR_RULES = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +66,14 @@ def judge(facts: ExitFacts, reader: Reader, rules: Sequence[Rule] = ()) -> Verdi
             return by_slurm
         stderr = without_routine(stderr)
     ending = Ending(code, facts.stdout, stderr, facts.now if exit.code is None else exit.at, argv=facts.argv)
-    verdict = reader.verdict(ending, rules)
+    try:
+        # A user's expression can take for ever on some output, and the whole loop would wait for it.
+        with cpu_limit(_SECONDS_FOR_RULES) if rules else nullcontext():
+            verdict = reader.verdict(ending, rules)
+    except TooSlow:
+        return LocalVerdict(
+            LocalOutcome.FAILED, "a [[rule]] took too long on its output. Simplify its `match`"
+        )
     failed = verdict.outcome is Outcome.FAILED
     # A signal that reached only the agent, and not its wrapper, shows only in the exit code.
     cut_off |= facts.structured and failed and code in SIGNAL_CODES

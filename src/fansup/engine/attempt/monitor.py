@@ -71,12 +71,17 @@ class AttemptMonitor:
     @property
     def behind(self) -> bool:
         """Whether output is waiting to be read."""
-        return self._stdout.behind or self._stderr.behind
+        return self._follows_lines and (self._stdout.behind or self._stderr.behind)
+
+    @property
+    def _follows_lines(self) -> bool:
+        """Once a text agent has said all that its reader needs, its lines are skipped like a command's."""
+        return self.adapter.structured and self.reader.wants_lines
 
     def poll(self, now: Now) -> Exit | None:
         """Take in what the attempt has printed. Returns its exit once all of its output is read."""
         exit = self.child.poll(now.mono)
-        if self.adapter.structured:
+        if self._follows_lines:
             self._read(now, whole=exit is not None)
             printed = self._stdout.size + self._stderr.size
         else:
