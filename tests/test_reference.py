@@ -72,7 +72,7 @@ def test_the_commands_page_names_every_command_flag_event_and_field():
     names = [f"fansup {command.name}" for command in commands] + [
         flag for one in options for flag in one.opts
     ]
-    shapes = unit_shape(Unit("", "")), limit_shape(Limit("", "", "quota", "", 0))
+    shapes = unit_shape(Unit("", "")).__struct_fields__, limit_shape(Limit("", "", "quota", "", 0))
     names += [f"`{field}`" for shape in (*shapes, status_shape(Overview(plan=""), [], [])) for field in shape]
     assert [name for name in names if name not in page] == []
     for event in typing.get_args(Event):

@@ -69,6 +69,10 @@ class AgentPlan:
     def takes_stdin(self) -> bool:
         return self.templates.uses("agent.command").isdisjoint(_AS_WRITTEN)
 
+    @property
+    def target_varies(self) -> bool:
+        return any(self.templates.uses(key) - {"vars"} for key in ("model", "args", "env"))
+
     def permissions(self, first: "AgentPlan") -> str | None:
         """Another agent gets the level that the first has, so that falling back never grants more."""
         level: str | None = self.spec.permissions

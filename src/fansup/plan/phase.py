@@ -60,6 +60,7 @@ class PhasePlan:
             self.choices.append(
                 self._choice(agents, overlay(spec, fallback), on, fallback.env or {}, error_at)
             )
+        self._same_targets: tuple[Choice, ...] | None = None
         self._chains: dict[tuple[Choice, ...], tuple[Choice, ...]] = {}
         if spec.prompt_file and self.templates.uses("prompt_file") <= {"vars"}:
             self._rendering({"vars": vars}, self.name).prompt_template()
@@ -130,10 +131,16 @@ class PhasePlan:
 
     def unit(self, name: str | None, position: int, context: Context) -> Unit:
         id = self.id_of(name)
-        plans = self._agent_plans(context, id)
-        targets = tuple(plan.target(context, id) for plan in plans)
-        # Most units have the same choices, and then share one tuple.
-        choices = self._chains.setdefault(targets, targets) if len(targets) > 1 else ()
+        if (targets := self._same_targets) is None:
+            plans = self._agent_plans(context, id)
+            targets = tuple(plan.target(context, id) for plan in plans)
+            # Most units have the same choices, and then share one tuple.
+            targets = self._chains.setdefault(targets, targets)
+            if all(choice.is_fixed for choice in self.choices) and not any(
+                plan.target_varies for plan in plans
+            ):
+                self._same_targets = targets
+        choices = targets if len(targets) > 1 else ()
         return Unit(
             id,
             self.name,

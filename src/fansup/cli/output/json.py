@@ -3,7 +3,10 @@
 import sys
 import time
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
+
+import msgspec
 
 from fansup.common.json_codec import encode
 from fansup.common.text import CONTROLS
@@ -47,30 +50,18 @@ def trouble_shape(trouble: Trouble) -> dict[str, Any]:
     }
 
 
-def unit_shape(unit: Unit) -> dict[str, Any]:
-    return {
-        "id": unit.id,
-        "phase": unit.phase,
-        "item": unit.item,
-        "state": unit.state,
-        "reason": unit.reason,
-        "limit": unit.limit,
-        "attempts": unit.attempts,
-        "queued_at": iso(unit.queued_at),
-        "started_at": iso(unit.started_at),
-        "ended_at": iso(unit.ended_at),
-        "tokens": unit.tokens,
-        "tool_calls": unit.tool_calls,
-        "cost_usd": unit.cost_usd,
-        "error": unit.error,
-        "warning": unit.warning,
-        "conversation": unit.conversation,
-        "cwd": unit.cwd,
-        "branch": unit.branch,
-        "changed_files": unit.changed_files,
-        "agent": unit.agent,
-        "model": unit.model,
-    }
+_TIMES = ("queued_at", "started_at", "ended_at")
+_COPIED = (
+    *("id", "phase", "item", "state", "reason", "limit", "attempts", "tokens", "tool_calls", "cost_usd"),
+    *("error", "warning", "conversation", "cwd", "branch", "changed_files", "agent", "model"),
+)
+# For 100,000 units, a struct takes a fraction of the time and memory of a dict.
+UnitShape = msgspec.defstruct("UnitShape", [*_COPIED, *_TIMES], gc=False)
+_copy = attrgetter(*_COPIED)
+
+
+def unit_shape(unit: Unit) -> msgspec.Struct:
+    return UnitShape(*_copy(unit), iso(unit.queued_at), iso(unit.started_at), iso(unit.ended_at))
 
 
 def status_shape(overview: Overview, limits: list[Limit], units: list[Unit]) -> dict[str, Any]:

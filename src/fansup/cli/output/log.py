@@ -1,5 +1,6 @@
 """A run without the TUI: a log that reads well in CI, or events as JSON Lines."""
 
+import gc
 import os
 import select
 import sys
@@ -84,6 +85,9 @@ def run_headless(options: RunOptions, as_json: bool) -> int:
     printer = Printer(sys.stdout.fileno())
     try:
         code = supervise(options, load_registry(), JsonLog(printer) if as_json else Log(printer))
+        # The summary reads every unit again, so the supervisor's own copies are freed first.
+        gc.unfreeze()
+        gc.collect()
         for line in [] if as_json else closing_lines(options):
             printer.print(line)
     finally:
