@@ -89,8 +89,8 @@ def main():
     with tempfile.TemporaryDirectory() as config:
         env = {**os.environ, "XDG_CONFIG_HOME": config, "TZ": "UTC", "NO_COLOR": ""}
         with PseudoTerminal([Path(sys.executable).with_name("fansup"), "demo"], SIZE, env) as terminal:
-            # The moment that tells the most: the limit has tripped, and the last agents are finishing.
-            terminal.wait_for(r"(?s)[1-9] interrupted.*Usage limit", patience=90)
+            # The moment that tells the most: one account is at its limit, and the other has taken over.
+            terminal.wait_for(r"(?s)ON FALLBACK.*spare in use.*↪ done.*╯\s+p Pause", patience=90)
             svg = picture(terminal.screen)
             terminal.wait_for("The run is over", patience=90)
             terminal.type("q")
