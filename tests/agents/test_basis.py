@@ -15,6 +15,8 @@ def after_error(agent, text, status=None):
     """The verdict on an agent whose last event is its own report of this error."""
     event = {
         "claude": {"type": "result", "is_error": True, "result": text, "api_error_status": status},
+        "copilot": {"type": "session.error", "data": {"message": text, "statusCode": status}},
+        "qwen": {"type": "result", "is_error": True, "error": {"message": text}},
         "codex": {"type": "turn.failed", "error": {"message": text}},
         "gemini": {"type": "result", "status": "error", "error": {"message": text}},
         "opencode": {"type": "error", "error": {"data": {"message": text, "statusCode": status}}},

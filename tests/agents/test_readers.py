@@ -25,7 +25,7 @@ def test_a_run_with_a_tool_is_told_in_order_and_counted(name):
     story = of(Called | Returned | Said, events)
     assert [type(event) for event in story[-3:]] == [Called, Returned, Said]
     assert reader.result == story[-1].text
-    assert (reader.tool_calls, reader.tokens) == (1, 2100 if name == "claude" else 240)
+    assert (reader.tool_calls, reader.tokens) == (1, {"claude": 2100, "copilot": 0}.get(name, 240))
     assert (reader.worked, reader.finished, reader.warnings) == (True, True, [])
     assert reader.conversation
 

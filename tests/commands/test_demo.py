@@ -7,7 +7,8 @@ def test_the_demo_meets_a_limit_finishes_and_leaves_nothing(project):
     output = project.fansup("demo", "--scale", "0.2", env=env).stdout
 
     assert output.startswith("This is simulated")
-    assert (output.count("usage limit"), output.count("Resumed")) == (1, 1)
+    assert (output.count("usage limit"), output.count("Resumed")) == (2, 1)
+    assert "review goes on with spare" in output
     assert "25 done, 0 failed, 0 skipped" in output
     assert "ANTHROPIC_API_KEY" not in output
     assert set(project.path.rglob("*")) == before

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from fansup.agents.registry import AGENTS
 from fansup.common.errors import UserError
 from fansup.common.time import parse_duration
 
@@ -80,6 +81,11 @@ def running(function: F) -> F:
         click.option("--first", type=click.IntRange(1), metavar="N", help="Try only N units."),
         click.option("--max-time", type=DURATION, help="Stop cleanly within this time."),
     )(function)
+
+
+def agent_names(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    """Complete the name of a built-in agent in a shell."""
+    return [name for name in AGENTS if name.startswith(typed)]
 
 
 def flags(concurrency: int | None, stagger: float | None, on_limit: str | None) -> dict[str, Any]:

@@ -49,8 +49,12 @@ def files(scale: float = 1.0) -> list[str]:
 
 def script(scale: float = 1.0) -> Script:
     needed = sum(len(_review(name, scale)) for name in files(scale))
-    # The two accounts take more than half of the work, so the rest fits into the first one's next window.
-    accounts = Account(quota=(needed // 2, _RESET_SECONDS * scale)), Account(quota=(needed // 6, 5 * 3600))
+    # What is left after both accounts fits into the first one's next window, with the reviews that a
+    # hand-over starts again.
+    accounts = (
+        Account(quota=(needed * 3 // 4, _RESET_SECONDS * scale)),
+        Account(quota=(needed // 6, 5 * 3600)),
+    )
     serve, spare = (metered(account, lambda request: _next_step(request, scale)) for account in accounts)
     spell = range(needed // 5, needed // 5 + needed // 16)
     arrivals = itertools.count()

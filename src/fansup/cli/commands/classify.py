@@ -22,7 +22,12 @@ def _instant(_: click.Context, __: click.Parameter, text: str | None) -> float:
 
 
 @click.command()
-@click.option("--agent", required=True, help=f"{', '.join(AGENTS)}, command, or an agent that is defined.")
+@click.option(
+    "--agent",
+    shell_complete=parameters.agent_names,
+    required=True,
+    help=f"{', '.join(AGENTS)}, command, or an agent that is defined.",
+)
 @click.option("--exit-code", required=True, type=int, metavar="N")
 @click.option("--stdout", type=click.File("rb"), help="What it printed. - is standard input.")
 @click.option("--stderr", type=click.File("rb"))

@@ -18,7 +18,11 @@ from fansup.common.errors import UserError
 
 @click.command("map", short_help="Run a prompt or a command for each line of input.")
 @click.argument("words", nargs=-1, required=True, metavar="PROMPT | -- COMMAND...")
-@click.option("--agent", help=f"Give the prompt to {', '.join(AGENTS)}, or an agent of the config.")
+@click.option(
+    "--agent",
+    shell_complete=parameters.agent_names,
+    help=f"Give the prompt to {', '.join(AGENTS)}, or an agent of the config.",
+)
 @click.option("--model", help="The agent's model.")
 @click.option("--permissions", type=click.Choice(["read", "edit", "all"]), help="What the agent may do.")
 @parameters.running
