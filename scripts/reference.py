@@ -12,7 +12,7 @@ from fansup.plan import schema
 from fansup.plan.toml.key_types import choices, describe, meaning
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / f"docs/{name}.md" for name in ("plans", "fallback", "agents")]
+PAGES = [ROOT / f"docs/{name}.md" for name in ("plans", "fallback", "agents", "accounts")]
 CONFIG = ROOT / "config.example.toml"
 ARCHITECTURE = ROOT / "docs/architecture.md"
 MOVES = re.compile(r"(<!-- moves -->\n)(?:\|.*\n)*")
@@ -90,7 +90,9 @@ def page(path):
 
 
 def config():
-    *tables, keymap = (table for table in inspect.type_info(schema.Config).fields if table.name != "agents")
+    *tables, keymap = (
+        table for table in inspect.type_info(schema.Config).fields if table.name not in ("agents", "prices")
+    )
     text = CONFIG_HEAD
     for table in tables:
         text += f"\n[{table.name}]"

@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 from hypothesis import settings
 
@@ -12,3 +14,9 @@ def project(tmp_path):
     project = Project(tmp_path.resolve() / "project")
     yield project
     project.close()
+
+
+@pytest.fixture(autouse=True)
+def _own_account_store(tmp_path_factory, monkeypatch):
+    """No test may touch the developer's store, even one that passes this process's environment on."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state" / uuid4().hex))

@@ -70,6 +70,7 @@ class Project:
         self.env = {
             "PATH": f"{path}/bin:/usr/bin:/bin",
             "HOME": str(path / "home"),
+            "XDG_STATE_HOME": os.environ.get("XDG_STATE_HOME") or str(path / "home/state"),
             "TZ": "UTC",
             "LANG": "C.UTF-8",
             "TEST_PROJECT": str(path),

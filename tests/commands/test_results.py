@@ -55,6 +55,7 @@ def test_json_has_the_done_units_in_plan_order(finished):
         "changed_files": None,
         "agent": "command",
         "model": None,
+        "cost_estimated": False,
     }
 
 

@@ -11,7 +11,9 @@ from tests.core.simulation import EPOCH, at, policy
 
 
 class Bench:
-    def __init__(self, names="abcdef", phases=None, unstructured=False, control=False, **settings):
+    def __init__(
+        self, names="abcdef", phases=None, unstructured=False, control=False, store=None, **settings
+    ):
         settings = {"stagger": 0, "adaptive": False, "concurrency": 2, "reset_margin": 0, **settings}
         self.events = EventQueue()
         self.scheduler = Scheduler(
@@ -19,6 +21,8 @@ class Bench:
             phases or [PhaseState("work", unstructured=unstructured, has_control=control)],
             self.events,
             Random(1),
+            store,
+            names[0] if store else "",
         )
         self.units = self.scheduler.units
         self.now = at(0)

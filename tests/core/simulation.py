@@ -8,10 +8,13 @@ from functools import cache
 from itertools import count
 from random import Random
 
+import msgspec
+
 from fansup.common.time import Now
+from fansup.core.accounts import account as shared
 from fansup.core.events import EventQueue
 from fansup.core.model import Progress, Unit
-from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Usage, Verdict, Window
 from fansup.core.phases import PhaseState
 from fansup.core.scheduler import Control, Idle, Prepare, Scheduler, Start
 from fansup.plan.settings import Layers
@@ -44,6 +47,7 @@ class Agents:
     """How often the agent itself sends one request before it gives up."""
     unstructured: bool = False
     has_control: bool = False
+    has_gauge: bool = False
 
     def turns(self, number, seed):
         return _turns(self.work, f"{seed}/{number}")
@@ -78,18 +82,76 @@ class Launch:
     read_at: float | None = None
 
 
+class MemoryStore:
+    """Stands in for the store of accounts. Each scheduler that is given one gets its own copy of each."""
+
+    def __init__(self):
+        self.states = {}
+
+    def __call__(self, unit, choice, pool):
+        return _MemoryRow(self.states, pool)
+
+    def account(self, pool="command"):
+        return self(None, 0, pool).load()
+
+
+@dataclass
+class _MemoryRow:
+    states: dict
+    pool: str
+    seen: bytes | None = None
+
+    def load(self):
+        if (state := self.states.get(self.pool)) is self.seen:
+            return None
+        self.seen = state
+        return msgspec.msgpack.decode(state, type=shared.Account)
+
+    def save(self, account):
+        if self.states.get(self.pool) is not self.seen:
+            return False
+        self.states[self.pool] = self.seen = msgspec.msgpack.encode(account)
+        return True
+
+
+def run_together(runs):
+    """Run several simulations on one clock. Each wakes only when its own supervisor would."""
+    wakes = [(run.time, number) for number, run in enumerate(runs)]
+    while wakes:
+        time, number = heapq.heappop(wakes)
+        runs[number].time = time
+        if (due := runs[number].advance()) is None:
+            runs[number].scheduler.leave_accounts(at(time))
+        else:
+            heapq.heappush(wakes, (due, number))
+    return runs
+
+
 class Simulation:
-    def __init__(self, units, account=None, agents=None, seed=0, failing=(), blackout=None, **settings):
+    def __init__(
+        self,
+        units,
+        account=None,
+        agents=None,
+        seed=0,
+        failing=(),
+        blackout=None,
+        store=None,
+        run="",
+        **settings,
+    ):
         """`units` is how many, or the units of an earlier run. `account` may be one for each pool."""
         self.account, self.agents = account or Account(), agents or Agents()
         phase = PhaseState("work", unstructured=self.agents.unstructured, has_control=self.agents.has_control)
         phase.hands_over = isinstance(account, dict)
         self.events = EventQueue()
-        self.scheduler = Scheduler(policy(**settings), [phase], self.events, Random(seed))
+        self.scheduler = Scheduler(
+            policy(**settings), [phase], self.events, Random(f"{run}{seed}" if run else seed), store, run
+        )
         self.blackout = blackout
         self.launches = []
         self.time = 0.0
-        self._seed, self._failing, self._rng = seed, failing, Random(seed + 1)
+        self._seed, self._failing, self._rng = seed, failing, Random(f"{run}/{seed}" if run else seed + 1)
         self._agenda, self._order = [], count()
         self._turns_taken = Counter()
         fresh = isinstance(units, int)
@@ -109,6 +171,12 @@ class Simulation:
         return [event for event in self.events if isinstance(event, kind)]
 
     def run(self, until=math.inf):
+        while (due := self.advance()) is not None and self.time < until:
+            self.time = min(due, until)
+        return self
+
+    def advance(self):
+        """Do all that is due. Returns when to come back, or None if the run is over."""
         while True:
             while self._agenda and self._agenda[0][0] <= self.time:
                 self._step(heapq.heappop(self._agenda)[2])
@@ -124,11 +192,12 @@ class Simulation:
             elif isinstance(decision, Control):
                 self._step(self._control(decision))
             elif isinstance(decision, Idle):
-                if self.scheduler.is_over(at(self.time)) or self.time >= until:
-                    return self
+                self.scheduler.take_changes()
+                if self.scheduler.is_over(at(self.time)):
+                    return None
                 news = self._agenda[0][0] if self._agenda else math.inf
                 # The engine looks at the clock every second. A minute is enough here.
-                self.time = max(self.time + 1e-6, min(decision.until, news, self.time + 60, until))
+                return max(self.time + 1e-6, min(decision.until, news, self.time + 60))
 
     def _step(self, process):
         """A process is a generator, which yields the seconds that pass before its next step."""
@@ -173,6 +242,9 @@ class Simulation:
             if not self.agents.unstructured:
                 self.scheduler.progressed(unit, Progress(worked=True))
                 self.scheduler.answered(unit.id, at(self.time))
+            if self.agents.has_gauge:
+                used, resets_at = round(account.used(self.time), 2), EPOCH + account.resets_at(self.time)
+                self.scheduler.metered(unit.id, Usage((Window("five_hour", used, resets_at),)), at(self.time))
             yield turn.generating - silent
             account.release()
             self._turns_taken[unit.id] = number + 1

@@ -215,7 +215,7 @@ def test_a_state_that_is_saved_loaded_and_asked_about_at_any_moment_runs_the_sam
         saved = msgspec.json.encode(pace(disturbed))
         disturbed.scheduler.overview(at(until + 500)), disturbed.scheduler.pacing()
         assert msgspec.json.encode(pace(disturbed)) == saved
-        disturbed.scheduler._pools["command"].pace = msgspec.json.decode(saved, type=Pacer)
+        disturbed.scheduler._pools["command"].link.account.pace = msgspec.json.decode(saved, type=Pacer)
     assert disturbed.launches == plain.launches
     assert plain.refused
 

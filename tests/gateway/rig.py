@@ -61,6 +61,9 @@ class Notes:
     def gap(self, tag):
         return self.stagger, 0.0
 
+    def take_turn(self, tag):
+        return 0
+
     def throttled_until(self, tag):
         return self.limits.get(tag, -math.inf)
 

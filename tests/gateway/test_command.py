@@ -10,6 +10,7 @@ import time
 import psutil
 import pytest
 
+from fansup.core.accounts.link import AccountLink
 from fansup.core.outcomes import Outcome, Verdict
 from fansup.gateway.standalone import TAG, StandaloneListener
 from fansup.simulator.provider import Provider
@@ -172,7 +173,7 @@ def test_a_closed_terminal_hangs_up_on_the_command(project, provider):
 
 
 def test_only_a_throttle_with_a_stated_wait_holds_other_requests():
-    listener = StandaloneListener("", 0, 0)
+    listener = StandaloneListener("", 0, 0, "claude", AccountLink())
     listener.retried(TAG, Verdict(Outcome.OVERLOADED, resets_at=time.time() + 100))
     listener.retried(TAG, Verdict(Outcome.RATE_LIMITED))
     listener.refused(TAG, Verdict(Outcome.QUOTA, resets_at=time.time() + 100))
@@ -184,7 +185,7 @@ def test_only_a_throttle_with_a_stated_wait_holds_other_requests():
 
 
 def test_a_limit_is_over_only_if_an_answer_followed_its_last_refusal():
-    listener = StandaloneListener("", 0, 0)
+    listener = StandaloneListener("", 0, 0, "claude", AccountLink())
     listener.refused(TAG, Verdict(Outcome.AUTH))
     listener.answered(TAG)
     assert [limit.active for limit in listener.limits] == [False]

@@ -1,7 +1,9 @@
 """A supervisor that dies, and the one that comes after it."""
 
 import subprocess
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from fansup.engine.run_lock import exclusive
@@ -63,8 +65,10 @@ def test_a_unit_whose_output_a_reboot_cut_short_is_not_done_with_a_part_of_it(pr
         lambda: (project.folder.step("work:a", 1) / "stdout").exists() and project.stored().units[0].activity
     )
     run.kill()
-    for relay in (process for process in project.processes() if process.name() == "cat"):
-        relay.suspend()
+    for process in project.processes():
+        with suppress(psutil.NoSuchProcess):
+            if process.name() == "cat":
+                process.suspend()
     project.touch("go")
     eventually((project.folder.step("work:a", 1) / "exit").read_text)
     kill_everything(project)

@@ -6,6 +6,7 @@ import pytest
 
 from fansup.core.commands import Pause, Stop, Tune, Unpause
 from fansup.core.events import Noticed, OutageBegan, Setting
+from fansup.core.forecast import Estimate, Forecast
 from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import Finding
 from fansup.core.overview import ActiveLimit, Gauge, Pacing, Trouble
@@ -29,11 +30,12 @@ async def test_the_header_tells_progress_pace_and_why(stage, size):
         ends_at=time.time() + 7210,
         tokens=1_234_000,
         cost_usd=4.1,
+        forecast=Forecast(1, Estimate(1.5, 3), None, Estimate(7210, 9000), based_on=3),
     )
     async with stage.seated(size=size) as seat:
         for pattern in (
             "75% 3/4", "✓ 3 done", "review ━* *━+ +3/3", "~2h left", r"1\.2M tokens · \$4\.10",
-            "env CLAUDE_CODE_MAX_CONCURRENT_SUBAGENTS", r"stagger +200ms +\(default\)",
+            r"~\$1\.50 to go", "env CLAUDE_CODE_MAX_CONCURRENT_SUBAGENTS", r"stagger +200ms +\(default\)",
             "claude slowed to cap 6, stagger 800ms", "5h quota .*62%", "Next start: the cap of 12 is reached",
         ):  # fmt: skip
             await seat.sees(pattern)

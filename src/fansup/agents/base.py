@@ -1,13 +1,18 @@
 """What an agent's output can tell while it runs."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from pathlib import Path
 from types import MappingProxyType
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from fansup.classify.rules import Rule
+from fansup.core.accounts.account import Identity
 from fansup.core.outcomes import Outcome, Usage, Verdict
 
 
@@ -83,6 +88,14 @@ class Spent:
     cost_usd: float | None = None
 
 
+class Tokens(NamedTuple):
+    """Tokens by the price that they have. `input` leaves out those that were read from the cache."""
+
+    input: float
+    cached_input: float
+    output: float
+
+
 NOTHING = Spent()
 SIGNAL_CODES = (129, 130, 137, 143)
 """The exit codes with which a shell reports HUP, INT, KILL and TERM."""
@@ -112,6 +125,8 @@ class Reader(ABC):
         self.tokens = 0
         """The sum of input, cached input and output. Like the cost, it covers this attempt only."""
         self.cost_usd: float | None = None
+        self.unpriced: dict[str, Tokens] = {}
+        """If the agent reports no cost: this attempt's tokens by model, or under "" if it names none."""
         self.tool_calls = 0
         self.conversation: str | None = None
         self.model: str | None = None
@@ -131,6 +146,10 @@ class Reader(ABC):
         return ()
 
     def feed_stderr(self, line: bytes, now: float) -> Sequence[AgentEvent]:
+        return ()
+
+    def feed_log(self, line: bytes, since: float) -> Sequence[AgentEvent]:
+        """Take one line of the adapter's `own_log`. Lines from before `since` are of earlier attempts."""
         return ()
 
     @abstractmethod
@@ -169,6 +188,14 @@ class Adapter(ABC):
     """A file in the user's home, and a pattern in it that makes the CLI prefer a login to any key."""
     key_variables: tuple[str, ...] = ()
     """API keys that the CLI would bill in place of a subscription login."""
+    login_variables: str = r".*_API_KEY|.*_BASE_URL"
+    """A pattern for the names of all variables that decide whose account is used."""
+    config_variable: str = ""
+    config_default: str = ""
+    """The variable that names the CLI's configuration folder, and that folder's usual place in the home."""
+    default_host: str = ""
+    log_lines: re.Pattern[bytes] | None = None
+    """If the CLI keeps a log that tells more than its output, this matches the lines worth reading."""
     unset_permissions: str = ""
     """What the agent may not do without `permissions`, as a clause that follows its name."""
 
@@ -189,6 +216,26 @@ class Adapter(ABC):
 
     def base_url(self, args: Sequence[str]) -> str | None:
         """The provider's address, if these arguments set one."""
+        return None
+
+    def config_folder(self, env: Mapping[str, str], cwd: str) -> str:
+        usual = os.path.join(env.get("HOME") or os.path.expanduser("~"), self.config_default)
+        return os.path.realpath(os.path.join(cwd, env.get(self.config_variable) or usual))
+
+    def identity(self, pool: str, env: Mapping[str, str], args: Sequence[str], cwd: str) -> Identity:
+        """Which account the agent would use, as far as its environment tells."""
+        url = self.base_url(args) or env.get(self.base_url_variable or "", "")
+        try:
+            host = urlsplit(url).netloc.rpartition("@")[2].lower() or url or self.default_host
+        except ValueError:
+            host = url
+        keys = tuple(
+            env[name] for name in sorted(env) if env[name] and re.fullmatch(self.login_variables, name)
+        )
+        return Identity(pool, self.name, self.config_folder(env, cwd), host, keys)
+
+    def own_log(self, config_folder: str, conversation: str) -> Path | None:
+        """The log of which `log_lines` speaks, if it exists yet."""
         return None
 
     def family(self, model: str | None) -> str:

@@ -61,6 +61,9 @@ class Claude(Adapter):
     uses_gateway = True
     base_url_variable = "ANTHROPIC_BASE_URL"
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    login_variables = "ANTHROPIC_(API_KEY|AUTH_TOKEN)|CLAUDE_CODE_(OAUTH_TOKEN|USE_(BEDROCK|VERTEX|FOUNDRY))"
+    config_variable, config_default = "CLAUDE_CONFIG_DIR", ".claude"
+    default_host = "api.anthropic.com"
     has_commands = True
     mention = re.compile(r'(?<![^\s。、？！])@(?=(?P<path>"[^"\n]{1,500}"|\S{1,500}))')
     unset_permissions = (

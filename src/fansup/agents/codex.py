@@ -1,16 +1,32 @@
 """OpenAI's Codex CLI, as `codex exec --json`."""
 
+import glob
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
 from types import MappingProxyType
 
-from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Noted, Reader, Spent, gives, option
+from fansup.agents.base import (
+    NOTHING,
+    Adapter,
+    AgentEvent,
+    Call,
+    Ending,
+    Metered,
+    Noted,
+    Reader,
+    Spent,
+    Tokens,
+    gives,
+    option,
+)
 from fansup.agents.jsonl import StreamReader, share
 from fansup.classify.classify import classify_error
-from fansup.common.json_fields import Record, count, record, records, string
+from fansup.common.json_fields import Record, count, number, parse_json, record, records, string
 from fansup.common.text import EXCERPT_LENGTH, excerpt
-from fansup.core.outcomes import Outcome, Verdict
+from fansup.core.outcomes import Outcome, Usage, Verdict, Window
 
 _PERMISSIONS = {
     "read": ["--sandbox", "read-only"],
@@ -22,6 +38,8 @@ _SHELL = re.compile(r"^\S*sh -l?c (['\"]?)(.*)\1$", re.DOTALL)
 _SANDBOX_REFUSAL = re.compile("Read-only file system|Operation not permitted|^bwrap: ", re.MULTILINE)
 _NO_APPROVAL = re.compile(r"(?:file change|command execution) approval is not supported|patch rejected")
 _TOOLS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
+_WINDOWS = {300: "five_hour", 10080: "seven_day"}
+"""The names of windows by their length in minutes."""
 
 
 class Codex(Adapter):
@@ -29,6 +47,11 @@ class Codex(Adapter):
     ignored_variables = MappingProxyType({"OPENAI_BASE_URL": 'args = ["-c", "openai_base_url=URL"]'})
     longest_prompt = 1 << 20
     key_variables = ("CODEX_API_KEY",)
+    login_variables = "CODEX_API_KEY"
+    config_variable, config_default = "CODEX_HOME", ".codex"
+    default_host = "api.openai.com"
+    reports_usage = True
+    log_lines = re.compile(rb'^.{0,200}"type": ?"(?:token_count|turn_context)".*', re.MULTILINE)
     unset_permissions = "may not write files or reach the network, unless its configuration allows it"
 
     def arguments(self, call: Call) -> list[str]:
@@ -50,6 +73,12 @@ class Codex(Adapter):
     def base_url(self, args: Sequence[str]) -> str | None:
         found = [url for arg in args for url in re.findall(r"^(?:--config=)?openai_base_url\s*=(.*)", arg)]
         return found[-1].strip("\"' ") if found else None
+
+    def own_log(self, config_folder: str, conversation: str) -> Path | None:
+        """Codex calls it a rollout, and files it under the day on which the conversation began."""
+        name = f"rollout-*-{glob.escape(conversation.replace('/', ''))}.jsonl"
+        days = sorted(Path(config_folder).glob("sessions/*/*/*"), reverse=True)
+        return next((file for day in days for file in day.glob(name)), None)
 
     def family(self, model: str | None) -> str:
         return (model or "").lower()
@@ -79,8 +108,7 @@ class CodexReader(StreamReader):
             case "item.started" | "item.updated" | "item.completed" as stage:
                 return self._item(record(event.get("item")), done=stage == "item.completed")
             case "turn.completed":
-                total = count(record(event.get("usage")), "input_tokens", "output_tokens")
-                self.tokens = int(share(total, self.earlier.tokens))
+                self._count(record(event.get("usage")))
                 self.succeed()
             case "turn.failed":
                 error = string(record(event.get("error")).get("message")) or string(event.get("error"))
@@ -92,6 +120,32 @@ class CodexReader(StreamReader):
             case _:
                 return None
         return []
+
+    def _count(self, usage: Record) -> None:
+        """Codex counts over all attempts of a conversation. This attempt's share of each kind is the same."""
+        prompt, cached, output = (
+            count(usage, f"{kind}_tokens") for kind in ("input", "cached_input", "output")
+        )
+        if total := prompt + output:
+            self.tokens = int(share(total, self.earlier.tokens))
+            kinds = max(0, prompt - cached), cached, output
+            self.unpriced = {"": Tokens(*(tokens * self.tokens / total for tokens in kinds))}
+
+    def feed_log(self, line: bytes, since: float) -> Sequence[AgentEvent]:
+        entry = record(parse_json(line.decode(errors="replace")))
+        payload = record(entry.get("payload"))
+        if entry.get("type") == "turn_context":
+            self.model = string(payload.get("model")) or self.model
+        if payload.get("type") != "token_count" or _is_before(string(entry.get("timestamp")), since):
+            return ()
+        self._count(record(record(payload.get("info")).get("total_token_usage")))
+        limits = record(payload.get("rate_limits"))
+        if limits.get("limit_id") not in (None, "codex"):
+            return ()  # These are the windows of one model.
+        windows = tuple(
+            filter(None, (_window(key, record(limits.get(key))) for key in ("primary", "secondary")))
+        )
+        return [Metered(Usage(windows))] if windows else ()
 
     def feed_stderr(self, line: bytes, now: float) -> Sequence[AgentEvent]:
         # The events show a refused edit only as one that failed, like a patch that does not apply.
@@ -152,6 +206,21 @@ class CodexReader(StreamReader):
             self.denied(_describe(kind, item)[0])
         failed = status in ("failed", "declined")
         return self.returned(output or record(item.get("result")).get("content"), failed)
+
+
+def _is_before(timestamp: str, since: float) -> bool:
+    try:
+        return datetime.fromisoformat(timestamp).timestamp() < since - 0.001
+    except (ValueError, OverflowError):
+        return False
+
+
+def _window(key: str, window: Record) -> Window | None:
+    if (percent := number(window.get("used_percent"))) is None:
+        return None
+    return Window(
+        _WINDOWS.get(count(window, "window_minutes"), key), percent / 100, number(window.get("resets_at"))
+    )
 
 
 def _describe(kind: str, item: Record) -> tuple[str, object]:

@@ -18,6 +18,8 @@ _ERROR_TYPES = {"quota": Outcome.QUOTA, "rate_limit": Outcome.RATE_LIMITED, "aut
 class Copilot(Adapter):
     name = "copilot"
     base_url_variable = "COPILOT_PROVIDER_BASE_URL"
+    login_variables = "COPILOT_(GITHUB_TOKEN|PROVIDER_(API_KEY|BEARER_TOKEN))|GH_TOKEN|GITHUB_TOKEN"
+    config_variable, config_default = "COPILOT_HOME", ".copilot"
     unset_permissions = "may not edit files or run commands that change anything"
     # It prints a conversation's id only at the end, so one that was killed could not be resumed.
     takes_new_id = True

@@ -5,7 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Noted, Reader, Spent, gives, option
+from fansup.agents.base import (
+    NOTHING,
+    Adapter,
+    AgentEvent,
+    Call,
+    Ending,
+    Noted,
+    Reader,
+    Spent,
+    Tokens,
+    gives,
+    option,
+)
 from fansup.agents.jsonl import StreamReader
 from fansup.classify.classify import classify_error, classify_output
 from fansup.common.json_fields import Record, count, record, string
@@ -40,6 +52,9 @@ class Gemini(Adapter):
     mention = re.compile(r"(?<!\\)@(?=(?P<path>\S{1,40}))")
     other_login = (".gemini/settings.json", r'"selected(?:Auth)?Type"\s*:\s*"(?!gemini-api-key)')
     key_variables = ("GEMINI_API_KEY",)
+    login_variables = "GEMINI_API_KEY|GOOGLE_(API_KEY|CLOUD_PROJECT|APPLICATION_CREDENTIALS)"
+    config_variable = "GEMINI_CLI_HOME"
+    default_host = "generativelanguage.googleapis.com"
     unset_permissions = "may not edit files or run commands, unless its settings or its own plan allow it"
 
     def arguments(self, call: Call) -> list[str]:
@@ -150,12 +165,21 @@ class GeminiReader(StreamReader):
     def _result(self, event: Record) -> list[AgentEvent]:
         stats = record(event.get("stats"))
         self.tokens = count(stats, "total_tokens") or count(stats, "input_tokens", "output_tokens")
+        by_model = record(stats.get("models")) or {self.model or "": stats}
+        self.unpriced = {model: _tokens(record(figures)) for model, figures in by_model.items()}
         events = self._end_of_text()
         if event.get("status") == "success":
             self.succeed()
             return events
         error = string(record(event.get("error")).get("message"))
         return events + self.fail(error or self._last_error or "it ended with an error")
+
+
+def _tokens(stats: Record) -> Tokens:
+    """Thinking is billed as output, and shows only in the total."""
+    prompt, cached = count(stats, "input_tokens"), count(stats, "cached")
+    output = max(count(stats, "output_tokens"), count(stats, "total_tokens") - prompt)
+    return Tokens(max(0, prompt - cached), cached, output)
 
 
 def _family(model: str) -> str:

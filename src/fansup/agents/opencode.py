@@ -33,6 +33,7 @@ _OWN_ERRORS = (
 class Opencode(Adapter):
     name = "opencode"
     default_permissions = "all"
+    config_variable, config_default = "XDG_DATA_HOME", ".local/share"
     unset_permissions = "may not use files outside its directory, unless its configuration allows it"
 
     def arguments(self, call: Call) -> list[str]:

@@ -4,7 +4,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Noted, Reader, Spent, gives, option
+from fansup.agents.base import (
+    NOTHING,
+    Adapter,
+    AgentEvent,
+    Call,
+    Ending,
+    Noted,
+    Reader,
+    Spent,
+    Tokens,
+    gives,
+    option,
+)
 from fansup.agents.jsonl import StreamReader
 from fansup.common.json_fields import Record, count, record, records, string
 from fansup.common.text import excerpt
@@ -19,8 +31,9 @@ _OWN_ENDINGS = (53, 55)
 class Qwen(Adapter):
     name = "qwen"
     unset_permissions = "may not edit files or run commands, unless its settings allow it"
+    config_variable, config_default = "QWEN_HOME", ".qwen"
     has_commands = True
-    mention = re.compile(r"(?<!\\)@(?=(?P<path>\S{1,40}))")
+    mention = re.compile(r"(?<!\\)@(?=(?P<path>\S{0,40}))")
 
     def arguments(self, call: Call) -> list[str]:
         approval = None if gives(call.args, "--approval-mode", "--yolo", "-y") else call.permissions
@@ -86,7 +99,12 @@ class QwenReader(StreamReader):
         return events
 
     def _result(self, event: Record) -> list[AgentEvent]:
-        self.tokens = max(self.tokens, count(record(event.get("usage")), "input_tokens", "output_tokens"))
+        usage = record(event.get("usage"))
+        self.tokens = max(self.tokens, count(usage, "input_tokens", "output_tokens"))
+        prompt, cached = count(usage, "input_tokens"), count(usage, "cache_read_input_tokens")
+        self.unpriced = {
+            self.model or "": Tokens(max(0, prompt - cached), cached, count(usage, "output_tokens"))
+        }
         for denial in records(event.get("permission_denials")):
             self.denied(string(denial.get("tool_name")))
         answer = string(event.get("result"))

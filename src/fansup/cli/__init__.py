@@ -6,6 +6,7 @@ import sys
 import click
 
 from fansup.cli.commands import (
+    accounts,
     check,
     classify,
     clean,
@@ -15,6 +16,7 @@ from fansup.cli.commands import (
     gateway,
     init,
     logs,
+    ls,
     report,
     results,
     run,
@@ -44,6 +46,8 @@ for command in (
     map_.map_,
     check.check,
     status.status,
+    ls.ls,
+    accounts.accounts,
     results.results,
     logs.logs,
     ctl.ctl,

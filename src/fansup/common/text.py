@@ -68,3 +68,15 @@ def excerpt(text: str) -> str:
 
 def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def amount(count: int) -> str:
+    """Format a number in at most five cells."""
+    for size, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
+        if count >= size * 0.9995:
+            return f"{count / size:.1f}{suffix}" if count < size * 99.95 else f"{count / size:.0f}{suffix}"
+    return str(count)
+
+
+def dollars(cost: float, estimated: bool = False) -> str:
+    return "~" * estimated + (f"${cost:.3f}" if 0 < cost < 0.1 else f"${cost:,.2f}")

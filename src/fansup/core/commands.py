@@ -23,9 +23,10 @@ class Probe(_Command, frozen=True):
     pass
 
 
-class Tune(_Command, frozen=True):
+class Tune(_Command, frozen=True, omit_defaults=True):
     concurrency: int | None = None
     stagger: float | None = None
+    budget_usd: float | None = None
 
 
 class Save(_Command, frozen=True):

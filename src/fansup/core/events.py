@@ -117,6 +117,7 @@ class Progressed(_Event, frozen=True, tag="progress"):
     seconds_left: float | None
     tokens: int
     cost_usd: float | None
+    cost_estimated: bool = False
 
 
 class RunEnded(_Event, frozen=True, tag="run_ended"):
@@ -126,6 +127,7 @@ class RunEnded(_Event, frozen=True, tag="run_ended"):
     seconds: float
     tokens: int
     cost_usd: float | None
+    cost_estimated: bool = False
 
 
 Event = (

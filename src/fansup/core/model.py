@@ -126,10 +126,14 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     started_at: float | None = None
     ended_at: float | None = None
     retry_at: float | None = None
+    seconds: float = 0
+    """How long the unit has held a slot: for its setup, all of its attempts and its stages."""
 
     tokens: int = 0
     tool_calls: int = 0
     cost_usd: float | None = None
+    cost_estimated: bool = False
+    """Some of the cost was worked out from tokens, because the agent reports none."""
     conversation: str | None = None
     cwd: str | None = None
     worktree: str | None = None
@@ -176,6 +180,7 @@ class Progress(Struct, frozen=True):
     tokens: int = 0
     tool_calls: int = 0
     cost_usd: float | None = None
+    cost_estimated: bool = False
     conversation: str | None = None
     warning: str | None = None
     worked: bool = False

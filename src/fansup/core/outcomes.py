@@ -65,6 +65,11 @@ class Verdict:
     scope: str = ACCOUNT
     basis: Basis = Basis.REPORT
 
+    @property
+    def is_providers_word(self) -> bool:
+        """Whether other runs may go by it. A refused login in free text may be another service's."""
+        return self.basis is Basis.REPORT or (self.basis is Basis.TEXT and self.outcome is not Outcome.AUTH)
+
 
 class LocalOutcome(Enum):
     """A way for a unit to give up its slot that says nothing about the provider."""
@@ -109,6 +114,9 @@ class Window:
     used: float | None = None
     resets_at: float | None = None
     scope: str = ACCOUNT
+
+    def is_current(self, wall: float) -> bool:
+        return self.resets_at is None or self.resets_at > wall
 
 
 @dataclass(frozen=True, slots=True)

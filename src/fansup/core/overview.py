@@ -6,6 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fansup.core.events import Setting
+from fansup.core.forecast import Forecast
 from fansup.core.model import ChoiceName, Limit, Unit
 from fansup.core.outcomes import Finding
 from fansup.core.states import SETTLED, Reason, State
@@ -96,12 +97,26 @@ class Overview(Struct, kw_only=True):
     ended_at: float | None = None
     ends_at: float | None = None
     """When the run is expected to end."""
+    forecast: Forecast | None = None
+    pace: tuple[int, float] = 8, 0.25
+    """The cap and the mean gap between starts that the forecast assumes."""
+    sources: dict[str, str] = {}
+    """The phase that feeds each pipeline."""
+    phase_caps: dict[str, int] = {}
+    plain_phases: list[str] = []
+    """The phases whose processes report no tokens."""
     tokens: int = 0
     cost_usd: float | None = None
+    cost_estimated: bool = False
 
     @property
     def outages(self) -> list[Trouble]:
         return [trouble for trouble in self.troubles if trouble.outage_since]
+
+    @property
+    def awaited_resets(self) -> list[float | None]:
+        """When each limit that holds units lifts, if that is known."""
+        return [one.limit.resets_at for one in self.active_limits if one.skipped or one.interrupted]
 
     @property
     def limits_to_show(self) -> list[ActiveLimit]:

@@ -7,6 +7,7 @@ for `dependency`. Failures spoil a phase, and pass down a pipeline unless a phas
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from fansup.core.history import History
 from fansup.core.states import State
 
 
@@ -36,9 +37,7 @@ class PhaseState:
     counts: dict[State, int] = field(default_factory=lambda: dict.fromkeys(State, 0))
     unfinished: int = 0
     slots: int = 0
-    timed: int = 0
-    seconds: float = 0
-    """How long the `timed` units that are done took in all."""
+    history: History = field(default_factory=History)
     ended: bool = False
     has_failures: bool = False
 

@@ -34,6 +34,7 @@ class Policy:
     allow_overage: bool
     failure_streak: int
     fallback_after: float
+    shared: bool
     budget_usd: float | None = None
     guarded: bool = False
     """A guard is asked before every attempt."""

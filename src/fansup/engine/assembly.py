@@ -1,37 +1,48 @@
 """Wiring together the parts that a supervisor and an offline command both need."""
 
+import os
 import secrets
+from pathlib import Path
 from random import Random
 
 from fansup.core.events import EventQueue
 from fansup.core.scheduler import Scheduler
+from fansup.engine.accounts import AccountFinder
 from fansup.engine.attempt.collector import Collector
 from fansup.engine.children import Children
 from fansup.engine.commands import CommandHandler
 from fansup.engine.config import RunConfig
 from fansup.engine.jobs import JobFactory
+from fansup.engine.prices import Prices
 from fansup.engine.reconcile import Reconciler
 from fansup.engine.stages.runner import StageRunner
 from fansup.engine.store import Store
+from fansup.journal.accounts import AccountStore, store_path
 from fansup.journal.database import Journal
 
 
 class Engine:
     """Only `supervisor` and `offline` see this. Each part is handed the others that it needs, and no more."""
 
-    def __init__(self, config: RunConfig, journal: Journal) -> None:
+    def __init__(self, config: RunConfig, journal: Journal, is_supervisor: bool = False) -> None:
         plan, options = config.plan, config.options
         run_id = journal.get("id", str) or secrets.token_hex(3)
         journal.put("id", run_id)
         policy = plan.layers.policy(interactive=options.interactive, first=options.first)
         self.config = config
         self.events = events = EventQueue()
-        self.scheduler = scheduler = Scheduler(policy, plan.graph(), events, Random())
+        self.accounts = accounts = AccountStore(store_path(os.environ), events.warn)
+        self.prices = prices = Prices(plan.prices, events.warn)
+        finder, member = None, secrets.token_hex(4)
+        if is_supervisor and not options.throwaway:
+            accounts.register(config.folder.path, Path(os.path.abspath(options.plan)), member)
+            finder = AccountFinder(config, accounts) if policy.shared else None
+        self.scheduler = scheduler = Scheduler(policy, plan.graph(), events, Random(), finder, member)
         self.store = store = Store(journal, scheduler)
         self.children = children = Children(config.folder, run_id)
         self.jobs = jobs = JobFactory(plan, journal)
         self.reconciler = reconciler = Reconciler(config, scheduler, events, store, children, jobs)
-        self.collector = collector = Collector(config, scheduler, events, store, children, reconciler)
+        self.collector = collector = Collector(config, scheduler, events, store, children, reconciler, prices)
         self.stages = stages = StageRunner(config, scheduler, events, store, children, jobs, collector)
         self.commands = CommandHandler(
             config, scheduler, events, journal, children, jobs, reconciler, collector, stages

@@ -56,8 +56,9 @@ class CommandHandler:
                 if not scheduler.probe(now()):
                     return "No breaker is open."
                 return "It will probe when the pause ends." if scheduler.paused else "Probing now."
-            case commands.Tune(concurrency, stagger):
-                return self._tune(concurrency, stagger)
+            case commands.Tune(concurrency, stagger, budget_usd):
+                replies = [] if concurrency is stagger is None else [self._tune(concurrency, stagger)]
+                return " ".join(replies if budget_usd is None else [*replies, self._set_budget(budget_usd)])
             case commands.Save():
                 return self._save()
             case commands.Requeue(()):
@@ -95,6 +96,10 @@ class CommandHandler:
                 self.config.plan.layers.set(f"run.{name}", value, "live")
         policy = self.scheduler.policy
         return f"Cap {policy.concurrency}, stagger {format_duration(policy.stagger)}."
+
+    def _set_budget(self, budget_usd: float) -> str:
+        self.scheduler.set_budget(budget_usd)
+        return f"Budget ${budget_usd:g}, until this run ends."
 
     def _save(self) -> str:
         path, policy = self.config.folder.saved, self.scheduler.policy

@@ -20,6 +20,7 @@ from fansup.engine.children import Children
 from fansup.engine.config import RunConfig
 from fansup.engine.debug import explain
 from fansup.engine.jobs import JobFactory
+from fansup.engine.prices import Prices
 from fansup.engine.stages.stages import Task, ask_guard
 from fansup.engine.stages.step import Aborted, StepFailed, StepRunner
 from fansup.journal.database import Journal
@@ -43,6 +44,7 @@ class ControlRunner:
     journal: Journal
     children: Children
     jobs: JobFactory
+    prices: Prices
     _by_pool: dict[str, StepRunner] = field(default_factory=dict)
     _totals: ControlTotals | None = None
 
@@ -110,17 +112,22 @@ class ControlRunner:
         ending = Ending(code, output.tail(child.stdout, output.CHUNK), output.tail(child.stderr), now().wall)
         for line in ending.stdout.encode().split(b"\n"):
             reader.feed(line, ending.now)
-        self._count(tokens=reader.tokens, cost_usd=reader.cost_usd)
+        # The log in which an agent names its default model is not read for a control.
+        estimate = self.prices.cost(reader, job.agent, job.model) if job.model or reader.model else None
+        self._count(tokens=reader.tokens, cost_usd=reader.cost_usd or estimate, estimated=bool(estimate))
         verdict = reader.verdict(ending, self.config.rules_for(job))
         # Any answer from the model shows that the provider works, whatever the agent made of it.
         return (
             replace(verdict, outcome=Outcome.DONE) if reader.worked and not adapter.prints_text else verdict
         )
 
-    def _count(self, launches: int = 0, tokens: int = 0, cost_usd: float | None = None) -> None:
+    def _count(
+        self, launches: int = 0, tokens: int = 0, cost_usd: float | None = None, estimated: bool = False
+    ) -> None:
         self._totals = totals = self._totals or self.journal.get("controls", ControlTotals) or ControlTotals()
         totals.launches, totals.tokens = totals.launches + launches, totals.tokens + tokens
         if cost_usd is not None:
             totals.cost_usd = round((totals.cost_usd or 0) + cost_usd, 8)
+        totals.cost_estimated |= estimated
         self.journal.put("controls", totals)
-        self.scheduler.spend(tokens, cost_usd)
+        self.scheduler.spend(tokens, cost_usd, estimated)

@@ -98,6 +98,10 @@ class RunGateway:
         policy = self._scheduler.policy
         return route.pace[:2] if (route := self._routes.get(tag)) else (policy.stagger, policy.jitter)
 
+    def take_turn(self, tag: str) -> float:
+        """The attempt took its turn on the account when it started."""
+        return 0
+
     def throttled_until(self, tag: str) -> float:
         """Only a throttle delays a request. Under a usage limit, the agent has to hear the refusal."""
         if route := self._routes.get(tag):

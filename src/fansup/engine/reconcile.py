@@ -16,6 +16,7 @@ from fansup.core.scheduler import Scheduler
 from fansup.core.states import SETTLED, State
 from fansup.engine.children import Children
 from fansup.engine.config import RunConfig
+from fansup.engine.forecast import earlier_in, with_dropped
 from fansup.engine.jobs import JobFactory, Units
 from fansup.engine.plan_diff import Changes, Differ
 from fansup.engine.store import Store
@@ -58,6 +59,8 @@ class Reconciler:
         """Apply the plan to the journal's units, as `fansup run` does."""
         self._restore(now)
         self.apply(self._differ.whole_plan(self._planned(), now.wall), now)
+        dropped = (unit for unit in self._stored.values() if unit.gone)
+        self._scheduler.remember(with_dropped(earlier_in(self._store.journal), dropped))
         while opened := self._scheduler.open_next():
             self.phase_opened(opened.phase, now, warn=False)
 
@@ -118,10 +121,10 @@ class Reconciler:
         journal = self._store.journal
         self._scheduler.restore(journal.limits(), now)
         controls = journal.get("controls", ControlTotals) or ControlTotals()
-        self._scheduler.spend(controls.tokens, controls.cost_usd)
+        self._scheduler.spend(controls.tokens, controls.cost_usd, controls.cost_estimated)
         for unit in self._stored.values():
             if unit.tokens or unit.cost_usd is not None:
-                self._scheduler.spend(unit.tokens, unit.cost_usd)
+                self._scheduler.spend(unit.tokens, unit.cost_usd, unit.cost_estimated)
 
     def _planned(self) -> Iterator[Unit]:
         """Take the units out of the plan, so that a large run does not hold them twice in memory."""

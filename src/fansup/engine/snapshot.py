@@ -2,6 +2,7 @@
 
 import difflib
 import heapq
+import time
 from collections import Counter
 from collections.abc import Mapping
 from itertools import islice, starmap, takewhile
@@ -13,6 +14,7 @@ from fansup.common.errors import UserError
 from fansup.core.model import Limit, Unit
 from fansup.core.overview import ActiveLimit, Overview, exit_code
 from fansup.core.states import State
+from fansup.engine.forecast import at_rest, earlier_in, phases_of, tally
 from fansup.ipc.messages import Update
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
@@ -44,6 +46,7 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
         overview = journal.get("overview", Overview) or Overview()
         everyone, limits = journal.units(), journal.limits()
         controls = journal.get("controls", ControlTotals) or ControlTotals()
+        earlier = earlier_in(journal)
         if any(unit.attempts and not unit.agent for unit in everyone):
             everyone = _with_agents(everyone, journal)
     units = in_plan_order(everyone, overview.phases)
@@ -51,8 +54,10 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
     costs = [one.cost_usd for one in spenders if one.cost_usd is not None]
     overview.tokens = sum(one.tokens for one in spenders)
     overview.cost_usd = round(sum(costs), 6) if costs else None
+    overview.cost_estimated = any(one.cost_estimated for one in spenders)
     if not (live and overview.pid):
         _without_supervisor(folder, overview, units)
+    stored_counts = overview.phases
     counts = Counter((unit.phase, unit.state) for unit in units)
     phases = dict.fromkeys([*overview.phases, *(phase for phase, _ in counts)])
     overview.phases = {phase: {state: counts[phase, state] for state in State} for phase in phases}
@@ -65,6 +70,10 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
         for limit in limits
         if limit.active
     ]
+    # A supervisor stores its forecast only every few seconds.
+    if not overview.pid or overview.phases != stored_counts:
+        graph = tally(phases_of(overview), everyone, earlier)
+        overview.forecast = at_rest(graph, overview, *overview.pace, time.time())
     return Update(0, overview, units), limits
 
 

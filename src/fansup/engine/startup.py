@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import anyio
@@ -16,6 +16,7 @@ from fansup.engine.assembly import Engine
 from fansup.engine.config import read_config
 from fansup.engine.debug import start_debug_log
 from fansup.engine.folder_watch import FolderWatch
+from fansup.engine.forecast import carry_over
 from fansup.engine.options import RunOptions
 from fansup.engine.run_lock import exclusive
 from fansup.engine.supervisor import Supervisor
@@ -47,13 +48,15 @@ def supervise(
         aside = _set_aside(folder, options.plan) if options.fresh and folder.has_run else None
         with Journal.write(folder) as journal:
             start_debug_log(folder)
-            engine = Engine(config, journal)
+            engine = Engine(config, journal, is_supervisor=True)
             if aside:
+                carry_over(RunFolder(aside), journal)
                 engine.events.append(Noticed(f"The old run is now in {aside}."))
             supervisor = Supervisor(engine, FolderWatch(journal, lock, config.plan.root), tell)
             gc.freeze()
             gc.enable()
-            return anyio.run(supervisor.run, ready)
+            with closing(engine.accounts):
+                return anyio.run(supervisor.run, ready)
 
 
 def _refuse_orphans(folder: RunFolder, plan: str) -> None:

@@ -19,6 +19,7 @@ from fansup.engine.attempt.launcher import Launcher
 from fansup.engine.controls import ControlRunner
 from fansup.engine.debug import log
 from fansup.engine.folder_watch import FolderWatch
+from fansup.engine.reporting.messages import describe_forecast
 from fansup.engine.reporting.notify import NOTIFY_GRACE, Notifier
 from fansup.engine.reporting.publisher import Publisher
 from fansup.engine.warnings import advice
@@ -51,7 +52,9 @@ class Supervisor:
         self._launcher = Launcher(
             config, scheduler, events, store, engine.jobs, engine.collector, self._gateway
         )
-        self._controls = ControlRunner(config, scheduler, events, store.journal, engine.children, engine.jobs)
+        self._controls = ControlRunner(
+            config, scheduler, events, store.journal, engine.children, engine.jobs, engine.prices
+        )
         self._notifier = Notifier(config, events, engine.children.mark("notify:"), self._wake)
         self._server = Server(config.folder.socket, scheduler.units.values, self._execute, self._wake)
         self._publisher = Publisher(
@@ -213,7 +216,10 @@ class Supervisor:
         publisher.ended(code, at)
         if not was_over:
             seen, seconds = publisher.overview(at), at.wall - publisher.started.wall
-            self._events.append(RunEnded(seen.counts, code, seen.why, seconds, seen.tokens, seen.cost_usd))
+            spent = seen.tokens, seen.cost_usd, seen.cost_estimated
+            self._events.append(RunEnded(seen.counts, code, seen.why, seconds, *spent))
+            if self._config.options.first and seen.forecast and seen.forecast.units:
+                self._events.append(Noticed(describe_forecast(seen.forecast)))
 
     def _should_leave(self, at: Now) -> bool:
         if self._publisher.exit_code is None:
@@ -230,6 +236,7 @@ class Supervisor:
             self._awake.release()
         self._scheduler.close(self._publisher.overview(now()).why)
         self._scheduler.wind_up()
+        self._scheduler.leave_accounts(now())
         while self._notifier.pending and now().mono < since + NOTIFY_GRACE:
             self._reaper.sweep(now().mono)
             await anyio.sleep(0.02)

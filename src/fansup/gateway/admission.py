@@ -50,8 +50,8 @@ class Admission:
     async def admit(self, ticket: Ticket, *, first: bool = False, after: float = 0.0) -> bool:
         """Wait for `after` seconds and then for the request's turn. False if the deadline comes first."""
         line = self._queues[ticket.upstream]
-        queues = first and (line.head.locked() or self._until_turn(ticket) > 0)
-        if after or queues or self._until_free(ticket) > 0:
+        waits = after or self._until_free(ticket) > 0
+        if waits or (first and (line.head.locked() or self._take_turn(ticket) > 0)):
             with self._counted_as_waiting(ticket.tag):
                 await asyncio.sleep(after)
                 try:
@@ -72,7 +72,7 @@ class Admission:
             await self._sleep_while_throttled(ticket)
             async with self._queues[ticket.upstream].head:
                 while self._until_free(ticket) <= 0:
-                    if (wait := self._until_turn(ticket)) <= 0:
+                    if (wait := self._take_turn(ticket)) <= 0:
                         return
                     await asyncio.sleep(min(wait, _ASK_EVERY))
 
@@ -89,9 +89,10 @@ class Admission:
     def _until_free(self, ticket: Ticket) -> float:
         return self._listener.throttled_until(ticket.tag) - time.monotonic()
 
-    def _until_turn(self, ticket: Ticket) -> float:
+    def _take_turn(self, ticket: Ticket) -> float:
+        """Returns how long to wait before asking again, or 0 if the request must now go."""
         opens_at = self._queues[ticket.upstream].stagger.opens_at(*self._listener.gap(ticket.tag))
-        return opens_at - time.monotonic()
+        return max(0, opens_at - time.monotonic()) or self._listener.take_turn(ticket.tag)
 
     @contextlib.contextmanager
     def _counted_as_waiting(self, tag: str) -> Iterator[None]:

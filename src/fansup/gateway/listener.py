@@ -17,6 +17,9 @@ class GatewayListener(Protocol):
     def gap(self, tag: str) -> tuple[float, float]:
         """The stagger and the jitter in force for first requests. They may change while one waits."""
 
+    def take_turn(self, tag: str) -> float:
+        """Take the account's next start for a first request and return 0, or return the seconds to wait."""
+
     def throttled_until(self, tag: str) -> float:
         """The `time.monotonic()` before which no request goes upstream. It may be infinite, and may move."""
 

@@ -16,6 +16,7 @@ import msgspec
 from fansup.common.errors import UserError
 from fansup.common.json_codec import decoder, encode
 from fansup.core.model import Limit, Unit
+from fansup.core.states import State
 from fansup.journal import schema
 from fansup.journal.folder import RunFolder
 from fansup.journal.rows import Attempt, TimelinePoint
@@ -126,6 +127,13 @@ class Journal:
         """Every unit that the run has ever had, the gone ones too."""
         return self._records(Unit, "SELECT record FROM units ORDER BY rowid")
 
+    def counts(self) -> dict[State, int]:
+        sql = """SELECT coalesce(json_extract(record, '$.state'), 'queued'), count(*) FROM units
+            WHERE json_extract(record, '$.gone') IS NOT 1 GROUP BY 1"""
+        with _damage(self.folder):
+            found = dict(self._db.execute(sql))
+        return {state: found.get(state, 0) for state in State}
+
     def unit(self, id: str) -> Unit | None:
         return next(iter(self._records(Unit, "SELECT record FROM units WHERE id = ?", id)), None)
 
@@ -151,6 +159,8 @@ class Journal:
             ]
 
     def get(self, key: str, kind: type[T]) -> T | None:
+        if key in self._meta:
+            return decoder(kind)(_json(self._meta[key]))
         return next(iter(self._records(kind, "SELECT value FROM meta WHERE key = ?", key)), None)
 
     def result(self, unit: str, most: int | None = None) -> Any:

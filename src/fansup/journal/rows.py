@@ -44,6 +44,8 @@ class Attempt(Struct, omit_defaults=True):
     choice: int = 0
     handed_over: bool = False
     """The prompt had a brief of earlier attempts' work."""
+    config_folder: str | None = None
+    """Where the agent keeps its own log, if that is worth reading."""
 
     ended_at: float | None = None
     exit_code: int | None = None
@@ -54,6 +56,7 @@ class Attempt(Struct, omit_defaults=True):
     tokens: int = 0
     tool_calls: int = 0
     cost_usd: float | None = None
+    cost_estimated: bool = False
 
     @property
     def model_used(self) -> str | None:
@@ -74,6 +77,7 @@ class ControlTotals(Struct):
     launches: int = 0
     tokens: int = 0
     cost_usd: float | None = None
+    cost_estimated: bool = False
 
 
 class TimelinePoint(NamedTuple):

@@ -34,6 +34,7 @@ class Plan:
     """The names of the phases, each after those that it depends on."""
     units: dict[str, list[Unit]]
     """The units of each phase whose items are known before the run."""
+    prices: dict[str, schema.Price]
 
     @property
     def settings(self) -> schema.Settings:
@@ -101,7 +102,16 @@ def load(
     }
     units = plan_units(phases.values(), state, stored)
     preflight(phases, units, thorough)
-    return Plan(root, layers, values, document.rule, phases, list(links), units)
+    return Plan(
+        root,
+        layers,
+        values,
+        document.rule,
+        phases,
+        list(links),
+        units,
+        layers.config.prices | document.prices,
+    )
 
 
 def read_rules(

@@ -94,7 +94,7 @@ class RunSettings(Shared):
     gateway: Annotated[bool, doc("Send Claude's requests through the local gateway.")] = False
     budget_usd: Annotated[
         Annotated[float, Meta(ge=0)] | None,
-        doc("Start nothing more once the run, over all restarts, has reported this cost."),
+        doc("Start nothing more once the run's cost over all restarts is expected to reach this."),
     ] = None
 
 
@@ -123,6 +123,10 @@ class Limits(Table):
     fallback_after: Annotated[
         Duration, doc("A nearer reset, or a younger outage, is waited out and takes no `fallback`.")
     ] = Duration(300)
+    shared: Annotated[
+        bool,
+        doc("Share each account's limits, stagger, pace and gauge with your other runs on this machine."),
+    ] = True
 
 
 class Hooks(Table):
@@ -220,6 +224,17 @@ class AgentSpec(Table):
     env: Annotated[dict[str, str] | None, doc("Variables for this agent. The values are templates.")] = None
 
 
+Dollars = Annotated[float, Meta(ge=0, le=1_000_000)]
+
+
+class Price(Table, kw_only=True):
+    input: Annotated[Dollars, doc("Dollars for a million tokens of input.")]
+    cached_input: Annotated[
+        Dollars | None, doc("The same for input that is read from the cache. Unset means `input`.")
+    ] = None
+    output: Annotated[Dollars, doc("The same for output.")]
+
+
 class Settings(Table):
     """The tables that a plan and the config have in common."""
 
@@ -237,6 +252,7 @@ class Document(Settings, kw_only=True):
     phase: list[PhaseSpec]
     rule: list[RuleSpec] = []
     agents: dict[str, AgentSpec] = {}
+    prices: dict[str, Price] = {}
 
 
 class Tui(Table):
@@ -247,5 +263,6 @@ class Tui(Table):
 
 class Config(Settings):
     agents: dict[str, AgentSpec] = {}
+    prices: dict[str, Price] = {}
     tui: Tui = field(default_factory=Tui)
     keymap: Annotated[dict[str, str], doc("Keys by the id of their action, separated by commas.")] = {}

@@ -14,6 +14,8 @@ RefusalKind = Literal["overloaded", "throttled", "quota"]
 
 # This allows for rounding. Without it, a caller that returns at the stated time could find 0.999… of a token.
 _ROUNDING = 1e-6
+# These weights are assumptions. An answer is 300 tokens, at five times the price of input.
+_CACHE_WRITE, _CACHE_READ, _ANSWER = 1.25, 0.1, 5 * 300
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Account:
     overload_rate: the share of requests that are refused at random.
     spells: that share is `rate` in the last `seconds` of every `period`, counted from the first request.
     quota: spent after `requests` accepted requests, and whole again `seconds` after that.
+    window: a quota of `tokens`, counted as in `billed`, for `seconds` from a window's first request.
     outage: everything is refused from `start` until `end`, in seconds after the first request.
     """
 
@@ -68,6 +71,7 @@ class Account:
         overload_rate: float = 0.0,
         spells: tuple[float, float, float] | None = None,
         quota: tuple[int, float] | None = None,
+        window: tuple[float, float] | None = None,
         outage: tuple[float, float] | None = None,
         seed: int = 0,
     ) -> None:
@@ -78,8 +82,11 @@ class Account:
         self.overload_rate = overload_rate
         self.spells = spells
         self.quota = quota
+        self.window = window
         self.outage = outage
         self.accepted = 0
+        self.billed = 0.0
+        """The accepted requests' tokens, each weighted by its price relative to plain input."""
         self.refused: Counter[RefusalKind] = Counter()
         self.in_flight = 0
         self._requests = bucket and _Bucket(*bucket)
@@ -89,7 +96,7 @@ class Account:
         self._rng = random.Random(seed)
         self._first_at: float | None = None
         self._starts: deque[float] = deque(maxlen=burst[0] if burst else 0)
-        self._spent = 0
+        self._spent = 0.0
         self._resets_at: float | None = None
 
     def admit(self, now: float, conversation: str | None = None, tokens: int = 0) -> Refusal | None:
@@ -115,7 +122,10 @@ class Account:
             bucket.take(amount)
         if conversation is not None:
             self._cache[conversation] = tokens, now
-        self._spent += 1
+        self.billed += (bill := _CACHE_WRITE * uncached + _CACHE_READ * (tokens - uncached) + _ANSWER)
+        self._spent += bill if self.window else 1
+        if self.window:
+            self._resets_at = self._resets_at or now + self.window[1]
         if self.quota and self._spent == self.quota[0]:
             self._resets_at = now + self.quota[1]
         return None
@@ -132,16 +142,15 @@ class Account:
 
     def used(self, now: float) -> float:
         """The share of the quota that is spent, from 0 to 1."""
-        if self.quota is None or self._has_reset(now):
-            return 0.0
-        return self._spent / self.quota[0]
+        quota = self.window or self.quota
+        return 0.0 if quota is None or self._has_reset(now) else min(1, self._spent / quota[0])
 
     def resets_at(self, now: float) -> float | None:
         """When the quota resets; while some is left, when it would if the rest were spent now."""
-        if self.quota is None:
+        if (quota := self.window or self.quota) is None:
             return None
         if self._resets_at is None or self._has_reset(now):
-            return now + self.quota[1]
+            return now + quota[1]
         return self._resets_at
 
     def _has_reset(self, now: float) -> bool:
@@ -155,7 +164,7 @@ class Account:
     def _refusal(self, now: float, elapsed: float, is_start: bool, uncached: int) -> Refusal | None:
         if self.outage and self.outage[0] <= elapsed < self.outage[1]:
             return Refusal("overloaded")
-        if self._resets_at is not None:
+        if self._resets_at is not None and (not self.window or self._spent >= self.window[0]):
             return Refusal("quota", self._resets_at)
         if wait := max(
             (bucket.wait_for(amount, now) for bucket, amount in self._buckets(uncached)), default=0

@@ -40,12 +40,21 @@ def check(
     more = ", and more as results arrive" if len(plan.units) < len(plan.phases) else ""
     lines = [
         f"{options.plan}: {total}{more}; {pace(plan.layers.tunable())}",
+        *_forecast(config),
         *(line for name in plan.phases for line in _phase(config, name, every)),
         "",
         *_settings(plan),
         *(f"\n{narrate(notice)}" for notice in advice(config)),
     ]
     click.echo(escape_controls("\n".join(lines)))
+
+
+def _forecast(config: "RunConfig") -> list[str]:
+    from fansup.engine.forecast import before_a_run
+    from fansup.engine.reporting.messages import describe_forecast
+
+    forecast = before_a_run(config)
+    return [describe_forecast(forecast)] if forecast and forecast.units else []
 
 
 def _phase(config: "RunConfig", name: str, every: bool) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """`fansup ctl`."""
 
+import re
 import time
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -31,6 +32,7 @@ def ctl(plan: str, state_dir: str | None, verb: str, words: tuple[str, ...], res
       pause                           start nothing more
       resume                          go on, and probe open breakers now
       set concurrency=N stagger=D     change either, or both
+      set budget_usd=N                change the budget
 
     \b
     Live or not:
@@ -96,13 +98,20 @@ def _tune(words: tuple[str, ...]) -> "Command":
     from fansup.core.commands import Tune
     from fansup.plan.settings import PARSERS
 
+    parsers = {**PARSERS, "budget_usd": _dollars}
     values: dict[str, Any] = {}
     for word in words:
         name, _, text = word.partition("=")
-        if name not in PARSERS:
-            raise UserError(f"{word} is no setting. Write concurrency=N or stagger=D.")
+        if name not in parsers:
+            raise UserError(f"{word} is no setting. Write concurrency=N, stagger=D or budget_usd=N.")
         try:
-            values[name] = PARSERS[name](text)
+            values[name] = parsers[name](text)
         except ValueError as error:
             raise UserError(f"{word} will not do: {error}.") from None
     return Tune(**values)
+
+
+def _dollars(text: str) -> float:
+    if not re.fullmatch(r"\$?(\d{1,12}(\.\d*)?|\.\d+)", text.strip()):
+        raise ValueError("write a number of dollars, such as 20 or 7.50")
+    return float(text.strip().removeprefix("$"))

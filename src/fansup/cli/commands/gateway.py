@@ -40,9 +40,12 @@ def gateway(
       fansup gateway -- claude
       fansup gateway --stagger 1s -- claude -p 'Review each package with a subagent.'
     """
+    from fansup.agents.registry import load_registry
+    from fansup.core.accounts.link import AccountLink
     from fansup.core.policy import Backoff
     from fansup.gateway.server import Gateway, check_upstream, default_upstream
     from fansup.gateway.standalone import TAG, StandaloneListener
+    from fansup.journal.accounts import AccountStore, store_path
     from fansup.plan.settings import load_config
     from fansup.process.foreground import Foreground
     from fansup.process.machine import allow_open_files
@@ -50,9 +53,12 @@ def gateway(
     config, _ = load_config(os.environ)
     upstream = default_upstream(os.environ) if upstream is None else upstream
     check_upstream(upstream)
-    listener = StandaloneListener(
-        upstream, config.run.stagger if stagger is None else stagger, config.run.jitter
-    )
+    claude, store = load_registry()["claude"], AccountStore(store_path(os.environ), parameters.warn)
+    identity = claude.identity(claude.name, {**os.environ, "ANTHROPIC_BASE_URL": upstream}, (), os.getcwd())
+    link = AccountLink(store.account(identity) if config.limits.shared else None)
+    link.pull()  # Any warning has to come before the command takes the terminal.
+    stagger = config.run.stagger if stagger is None else stagger
+    listener = StandaloneListener(upstream, stagger, config.run.jitter, claude.name, link)
     backoff = Backoff(config.retry.base if retry_base is None else retry_base, config.retry.max)
     try:
         proxy = Gateway(listener, backoff)
@@ -64,6 +70,8 @@ def gateway(
         allow_open_files(_OPEN_FILES)
         with proxy.in_thread():
             code = child.wait()
+    listener.leave()
+    store.close()
     # The terminal may be gone, and that must not change the exit code.
     with contextlib.suppress(OSError):
         for line in _report(listener):

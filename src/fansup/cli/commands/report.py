@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fansup.cli import parameters
-from fansup.common.text import one_line, plural
+from fansup.common.text import dollars, one_line, plural
 from fansup.common.time import format_duration
 
 _MOST_ROWS = 15
@@ -39,7 +39,7 @@ def _table(title: str, rows: list[list[str]], figures_from: int = 1) -> Iterator
 
 
 def _cost(row: dict[str, Any]) -> str:
-    return "-" if row["cost_usd"] is None else f"${row['cost_usd']:,.2f}"
+    return "-" if row["cost_usd"] is None else dollars(row["cost_usd"], row["cost_estimated"])
 
 
 def _lines(plan: str, shape: dict[str, Any]) -> Iterator[str]:

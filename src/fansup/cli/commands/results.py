@@ -15,7 +15,18 @@ from fansup.common.text import escape_controls, one_line
 if TYPE_CHECKING:
     from fansup.core.model import Unit
 
-FIELDS = ("id", "phase", "item", "result", "branch", "cost_usd", "changed_files", "agent", "model")
+FIELDS = (
+    "id",
+    "phase",
+    "item",
+    "result",
+    "branch",
+    "cost_usd",
+    "changed_files",
+    "agent",
+    "model",
+    "cost_estimated",
+)
 Row = dict[str, Any]
 
 

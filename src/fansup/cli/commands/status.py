@@ -28,6 +28,8 @@ def status(plan: str, state_dir: str | None, as_json: bool) -> None:
     click.echo(one_line(f"{plan}: {life}; {overview.why}"))
     for line in summary.headline(overview):
         click.echo(line)
+    if overview.forecast and overview.forecast.units:
+        click.echo(messages.describe_forecast(overview.forecast))
     if len(overview.phases) > 1:
         for name, counts in overview.phases.items():
             click.echo(f"  {name}: {messages.tally(counts)}")

@@ -12,12 +12,16 @@ from fansup.common.errors import UserError
 
 
 @click.command(short_help="Open the cockpit on a live or finished run.")
-@parameters.plan_and_state
-def watch(plan: str, state_dir: str | None) -> int:
-    """Open the TUI on a run that is going on elsewhere, or has ended."""
-    folder = parameters.existing_run(plan, state_dir)
+@click.argument("plan", type=click.Path(), required=False)
+@parameters.state_dir
+def watch(plan: str | None, state_dir: str | None) -> int:
+    """Open the TUI on a run that is going on elsewhere, or has ended. Without PLAN, choose a live run."""
+    if plan is None and state_dir:
+        raise click.UsageError("--state-dir goes with a PLAN.")
+    folder = None if plan is None else parameters.existing_run(plan, state_dir)
     if not has_terminal():
         raise UserError("watch needs a terminal. Use `fansup status` in a script.")
+    folder = folder or parameters.existing_run(*_choose())
     from fansup.engine.snapshot import snapshot
     from fansup.journal.database import Journal
     from fansup.tui.app import ExitReason, run_cockpit
@@ -35,3 +39,18 @@ def watch(plan: str, state_dir: str | None) -> int:
         agents=load_registry(),
     )
     return int(reason is ExitReason.CRASHED)
+
+
+def _choose() -> tuple[str, str]:
+    from fansup.cli.commands.ls import describe
+    from fansup.cli.output import machine
+
+    live = [run for run in machine.runs() if run["live"]]
+    if not live:
+        raise UserError("no run is live. Name a plan, or see `fansup ls` for those that have ended.")
+    number = 1
+    if len(live) > 1:
+        for number, run in enumerate(live, 1):
+            click.echo(f"{number:2}  {describe(run)}")
+        number = click.prompt("Watch which", type=click.IntRange(1, len(live)), default=1)
+    return live[number - 1]["plan"], live[number - 1]["state_dir"]

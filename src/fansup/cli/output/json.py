@@ -10,6 +10,7 @@ import msgspec
 
 from fansup.common.json_codec import encode
 from fansup.common.text import CONTROLS
+from fansup.core.forecast import Estimate, Forecast
 from fansup.core.model import Limit, Unit
 from fansup.core.overview import Overview, Trouble
 
@@ -50,10 +51,29 @@ def trouble_shape(trouble: Trouble) -> dict[str, Any]:
     }
 
 
+def forecast_shape(forecast: Forecast) -> dict[str, Any]:
+    def rounded(estimate: Estimate | None, digits: int | None) -> dict[str, float] | None:
+        return (
+            {"median": round(estimate.median, digits), "p90": round(estimate.p90, digits)}
+            if estimate
+            else None
+        )
+
+    return {
+        "units": forecast.units,
+        "cost_usd": rounded(forecast.cost_usd, 6),
+        "tokens": rounded(forecast.tokens, None),
+        "seconds": rounded(forecast.seconds, 3),
+        "resets": forecast.resets,
+        "based_on": forecast.based_on,
+    }
+
+
 _TIMES = ("queued_at", "started_at", "ended_at")
 _COPIED = (
     *("id", "phase", "item", "state", "reason", "limit", "attempts", "tokens", "tool_calls", "cost_usd"),
     *("error", "warning", "conversation", "cwd", "branch", "changed_files", "agent", "model"),
+    "cost_estimated",
 )
 # For 100,000 units, a struct takes a fraction of the time and memory of a dict.
 UnitShape = msgspec.defstruct("UnitShape", [*_COPIED, *_TIMES], gc=False)
@@ -76,6 +96,8 @@ def status_shape(overview: Overview, limits: list[Limit], units: list[Unit]) -> 
         "counts": overview.counts,
         "tokens": overview.tokens,
         "cost_usd": overview.cost_usd,
+        "cost_estimated": overview.cost_estimated,
+        "forecast": overview.forecast and forecast_shape(overview.forecast),
         "limits": [limit_shape(limit) for limit in limits],
         "troubles": [trouble_shape(trouble) for trouble in overview.troubles],
         "fallback": overview.chains,

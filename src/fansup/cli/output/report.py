@@ -40,6 +40,7 @@ def figures(folder: RunFolder) -> dict[str, Any]:
                 "attempts": sum(unit.attempts for unit in members),
                 "tokens": sum(unit.tokens for unit in members),
                 "cost_usd": round(sum(costs), 6) if costs else None,
+                "cost_estimated": any(unit.cost_estimated for unit in members),
             }
         )
     return {
@@ -78,6 +79,7 @@ def _by_agent(attempts: list[Attempt]) -> list[dict[str, Any]]:
             "cost_usd": round(sum(costs), 6)
             if (costs := [one.cost_usd for one in some if one.cost_usd is not None])
             else None,
+            "cost_estimated": any(one.cost_estimated for one in some),
         }
         for (agent, model, pool), some in groups.items()
     ]

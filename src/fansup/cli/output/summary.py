@@ -94,7 +94,9 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
 
 def headline(overview: Overview) -> Iterator[str]:
     counts = messages.tally(overview.counts, (State.DONE, State.FAILED, State.SKIPPED))
-    yield " · ".join([counts, *messages.spending(overview.tokens, overview.cost_usd)])
+    yield " · ".join(
+        [counts, *messages.spending(overview.tokens, overview.cost_usd, overview.cost_estimated)]
+    )
     for active in overview.limits_to_show:
         probe = f" Next probe at {messages.local(active.next_probe)}." if active.next_probe else ""
         when = "" if overview.is_outranked(active) else f" {messages.reset(active.limit)}".rstrip() + probe

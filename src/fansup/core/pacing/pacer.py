@@ -156,6 +156,16 @@ class Pacer(Struct):
             mode.gap = mode.rest = 0
             self.starts.mode = mode if mode.ceiling else None
 
+    def fade(self, weight: float) -> None:
+        """No agent is at work, and what was learnt now counts for this share of what it did."""
+        self.interrupt()
+        spaced = self.starts.spaced
+        if spaced:
+            spaced.gap, spaced.rest = spaced.gap * weight, spaced.rest * weight
+        for limit in self.load.mode, spaced and spaced.ceiling:
+            if limit:
+                limit.cap = round(limit.cap / max(weight, 1e-6))
+
     def _agent(self, id: str) -> _Requester:
         """An adopted agent is unknown to the pacer until its first request, and is added then."""
         return self.agents.setdefault(id, _Requester(None, self.now))

@@ -2,11 +2,13 @@
 
 from fansup.core.scheduler.decisions import CONTROL, Control, Idle, Open, Prepare, Start, WaitCause
 from fansup.core.scheduler.scheduler import SHORTAGE_PAUSE, Scheduler
+from fansup.core.scheduler.sharing import FindAccount
 
 __all__ = [
     "CONTROL",
     "SHORTAGE_PAUSE",
     "Control",
+    "FindAccount",
     "Idle",
     "Open",
     "Prepare",

@@ -55,6 +55,7 @@ class Endings:
         self._release(slot, now)
         if verdict.outcome is Outcome.DONE:
             pool.streak.clear()
+            pool.quota.done(unit.id)
             pool.last_succeeded, pool.escalated = True, ("", 0)
             self.queue.update(unit, feedback=None)
             self.queue.move(unit, Move.SUCCEED)
@@ -124,10 +125,14 @@ class Endings:
         """Free the slot. With `wasted_probe`, a probe that ends here delays the next by a backoff."""
         unit, pool = slot.unit, self.pools[slot.lane.pool]
         self.slots.release(unit.id)
-        pool.pace.left(unit.id, now.mono)
+        pool.link.edit(lambda account: account.left(pool.agent(unit.id), now))
         slot.ended = now.mono
         ended_at = unit.ended_at if slot.preparing else now.wall
-        self.queue.update(unit, ended_at=ended_at, activity="", stage=None)
+        seconds = now.mono - slot.started
+        if slot.adopted and unit.started_at:
+            seconds = max(seconds, (slot.exited_at or now.wall) - unit.started_at)
+        seconds = round(unit.seconds + seconds, 3)
+        self.queue.update(unit, ended_at=ended_at, seconds=seconds, activity="", stage=None)
         if slot.served:
             self.limits.unmetered(slot, now)
         for probes in pool.probe_gates(slot.lane.family):

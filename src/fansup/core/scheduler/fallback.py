@@ -114,7 +114,8 @@ class Router:
         for breaker in pool.covering(choice.family) if self._policy.on_limit == "exit" else ():
             breaker.probe_at_reset(now)
         gates = pool.probe_gates(choice.family)
-        return pool.throttled_until <= now.mono and all(probes.opens_at(now) <= now.mono for probes in gates)
+        is_free = max(pool.throttled_until, pool.leased_until(choice.family, now)) <= now.mono
+        return is_free and all(probes.opens_at(now) <= now.mono for probes in gates)
 
     def announce(self, unit: Unit) -> None:
         """The unit is at work on its choice. If new starts now go there and did not before, say so."""

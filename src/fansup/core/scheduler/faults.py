@@ -15,6 +15,7 @@ from copy import copy
 from random import Random
 
 from fansup.common.time import Now
+from fansup.core.accounts.account import SharedOutage
 from fansup.core.error_text import same_words
 from fansup.core.events import ControlEnded, ControlStarted, Event, OutageBegan, OutageEnded
 from fansup.core.model import Doubt, LimitKind, Trigger, Unit
@@ -63,7 +64,7 @@ class Faults:
         stated = verdict.resets_at - now.wall if verdict.resets_at else 0
         delay = max(policy.backoff.delay(unit.attempts_counted, self._rng), stated)
         if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
-            pool.throttle(now.mono + (stated if stated > 0 else delay))
+            pool.throttle(now.mono + (stated if stated > 0 else delay), shared=verdict.is_providers_word)
         if self._limits.label_for(self._queue.lane(unit)) or self._limits.has_left(slot):
             self._limits.park(unit)
             return
@@ -133,9 +134,17 @@ class Faults:
     ) -> None:
         """Trip a breaker. The limit also explains the failures in doubt that no control will settle."""
         kind, pool = LimitKind(verdict.outcome), self._pools[slot.lane.pool]
-        scope, resets_at = verdict.scope, verdict.resets_at
+        scope, resets_at, shared = verdict.scope, verdict.resets_at, verdict.is_providers_word
         self._limits.refuse(
-            slot, kind, verdict.evidence, now, scope=scope, resets_at=resets_at, own=own, ending=ending
+            slot,
+            kind,
+            verdict.evidence,
+            now,
+            scope=scope,
+            resets_at=resets_at,
+            own=own,
+            ending=ending,
+            shared=shared,
         )
         for case in list(pool.doubts.cases.values()):
             if not case.awaits_control:
@@ -308,7 +317,29 @@ class Faults:
         outage = Outage(now, verdict.evidence, explained=True)
         outage.sample = copy(unit) if slot.lane.phase.has_control and not pressure else None
         outage.accepted_before = pool.pace.accepted if pressure and slot.lane.phase.unstructured else None
+        if verdict.is_providers_word:
+            outage.is_shared = True
+            pool.share_outage(SharedOutage(now.wall, outage.evidence, outage.accepted_before))
         self._begin_outage(pool, outage, now)
+        self._refund_unanswered(pool)
+
+    def follow(self, pool: Pool, now: Now) -> None:
+        """Begin or end an outage as another run on the account has."""
+        if (shared := pool.link.account.outage) == pool.seen_outage:
+            return
+        pool.seen_outage = shared
+        if shared and not pool.outage:
+            outage = Outage(
+                now, shared.evidence, True, accepted_before=shared.accepted_before, is_shared=True
+            )
+            self._begin_outage(pool, outage, now)
+            self._refund_unanswered(pool)
+            outage.probes.misses = 0  # The run that met the outage is the one that is backing off.
+        elif not shared and pool.outage and pool.outage.is_shared:
+            pool.unanswered.clear()
+            self.end_outage(pool, now)
+
+    def _refund_unanswered(self, pool: Pool) -> None:
         for id, refund in pool.unanswered.items():
             if (other := self._queue.units.get(id)) and other.state not in SETTLED:
                 self._queue.update(other, attempts_counted=max(0, other.attempts_counted - refund))
@@ -335,6 +366,8 @@ class Faults:
 
     def end_outage(self, pool: Pool, now: Now) -> None:
         assert pool.outage
+        if pool.outage.is_shared:
+            pool.share_outage(None)
         if pool.doubts.finding is Finding.OUTAGE:
             pool.doubts.finding = None
         self._events.append(OutageEnded(pool.name, now.mono - pool.outage.since.mono))

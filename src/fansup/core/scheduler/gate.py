@@ -19,6 +19,13 @@ from fansup.core.scheduler.queue import Lane, Tier, UnitQueue
 from fansup.core.scheduler.slots import Slots
 from fansup.core.stagger import Stagger
 
+_COURTESY = 0.5
+"""How long a run leaves a free start to another whose turn it is, which may be dead or busy."""
+_UNKNOWN_COST = 5.0
+"""What the budget sets aside for an agent's unit, in dollars, until one of its phase has ended."""
+_WORTH_WINDING_DOWN = 3
+"""Units are held back for a reset only if this many could run one after another before it."""
+
 
 class Pick(NamedTuple):
     unit: Unit
@@ -31,6 +38,8 @@ def _held(pool: Pool, lane: Lane, now: Now) -> Idle | None:
     for breaker in breakers:
         if (until := breaker.probes.opens_at(now)) > now.mono:
             return Idle(WaitCause.LIMIT, until)
+    if (until := pool.leased_until(lane.family, now)) > now.mono:
+        return Idle(WaitCause.LIMIT if breakers else WaitCause.OUTAGE, until)
     if outage := pool.outage:
         if (until := outage.probes.opens_at(now)) > now.mono:
             return Idle(WaitCause.OUTAGE, until)
@@ -78,6 +87,8 @@ class Gate:
 
     def choose(self, now: Now) -> Pick | Control | Idle:
         """Choose what to start now. If nothing can start, say why, and when to ask again."""
+        for pool in self._pools.values():
+            pool.wants_turn = False
         if self._halt(now):
             retry_at = self.shortage[1] if self.shortage else 0
             return Idle(WaitCause.HALTED, retry_at if retry_at > now.mono else math.inf)
@@ -91,6 +102,7 @@ class Gate:
                 cause, soonest = min(cause, wait.cause), min(soonest, wait.until)
         for lane in self._lanes():
             if wait := self._wait(lane, now):
+                self._pools[lane.pool].wants_turn |= wait.cause in (WaitCause.SLOWED, WaitCause.TURN)
                 cause, soonest = min(cause, wait.cause), min(soonest, wait.until)
                 continue
             rank, choice = self._head(lane)
@@ -110,13 +122,15 @@ class Gate:
         ]
         if not (outage and outage.sample):
             return doubts.sample or (doubts.recheck if lanes else None)
-        if not lanes or pool.covering(outage.sample.family) or outage.probes.opens_at(now) > now.mono:
+        opens_at = max(outage.probes.opens_at(now), pool.leased_until(outage.sample.family, now))
+        if not lanes or pool.covering(outage.sample.family) or opens_at > now.mono:
             return None
         has_unit = any(lane.has_ready() and (outage.explained or lane.phase.has_control) for lane in lanes)
         return outage.sample if outage.wants_control or not (has_unit or outage.explained) else None
 
     def _control_wait(self, pool: Pool, now: Now) -> Idle | None:
         until = max(self.starts.opens_at(self._policy.stagger, self._policy.jitter), pool.throttled_until)
+        until = max(until, pool.link.account.stagger_ends(pool.run, self._policy.stagger))
         return Idle(WaitCause.STAGGER, until) if until > now.mono else None
 
     def _full(self, lane: Lane) -> Idle | None:
@@ -172,14 +186,64 @@ class Gate:
             return full
         if self._control_due(pool, now):
             return Idle(WaitCause.OUTAGE if pool.outage else WaitCause.DOUBT)
+        if self._is_budget_taken():
+            return Idle(WaitCause.BUDGET)
+        if self._is_window_taken(lane, pool, now):
+            return Idle(WaitCause.WINDOW)
         until = self.starts.opens_at(policy.stagger, policy.jitter)
         if (policy.guarded or phase.sets_up) and self._head(lane)[1].prepare:
             until = max(until, self.preparations.opens_at(policy.stagger, 0))
-        if policy.adaptive:
-            slowed = pool.pace.next_start(phase.unstructured, policy.stagger)
-            if slowed > max(until, now.mono):
-                return Idle(WaitCause.SLOWED, slowed)
-        return Idle(WaitCause.STAGGER, until) if until > now.mono else None
+        slowed = pool.pace.next_start(phase.unstructured, policy.stagger) if policy.adaptive else -math.inf
+        if slowed > max(until, now.mono):
+            return Idle(WaitCause.SLOWED, slowed)
+        if until > now.mono:
+            return Idle(WaitCause.STAGGER, until)
+        return self._turn(pool, slowed, now) if pool.link.stored else None
+
+    def _turn(self, pool: Pool, slowed: float, now: Now) -> Idle | None:
+        """Wait for the stagger after another run's start, and for the runs that have waited longer."""
+        policy, account = self._policy, pool.link.account
+        if (until := account.stagger_ends(pool.run, policy.stagger)) > now.mono:
+            return Idle(WaitCause.TURN, until)
+        # Those who wait for a pace that this run ignores could not use its turn.
+        if not policy.adaptive and (pool.pace.cap or pool.pace.gap or pool.pace.searching):
+            return None
+        own = self.starts.opens_at(policy.stagger, policy.jitter)
+        free_since = max(until, own, slowed, account.freed_at)
+        if now.mono < free_since + _COURTESY and account.owes_a_turn(pool.run, now):
+            return Idle(WaitCause.TURN, now.mono + min(max(policy.stagger / 2, 0.002), _COURTESY))
+        return None
+
+    def _is_budget_taken(self) -> bool:
+        """Whether the running units are expected to spend all that is left of the budget."""
+        if (budget := self._policy.budget_usd) is None:
+            return False
+        expected = self.spent_usd or 0
+        for slot in self._slots.values():
+            phase, unit = slot.lane.phase, slot.unit
+            if not (phase.unstructured or unit.stage):
+                usual = phase.history.mean_cost if phase.history.samples else _UNKNOWN_COST
+                expected += max(0, usual - (unit.cost_usd or 0))
+        return expected >= budget - 1e-9
+
+    def _is_window_taken(self, lane: Lane, pool: Pool, now: Now) -> bool:
+        """Whether a new unit would take what the running ones need of the quota window.
+
+        With nothing running a unit always starts, so no window is left unused.
+        """
+        quota = pool.quota
+        if lane.choices or not self._policy.adaptive or (usual := quota.usual_size) in (None, 1):
+            return False
+        windows = (window for window in pool.windows.values() if window.is_current(now.wall))
+        room = quota.room(windows, lane.family)
+        if room is None or next(lane.heads())[1].resumable or pool.probe_gates(lane.family):
+            return False
+        if (room.resets_at or math.inf) < now.wall + _WORTH_WINDING_DOWN * lane.phase.history.mean_seconds:
+            return False
+        running = [
+            id for id, slot in self._slots.items() if slot.lane.pool == pool.name and not slot.unit.stage
+        ]
+        return bool(running) and sum(map(quota.still_needed, running)) + (usual or 0) > room.left
 
     def can_go_on(self, now: Now) -> bool:
         """Whether a unit may yet start, if the run keeps waiting."""
@@ -219,12 +283,19 @@ class Gate:
         left = countdown(wait.until - now.mono) if wait.until < math.inf else ""
         probing = any(probes.out for probes in pool.probe_gates(lane.family))
         probe = "a probe is out" if probing else f"next probe in {left}" if left else "waiting to be resumed"
+        probe = "another run is probing" if pool.leased_until(lane.family, now) > now.mono else probe
         probe = "the run does not wait for it" if over else probe
         match wait.cause:
             case WaitCause.SLOWED:
                 return f"{pool.name} is slowed: {pool.pace.why}"
             case WaitCause.STAGGER:
                 return f"starts are at least {format_duration(policy.stagger)} apart"
+            case WaitCause.TURN:
+                return f"taking turns with other runs on {pool.name}"
+            case WaitCause.BUDGET:
+                return f"the running units may spend the rest of the budget of ${policy.budget_usd:g}"
+            case WaitCause.WINDOW:
+                return f"the running units need what is left of {pool.name}'s quota window"
             case WaitCause.LIMIT:
                 ids = " and ".join(breaker.limit.id for breaker in pool.covering(lane.family))
                 every = "every choice is out; " if lane.route and len(lane.route.passed) > 1 else ""

@@ -5,10 +5,15 @@ A held unit keeps its place in its lane. Only its state changes, so a limit neve
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from fansup.common.time import Now, countdown
+from fansup.core.accounts.account import SharedLimit
+from fansup.core.accounts.link import Edit
 from fansup.core.events import Event, Noticed, ResetMoved, Resumed, Tripped
 from fansup.core.model import Limit, LimitKind, Unit
 from fansup.core.outcomes import ACCOUNT, Usage, Window
+from fansup.core.pacing.pacer import Pacer
 from fansup.core.phases import PhaseStatus
 from fansup.core.policy import Policy
 from fansup.core.scheduler.fallback import Router
@@ -21,6 +26,8 @@ from fansup.core.states import Move, Reason, State
 
 Label = tuple[Reason, str | None]
 """Why a waiting unit is skipped or interrupted, with the id of the limit if a limit is why."""
+Excess = dict[str, tuple[LimitKind, str, float | None]]
+"""For each scope whose usage has passed the user's bounds: the limit's kind, its message and its reset."""
 WORTH_TELLING = 120.0
 """A reset that moves by less is the same reset, rounded or counted from another moment."""
 
@@ -114,11 +121,13 @@ class LimitTracker:
         own: bool = True,
         ending: bool = False,
         advice: str = "",
+        shared: bool = False,
     ) -> None:
         """Trip a breaker, or add to the limit that it is open for.
 
         `own` says that the refused model is the unit's, and not just that of one of its subagents.
         `ending` says that the message is the agent's last words, which tell more than a live event does.
+        `shared` says that it is the provider's own word, which holds for other runs too.
         """
         pool, family = self._pools[slot.lane.pool], slot.lane.family
         breaker = pool.breakers.get(scope)
@@ -129,17 +138,23 @@ class LimitTracker:
             and pool.is_old_news(scope, slot.closings_seen, resets_at, now.wall)
         ):
             return
+        met = Limit(self._next_id, pool.name, kind, message, now.wall, scope, resets_at)
+        met.advice, met.families = advice, [family] if own and not met.covers(family) else []
+        if shared:
+            told, joins = replace(met, families=[*met.families]), bool(breaker and breaker.is_shared)
+            self._tell_account(pool, scope, lambda account: account.refuse(told, now, was_probe, joins))
         if breaker and was_probe and breaker.limit.kind is not kind:
             breaker.limit.closed_at = now.wall
             breaker = None
         if breaker is None:
-            limit = Limit(f"L{len(self.history) + 1}", pool.name, kind, message, now.wall, scope, resets_at)
-            limit.advice = advice
-            if own and not limit.covers(family):
-                limit.families.append(family)
-            self._trip(pool, limit, now)
+            self._trip(pool, Breaker(met, self._policy, now), now, shared)
             return
+        breaker.is_shared |= shared and breaker.limit.kind is kind
+        self._refused_again(breaker, met, now, was_probe, ending)
+
+    def _refused_again(self, breaker: Breaker, met: Limit, now: Now, was_probe: bool, ending: bool) -> None:
         limit, before, asked = breaker.limit, breaker.limit.resets_at, was_probe and breaker.probes.requested
+        resets_at, message = met.resets_at, met.message
         if was_probe:
             breaker.refuse_probe(resets_at, message, now)
         else:
@@ -150,17 +165,68 @@ class LimitTracker:
             left = (limit.resets_at or 0) - now.wall
             rest = f", for another {countdown(left)}." if left > 0 else f": {limit.message}"
             self._events.append(Noticed(f"Limit {limit.id} still holds{rest}"))
-        if own and not limit.covers(family):
-            limit.families.append(family)
-            self._relabel_pool(pool, now)
+        if families := [family for family in met.families if not limit.covers(family)]:
+            limit.families += families
+            self._relabel_pool(self._pools[limit.pool], now)
 
-    def _trip(self, pool: Pool, limit: Limit, now: Now) -> None:
-        self.history.append(limit)
-        pool.breakers[limit.scope] = breaker = Breaker(limit, self._policy, now)
+    def _tell_account(self, pool: Pool, scope: str, edit: Edit) -> None:
+        pool.link.edit(edit, urgent=True)
+        if known := pool.link.account.limits.get(scope):
+            pool.seen_limits[scope] = known
+
+    def follow(self, pool: Pool, now: Now) -> None:
+        """Trip, prolong or close breakers as other runs on the account have, and read their gauge."""
+        account = pool.link.account
+        for scope, shared in list(account.limits.items()):
+            seen, breaker = pool.seen_limits.get(scope), pool.breakers.get(scope)
+            is_own = breaker and not breaker.is_shared and breaker.limit.kind is not shared.limit.kind
+            if shared.differs_from(seen) and not is_own:
+                pool.seen_limits[scope] = shared
+                self._follow_limit(pool, shared, seen, now)
+        if news := [window for name, window in account.windows.items() if window != pool.windows.get(name)]:
+            for scope, (kind, message, resets_at) in self._read_gauge(pool, Usage(tuple(news)), now).items():
+                if scope not in pool.breakers:
+                    limit = Limit(self._next_id, pool.name, kind, message, now.wall, scope, resets_at)
+                    self._trip(pool, Breaker(limit, self._policy, now), now, shared=False)
+
+    def _follow_limit(self, pool: Pool, shared: SharedLimit, seen: SharedLimit | None, now: Now) -> None:
+        limit, breaker = shared.limit, pool.breakers.get(shared.limit.scope)
+        if not limit.active:
+            if breaker and breaker.is_shared:
+                self.close(breaker, now)
+        elif breaker is None:
+            age = max(0, now.wall - shared.heard_at)
+            own = replace(limit, id=self._next_id, tripped_at=now.wall, families=[*limit.families])
+            own.advice = "Another run on this account met it."
+            breaker = Breaker(own, self._policy, now)
+            breaker.schedule(Now(now.mono - age, now.wall - age))
+            # The user may have logged in again since, and starting a run is how they say so.
+            if limit.kind is LimitKind.AUTH and shared.heard_at < pool.joined_at:
+                breaker.probes.request(now)
+            self._trip(pool, breaker, now, shared=True)
+        else:
+            breaker.is_shared = True
+            was_probe = seen is not None and (
+                shared.probes_refused > seen.probes_refused or limit.tripped_at != seen.limit.tripped_at
+            )
+            self._refused_again(breaker, limit, now, was_probe, ending=True)
+
+    @property
+    def _next_id(self) -> str:
+        return f"L{len(self.history) + 1}"
+
+    def _trip(self, pool: Pool, breaker: Breaker, now: Now, shared: bool) -> None:
+        self.history.append(limit := breaker.limit)
+        pool.breakers[limit.scope], breaker.is_shared = breaker, shared
+        if limit.kind is LimitKind.QUOTA:
+            pool.quota.tripped(limit)
         # The provider has named a limit, so its refusals are not an outage.
         pool.outage, pool.last_succeeded = None, False
         pool.unanswered.clear()
-        pool.pace.interrupt()
+        if shared:
+            pool.share_outage(None)
+        if shared or not pool.link.account.others(pool.run, now):
+            pool.tell_pace(Pacer.interrupt)
         self._relabel_pool(pool, now)
         waits = breaker.probes.due_at is not None and breaker.worth_waiting(now)
         self._events.append(Tripped(limit, *self._queue.held_by(limit), waits))
@@ -172,16 +238,34 @@ class LimitTracker:
         del pool.breakers[limit.scope]
         pool.closings += 1
         pool.last_closed[limit.scope] = pool.closings, limit
-        pool.windows = {name: window for name, window in pool.windows.items() if _current(window, now)}
+        pool.windows = {name: window for name, window in pool.windows.items() if window.is_current(now.wall)}
+        if limit.kind is LimitKind.QUOTA and limit.scope == ACCOUNT:
+            pool.quota.reopened(now.wall)
+        if breaker.is_shared:
+            self._tell_account(pool, limit.scope, lambda account: account.close(limit.scope, now))
         self._events.append(Resumed(limit, sum(self._queue.held_by(limit))))
         self._relabel_pool(pool, now)
 
     def meter(self, slot: Slot, usage: Usage, now: Now) -> None:
         """Trip a breaker if usage passes the user's bounds. Close it if a probe reports usage within them."""
-        policy, pool = self._policy, self._pools[slot.lane.pool]
-        windows = [window for window in usage.windows if _current(window, now)]
-        pool.windows.update({window.name: window for window in windows if window.used is not None})
-        over: dict[str, tuple[LimitKind, str, float | None]] = {}
+        pool = self._pools[slot.lane.pool]
+        over = self._read_gauge(pool, usage, now)
+        gauges = {window.name: window for window in usage.windows if pool.windows.get(window.name) == window}
+        pool.link.edit(lambda account: account.windows.update(gauges))
+        for breaker in list(pool.breakers.values()):
+            limit = breaker.limit
+            if limit.kind in METERED and slot.unit.id in breaker.probes.out and limit.scope not in over:
+                self.close(breaker, now)
+        for scope, (kind, message, resets_at) in over.items():
+            self.refuse(slot, kind, message, now, scope=scope, resets_at=resets_at, own=False)
+
+    def _read_gauge(self, pool: Pool, usage: Usage, now: Now) -> Excess:
+        policy, windows = self._policy, [window for window in usage.windows if window.is_current(now.wall)]
+        for window in windows:
+            if window.used is not None:
+                pool.windows[window.name] = window
+                pool.quota.read(window)
+        over: Excess = {}
         for window in sorted(windows, key=lambda window: window.resets_at or 0):
             if policy.reserve and (window.used or 0) >= 1 - policy.reserve - 1e-9:
                 message = f"{window.used:.0%} of {window.name} is used; limits.reserve keeps the rest"
@@ -190,12 +274,7 @@ class LimitTracker:
             fullest = max(windows, key=lambda window: window.used or 0, default=Window(""))
             message = "the account has moved to paid extra usage; limits.allow_overage would permit it"
             over[ACCOUNT] = LimitKind.OVERAGE, message, fullest.resets_at
-        for breaker in list(pool.breakers.values()):
-            limit = breaker.limit
-            if limit.kind in METERED and slot.unit.id in breaker.probes.out and limit.scope not in over:
-                self.close(breaker, now)
-        for scope, (kind, message, resets_at) in over.items():
-            self.refuse(slot, kind, message, now, scope=scope, resets_at=resets_at, own=False)
+        return over
 
     def unmetered(self, slot: Slot, now: Now) -> None:
         """A probe was answered without a usage report, so close the breaker only if its reset has passed."""
@@ -206,7 +285,3 @@ class LimitTracker:
                     breaker.refuse_probe(limit.resets_at, limit.message, now)
                 else:
                     self.close(breaker, now)
-
-
-def _current(window: Window, now: Now) -> bool:
-    return window.resets_at is None or window.resets_at > now.wall

@@ -180,12 +180,7 @@ class UnitQueue:
 
     def _note_end(self, unit: Unit) -> None:
         self._announced.add(unit.id)
-        if unit.state is State.DONE and unit.started_at and unit.ended_at:
-            phase = self.phases[unit.phase]
-            phase.timed, phase.seconds = (
-                phase.timed + 1,
-                phase.seconds + max(0, unit.ended_at - unit.started_at),
-            )
+        self.phases[unit.phase].history.add(unit)
 
     def _count(self, unit: Unit, step: int) -> None:
         phase = self.phases[unit.phase]

@@ -10,13 +10,15 @@ from random import Random
 
 from fansup.common.time import Now
 from fansup.core.events import EventQueue
+from fansup.core.history import Earlier
 from fansup.core.model import Limit, LimitKind, Progress, Target, Unit
 from fansup.core.outcomes import ACCOUNT, PRESSURE, RETRIED, LocalVerdict, Outcome, Usage, Verdict
 from fansup.core.overview import Overview, Pacing
+from fansup.core.pacing.pacer import Pacer
 from fansup.core.phases import PhaseState, PhaseStatus
 from fansup.core.policy import Policy
 from fansup.core.scheduler import status
-from fansup.core.scheduler.decisions import Control, Idle, Open, Prepare, Start
+from fansup.core.scheduler.decisions import Control, Idle, Open, Prepare, Start, WaitCause
 from fansup.core.scheduler.endings import Endings
 from fansup.core.scheduler.faults import Faults
 from fansup.core.scheduler.gate import Gate
@@ -24,6 +26,7 @@ from fansup.core.scheduler.limits import LimitTracker
 from fansup.core.scheduler.pools.breaker import METERED
 from fansup.core.scheduler.pools.pool import Pool, Pools
 from fansup.core.scheduler.queue import Lane, UnitQueue
+from fansup.core.scheduler.sharing import FindAccount, Sharing
 from fansup.core.scheduler.slots import Slot, Slots
 from fansup.core.states import SETTLED, Move, Reason, State
 
@@ -35,16 +38,26 @@ _LEAST_GAP = 0.001
 
 
 class Scheduler:
-    def __init__(self, policy: Policy, phases: Sequence[PhaseState], events: EventQueue, rng: Random) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        phases: Sequence[PhaseState],
+        events: EventQueue,
+        rng: Random,
+        find_account: FindAccount | None = None,
+        run: str = "",
+    ) -> None:
+        """`run` tells this scheduler from the others on the accounts that `find_account` gives."""
         self.policy, self._events, self._rng = policy, events, rng
         self._queue = queue = UnitQueue(phases, policy.first, events)
-        self._pools = pools = Pools()
+        self._pools = pools = Pools(run)
         self._slots = slots = Slots()
         self._gate = gate = Gate(policy, queue, pools, slots)
         self._limits = limits = LimitTracker(policy, queue, gate, pools, events)
         self._faults = Faults(policy, queue, limits, pools, events, rng)
         self._endings = Endings(policy, queue, slots, pools, gate, limits, self._faults, rng)
-        self._tokens = 0
+        self._sharing = Sharing(policy, queue, slots, pools, gate, limits, self._faults, rng, find_account)
+        self._tokens, self._cost_estimated = 0, False
         self.units: Mapping[str, Unit] = queue.units
         self.limits: Sequence[Limit] = limits.history
 
@@ -58,6 +71,7 @@ class Scheduler:
         """Take on a unit in whatever state it has. `running_on` is the target of an attempt to adopt."""
         self._limits.router.now = now
         self._queue.add(unit, stored)
+        self._sharing.meet(unit)
         self._pools[unit.pool].worked |= bool(unit.tokens or (unit.state is State.DONE and unit.attempts))
         if unit.choices and unit.resumable and not unit.begun_on and unit.state not in SETTLED:
             # The unit began before its plan had a fallback.
@@ -81,9 +95,18 @@ class Scheduler:
 
     def decide(self, now: Now) -> Open | Prepare | Start | Control | Idle:
         """The next thing to do. Ask until the answer is `Idle`, reading the children's output in between."""
+        self._sharing.pull(now)
+        decision = self._decide(now)
+        if isinstance(decision, Idle):
+            return Idle(decision.cause, min(decision.until, self._sharing.push(now)))
+        return decision
+
+    def _decide(self, now: Now) -> Open | Prepare | Start | Control | Idle:
         for pool in self._pools.values():
+            others = pool.link.account.others(pool.run, now).values()
+            cap = self.policy.concurrency + sum(member.concurrency for member in others)
             pool.pace.advance(now.mono)
-            pool.pace.forget(self.policy.concurrency, max(self.policy.stagger, _LEAST_GAP))
+            pool.pace.forget(cap, _LEAST_GAP if others else max(self.policy.stagger, _LEAST_GAP))
             if pool.outage or pool.doubts.cases:
                 running = any(slot.lane.pool == pool.name for slot in self._slots.values())
                 self._faults.review(pool, running, now)
@@ -95,13 +118,19 @@ class Scheduler:
         if isinstance(choice, Idle):
             return Idle(choice.cause, min(choice.until, backoff_ends))
         if isinstance(choice, Control):
+            sample = choice.sample
+            if not (
+                choice.prepare or self._sharing.claim(self._pools[sample.pool], None, sample.family, now)
+            ):
+                return Idle(WaitCause.TURN, now.mono)
             self._faults.start_control(choice, now)
             if not choice.prepare:
-                self.spawned(now)
+                self._gate.starts.restart(now.mono, self._rng)
             return choice
-        unit = choice.unit
+        unit, lane = choice.unit, self._queue.lane(choice.unit)
+        if not (choice.prepare or self._sharing.claim(self._pools[lane.pool], unit, lane.family, now)):
+            return Idle(WaitCause.TURN, now.mono)
         self._queue.admit(unit)
-        lane = self._queue.lane(unit)
         if lane.choices:
             self._queue.update(unit, choice=lane.choice, pool=lane.pool, family=lane.family)
         slot = self._acquire(unit, self._queue.lane_at(unit.phase, unit), now)
@@ -116,8 +145,7 @@ class Scheduler:
         self._queue.update(
             unit, attempts=unit.attempts + 1, started_at=now.wall, ended_at=None, error=None, stage=None
         )
-        self.spawned(now)
-        self._pools[unit.pool].pace.started(unit.id, now.mono)
+        self._gate.starts.restart(now.mono, self._rng)
         if unit.choices and not probe:
             self._limits.router.announce(unit)
         return Start(unit, probe)
@@ -187,8 +215,9 @@ class Scheduler:
     def launched(self, unit: Unit, agent: str, model: str | None) -> None:
         self._queue.update(unit, agent=agent, model=model)
 
-    def spawned(self, now: Now) -> None:
+    def spawned(self, unit: Unit, now: Now) -> None:
         """Restart the stagger now that the process exists, so that a slow fork does not shorten the gap."""
+        self._sharing.spawned(self._pools[unit.pool], now)
         self._gate.starts.restart(now.mono, self._rng)
 
     def doing(self, unit: Unit, activity: str) -> None:
@@ -196,12 +225,14 @@ class Scheduler:
 
     def progressed(self, unit: Unit, progress: Progress) -> None:
         cost = progress.cost_usd
-        self.spend(progress.tokens - unit.tokens, None if cost is None else cost - (unit.cost_usd or 0))
+        more = None if cost is None else cost - (unit.cost_usd or 0)
+        self.spend(progress.tokens - unit.tokens, more, progress.cost_estimated)
         self._queue.update(
             unit,
             tokens=progress.tokens,
             tool_calls=progress.tool_calls,
             cost_usd=cost,
+            cost_estimated=progress.cost_estimated,
             resumable=unit.resumable or progress.worked,
             feedback=None if progress.worked and progress.continued else unit.feedback,
         )
@@ -224,7 +255,8 @@ class Scheduler:
         slot, pool = self._slots[id], self._pool_of(id)
         if new_request or not slot.served:
             slot.served += 1
-            pool.pace.served(id, now.mono)
+            pool.tell_pace(lambda pace: pace.served(pool.agent(id), now.mono))
+            pool.quota.served(id, now.wall)
             self._faults.served(slot, now)
             slot.asked_at = now.mono
         for breaker in list(pool.breakers.values()):
@@ -238,9 +270,11 @@ class Scheduler:
 
     def retried(self, id: str, outcome: Outcome, now: Now) -> None:
         """The provider refused a request. The agent may try again by itself, or be about to exit."""
-        self._slots[id].asked_at = now.mono
+        self._slots[id].asked_at, pool = now.mono, self._pool_of(id)
         if outcome in PRESSURE:
-            self._pool_of(id).pace.refused(id, now.mono, outcome is Outcome.RATE_LIMITED)
+            pool.tell_pace(
+                lambda pace: pace.refused(pool.agent(id), now.mono, outcome is Outcome.RATE_LIMITED)
+            )
 
     def throttled(self, id: str, until: float) -> None:
         self._pool_of(id).throttle(until)
@@ -261,6 +295,7 @@ class Scheduler:
     ) -> None:
         """Free the unit's slot, and decide what becomes of the unit."""
         slot = self._slots[id]
+        slot.exited_at = exited_at if exited_at and exited_at < now.wall - 60 else None
         if isinstance(verdict, LocalVerdict):
             self._endings.apply_local(slot, verdict, now)
             return
@@ -269,8 +304,8 @@ class Scheduler:
         elif verdict.outcome in RETRIED:
             self.retried(id, verdict.outcome, now)
         self._endings.apply(slot, verdict, now)
-        if verdict.outcome is Outcome.DONE and exited_at and exited_at < now.wall - 60:
-            self._queue.update(slot.unit, ended_at=exited_at)  # It ended while no supervisor was there.
+        if verdict.outcome is Outcome.DONE and slot.exited_at:
+            self._queue.update(slot.unit, ended_at=slot.exited_at)
 
     def _pool_of(self, id: str) -> Pool:
         return self._pools[self._slots[id].lane.pool]
@@ -289,13 +324,19 @@ class Scheduler:
         """`verdict` is None if the control could not be run, as when the guard refuses it."""
         self._faults.control_ended(self._pools[control.sample.pool], verdict, now)
 
-    def spend(self, tokens: int, cost_usd: float | None) -> None:
+    def spend(self, tokens: int, cost_usd: float | None, estimated: bool = False) -> None:
         gate, was_over = self._gate, self._gate.over_budget
         self._tokens += tokens
+        self._cost_estimated |= estimated
         if cost_usd is not None:
             gate.spent_usd = (gate.spent_usd or 0) + cost_usd
         if gate.over_budget != was_over:
             self._limits.relabel(self._queue.lanes.values())
+
+    def remember(self, earlier: Mapping[str, Earlier]) -> None:
+        """Give the forecast what earlier runs of the plan took, by phase."""
+        for name, phase in self._queue.phases.items():
+            phase.history.earlier = earlier.get(name, Earlier())
 
     def block(self, shortage: str, now: Now) -> None:
         """The machine has run out of something, so start nothing for a moment."""
@@ -307,8 +348,8 @@ class Scheduler:
     def pause(self, paused: bool) -> None:
         self._gate.paused = paused
         for pool in self._pools.values():
-            if pool.pace.searching:
-                pool.pace.interrupt()
+            if pool.pace.searching and len(pool.link.account.members) <= 1:
+                pool.tell_pace(Pacer.interrupt)
         for lane in self._queue.lanes.values():
             lane.forget_clearances()
 
@@ -319,10 +360,19 @@ class Scheduler:
     def tune(self, concurrency: int | None, stagger: float | None) -> None:
         self.policy.concurrency = concurrency or self.policy.concurrency
         self.policy.stagger = self.policy.stagger if stagger is None else stagger
+        cap, gap = math.inf if concurrency is None else 0, -1 if stagger is None else math.inf
         for pool in self._pools.values():
             # The user has set a value and expects to see it in effect, so the learnt one is dropped.
-            pool.pace.interrupt()
-            pool.pace.forget(math.inf if concurrency is None else 0, -1 if stagger is None else math.inf)
+            pool.tell_pace(Pacer.interrupt)
+            pool.tell_pace(lambda pace: pace.forget(cap, gap))
+
+    def set_budget(self, budget_usd: float) -> None:
+        self.policy.budget_usd = budget_usd
+        self._limits.relabel(self._queue.lanes.values())
+
+    def leave_accounts(self, now: Now) -> None:
+        """The process is ending, so other runs need not wait to find that out."""
+        self._sharing.leave(now)
 
     def probe(self, now: Now, units: Iterable[Unit] | None = None) -> int:
         """Ask for a probe of each limit and outage, or of those that hold `units`. Returns how many."""
@@ -444,7 +494,8 @@ class Scheduler:
         return self._gate.pacing(settled)
 
     def overview(self, now: Now, over: bool = False) -> Overview:
-        overview = status.describe(self.policy, self._queue, self._gate, [*self._pools.values()], now, over)
+        overview = status.describe(self.policy, self._queue, self._slots, self._gate, self._pools, now, over)
+        overview.cost_estimated = self._cost_estimated
         overview.chains, spent = self._limits.router.chains(), self._gate.spent_usd
         overview.tokens, overview.cost_usd = self._tokens, None if spent is None else round(spent, 6)
         return overview

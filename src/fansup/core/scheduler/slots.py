@@ -18,6 +18,8 @@ class Slot:
     asked_at: float
     """The attempt's present request was made no earlier than this."""
     ended: float = 0
+    exited_at: float | None = None
+    """When the process ended, in epoch seconds, if that was long before a supervisor saw it."""
     preparing: bool = False
     adopted: bool = False
     """An earlier supervisor started the attempt, so `started` says nothing of its age."""

@@ -1,19 +1,21 @@
-"""The scheduler's part of the overview: counts, limits, outages, gauges and an estimate of the end."""
+"""The scheduler's part of the overview: counts, limits, outages, gauges and the forecast."""
 
 import math
 
 from fansup.common.time import Now
+from fansup.core.forecast import Forecast, forecast, units_left
 from fansup.core.overview import ActiveLimit, Gauge, Overview, Trouble
 from fansup.core.policy import Policy
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.queue import UnitQueue
-from fansup.core.states import State
+from fansup.core.scheduler.slots import Slots
 
 
 def describe(
-    policy: Policy, queue: UnitQueue, gate: Gate, pools: list[Pool], now: Now, over: bool
+    policy: Policy, queue: UnitQueue, slots: Slots, gate: Gate, by_name: dict[str, Pool], now: Now, over: bool
 ) -> Overview:
+    pools, phases = list(by_name.values()), list(queue.phases.values())
     overview = Overview(
         paused=gate.paused,
         stopping=gate.closed is not None,
@@ -25,15 +27,24 @@ def describe(
             Gauge(pool.name, window.name, window.used or 0, window.resets_at)
             for pool in pools
             for window in pool.windows.values()
-            if (window.resets_at or math.inf) > now.wall
+            if window.is_current(now.wall)
         ],
+        sources={phase.name: phase.source.name for phase in phases if phase.source},
+        phase_caps={phase.name: phase.concurrency for phase in phases if phase.concurrency},
+        plain_phases=[phase.name for phase in phases if phase.unstructured],
     )
     for breaker in (breaker for pool in pools for breaker in pool.breakers.values()):
         limit, probing = breaker.limit, bool(breaker.probes.out)
         next_probe = None if probing else breaker.probes.due_at
         overview.active_limits.append(ActiveLimit(limit, *queue.held_by(limit), next_probe, probing))
-    if not (over or gate.paused or overview.outages):
-        overview.ends_at = _estimate_end(policy, queue, overview, now)
+    cap = min([policy.concurrency, *(pace.concurrency for pace in overview.pacing)])
+    gap = max([policy.stagger * (1 + policy.jitter / 2), *(pace.stagger for pace in overview.pacing)])
+    overview.pace, running = (cap, gap), (slot.unit for slot in slots.values())
+    if ahead := forecast(phases, running, cap, gap, now.wall):
+        overview.forecast = ahead
+        _add_waits(ahead, policy, queue, by_name, overview, now)
+        if all(overview.awaited_resets) and not (over or gate.paused or overview.outages):
+            overview.ends_at = now.wall + ahead.seconds.median
     return overview
 
 
@@ -45,23 +56,33 @@ def _trouble(pool: Pool) -> Trouble:
     return trouble
 
 
-def _estimate_end(policy: Policy, queue: UnitQueue, overview: Overview, now: Now) -> float | None:
-    """Add up the phases, each at its mean duration so far, from the last reset that holds any unit."""
-    phases = queue.phases.values()
-    resets = [one.limit.resets_at or 0 for one in overview.active_limits if one.skipped or one.interrupted]
-    timed = sum(phase.timed for phase in phases)
-    if not timed or not all(resets):
-        return None
-    cap = min([policy.concurrency, *(pace.concurrency for pace in overview.pacing)])
-    gap = max([policy.stagger * (1 + policy.jitter / 2), *(pace.stagger for pace in overview.pacing)])
-    usual = sum(phase.seconds for phase in phases) / timed
-    seconds = 0.0
-    expected: dict[str, float] = {}
-    for phase in phases:
-        left = phase.unfinished - phase.counts[State.RUNNING] / 2
-        if phase.source and (fed := phase.source.counts[State.DONE]):
-            left += expected[phase.source.name] * phase.size / fed
-        expected[phase.name] = left
-        width = min(cap, phase.concurrency or cap, max(1, math.ceil(left), phase.unfinished))
-        seconds += left * max((phase.seconds / phase.timed if phase.timed else usual) / width, gap)
-    return max([now.wall, *(reset + policy.reset_margin for reset in resets)]) + seconds
+def _add_waits(
+    ahead: Forecast, policy: Policy, queue: UnitQueue, pools: dict[str, Pool], overview: Overview, now: Now
+) -> None:
+    """Add the wait for the limits that hold units now, and for the windows that the rest will fill."""
+    awaited = overview.awaited_resets
+    reopens = max([now.wall, *(reset + policy.reset_margin for reset in awaited if reset)])
+    work, left = ahead.seconds.median, units_left(list(queue.phases.values()))
+    counts, ends = [], reopens + work
+    for pool in pools.values():
+        lanes = [lane for lane in queue.lanes.values() if lane.pool == pool.name and not lane.choices]
+        lanes = [lane for lane in lanes if lane.waiting or lane.phase.slots]
+        windows = (window for window in pool.windows.values() if window.is_current(now.wall))
+        if not (
+            lanes and (usual := pool.quota.usual_size) and (room := pool.quota.room(windows, lanes[0].family))
+        ):
+            continue
+        needed = usual * sum(left[name] for name in {lane.phase.name for lane in lanes})
+        whole = room.whole * (1 - policy.reserve)
+        at_hand = whole if awaited else max(0, room.left - room.whole * policy.reserve)
+        resets_at = room.length and reopens + room.length if awaited else room.resets_at
+        count = max(0, math.ceil((needed - at_hand) / whole))
+        if count and resets_at:
+            last_share = (needed - at_hand - (count - 1) * whole) / needed
+            quota_allows = resets_at + (count - 1) * (room.length or 0) + last_share * work
+            # A run that is slower than its quota never meets the limit.
+            count, ends = count * (quota_allows > reopens + work), max(ends, quota_allows)
+        counts.append(count)
+    ahead.resets = bool(awaited) + max(counts, default=0) if awaited or counts else None
+    ahead.later_waits = ends - reopens - work
+    ahead.wait(reopens - now.wall + ahead.later_waits)

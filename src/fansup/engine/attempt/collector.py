@@ -16,6 +16,7 @@ from fansup.engine.attempt.monitor import AttemptMonitor
 from fansup.engine.children import Children
 from fansup.engine.config import RunConfig
 from fansup.engine.debug import explain, log
+from fansup.engine.prices import Prices
 from fansup.engine.reconcile import Reconciler
 from fansup.engine.stages.results import Result
 from fansup.engine.stages.stages import stages_after
@@ -65,6 +66,7 @@ class Collector:
     store: Store
     children: Children
     reconciler: Reconciler
+    prices: Prices
     monitors: dict[str, AttemptMonitor] = field(default_factory=dict)
     disks: machine.Disks = field(default_factory=machine.Disks)
     stopping: bool = False
@@ -74,7 +76,9 @@ class Collector:
     def monitor(self, attempt: Attempt, job: Job | None, now: Now) -> AttemptMonitor:
         phase = self.config.plan.phases[self.scheduler.units[attempt.unit].phase]
         adapter, child = self.config.adapter(attempt), self.children.child(attempt.unit, attempt.number)
-        return AttemptMonitor(self.scheduler, self.store, phase, adapter, attempt, child, job, now)
+        return AttemptMonitor(
+            self.scheduler, self.store, self.prices, phase, adapter, attempt, child, job, now
+        )
 
     def adopt(self, now: Now) -> list[AttemptMonitor]:
         """Begin to follow the attempts that the reconciler has found open."""
@@ -222,7 +226,11 @@ class Collector:
 
     def _warn_of_unseen_cost(self, monitor: AttemptMonitor) -> None:
         reader, agent = monitor.reader, monitor.attempt.agent
-        if self.scheduler.policy.budget_usd is None or reader.cost_usd is not None or not reader.worked:
+        if (
+            self.scheduler.policy.budget_usd is None
+            or monitor.attempt.cost_usd is not None
+            or not reader.worked
+        ):
             return
         if reader.finished:
             self.events.warn(f"{agent} reports no cost, so run.budget_usd does not count its units.")

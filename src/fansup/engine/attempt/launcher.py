@@ -66,6 +66,7 @@ class Launcher:
             attempt.conversation, attempt.handed_over = new_id, brief is not None
             monitor = self.collector.monitor(attempt, job, at)
             env = invocation.environment(adapter, phase, job, unit, attempt.number)
+            attempt.config_folder = adapter.config_folder(env, cwd) if adapter.log_lines else None
             if self.gateway:
                 env |= self.gateway.divert(monitor, env)
         except Exception as error:
@@ -131,7 +132,7 @@ class Launcher:
         except (OSError, ValueError) as error:
             self.collector.record(unit, attempt, self._could_not_start(error, at), at)
             return
-        self.scheduler.spawned(now())
+        self.scheduler.spawned(unit, now())
         self.collector.monitors[unit.id] = monitor
         self.store.journal.put_point(TimelinePoint(at.wall, "start", unit.id))
         self.events.append(

@@ -11,6 +11,8 @@ from fansup.common.time import Now
 from fansup.core.model import Progress, Unit
 from fansup.core.outcomes import ACCOUNT, Usage, Verdict
 from fansup.core.scheduler import Scheduler
+from fansup.engine.attempt.own_log import OwnLog
+from fansup.engine.prices import Prices
 from fansup.engine.store import Store
 from fansup.journal.rows import Attempt, Intent, TimelinePoint
 from fansup.plan.job import Job
@@ -34,6 +36,7 @@ class AttemptMonitor:
         self,
         scheduler: Scheduler,
         store: Store,
+        prices: Prices,
         phase: PhasePlan,
         adapter: Adapter,
         attempt: Attempt,
@@ -42,7 +45,7 @@ class AttemptMonitor:
         now: Now,
     ) -> None:
         """`job` is None for an attempt that an earlier supervisor started."""
-        self._scheduler, self._store = scheduler, store
+        self._scheduler, self._store, self._prices = scheduler, store, prices
         self.phase, self.adapter, self.attempt, self.child, self.job = phase, adapter, attempt, child, job
         self.unit: Unit = scheduler.units[attempt.unit]
         self.adopted = job is None
@@ -52,6 +55,7 @@ class AttemptMonitor:
         self.reader = adapter.reader(Spent(sum(other.tokens for other in same), _cost(same)))
         self._stdout = output.Lines(child.stdout, _ANY_LINE if adapter.prints_text else _JSON_LINE)
         self._stderr = output.Lines(child.stderr, _ANY_LINE if adapter.prints_text else _SENTENCE)
+        self._log = OwnLog(adapter, attempt, self.reader) if adapter.log_lines else None
         # Only an agent that prints events can be expected to print while it works.
         usual = IDLE_TIMEOUT if adapter.structured and not adapter.prints_text else 0
         self.idle_timeout: float = usual if phase.spec.idle_timeout is None else phase.spec.idle_timeout
@@ -71,7 +75,8 @@ class AttemptMonitor:
     @property
     def behind(self) -> bool:
         """Whether output is waiting to be read."""
-        return self._follows_lines and (self._stdout.behind or self._stderr.behind)
+        streams = self._stdout, self._stderr, self._log
+        return self._follows_lines and any(stream.behind for stream in streams if stream)
 
     @property
     def _follows_lines(self) -> bool:
@@ -114,6 +119,10 @@ class AttemptMonitor:
                 fed = True
                 for event in feed(line, now.wall):
                     self.report(event, now)
+        if self._log and (events := self._log.read(now, whole)) is not None:
+            fed = True
+            for event in events:
+                self.report(event, now)
         if self._catching_up and not self.behind:
             self._catching_up, fed = False, True
             if self._usage:
@@ -169,15 +178,17 @@ class AttemptMonitor:
     def _report_progress(self) -> None:
         attempt, reader = self.attempt, self.reader
         attempt.tokens, attempt.tool_calls = reader.tokens, reader.tool_calls
-        attempt.cost_usd, attempt.conversation = (
-            reader.cost_usd,
-            reader.conversation or attempt.conversation or attempt.continues,
-        )
+        attempt.cost_usd = reader.cost_usd
+        if reader.cost_usd is None and reader.unpriced:
+            attempt.cost_usd = self._prices.cost(reader, attempt.agent, attempt.model)
+            attempt.cost_estimated = attempt.cost_usd is not None
+        attempt.conversation = reader.conversation or attempt.conversation or attempt.continues
         attempts = [*self._earlier, attempt]
         progress = Progress(
             tokens=sum(one.tokens for one in attempts),
             tool_calls=sum(one.tool_calls for one in attempts),
             cost_usd=_cost(attempts),
+            cost_estimated=any(one.cost_estimated for one in attempts),
             conversation=attempt.conversation,
             warning="; ".join(reader.warnings),
             worked=reader.worked,

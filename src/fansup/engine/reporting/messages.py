@@ -1,11 +1,12 @@
 """Events in words, for a log and for notifications."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from fansup.common.text import one_line, plural, some_of
+from fansup.common.text import amount, dollars, one_line, plural, some_of
 from fansup.common.time import countdown, format_duration
 from fansup.core import events
+from fansup.core.forecast import Estimate, Forecast
 from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import Finding
 from fansup.core.overview import Chain, Trouble
@@ -37,8 +38,27 @@ def tally(counts: Mapping[State, int], always: tuple[State, ...] = (State.DONE,)
     return ", ".join(f"{counts[state]:,} {state}" for state in states if counts[state] or state in always)
 
 
-def spending(tokens: int, cost_usd: float | None) -> list[str]:
-    return [*([f"{tokens:,} tokens"] if tokens else []), *([] if cost_usd is None else [f"${cost_usd:,.2f}"])]
+def spending(tokens: int, cost_usd: float | None, estimated: bool) -> list[str]:
+    return [
+        *([f"{tokens:,} tokens"] if tokens else []),
+        *([] if cost_usd is None else [dollars(cost_usd, estimated)]),
+    ]
+
+
+def describe_forecast(forecast: Forecast) -> str:
+    def figure(estimate: Estimate, show: Callable[[float], str], unit: str = "") -> str:
+        median, p90 = show(estimate.median), show(estimate.p90)
+        return f"{median}{unit}" + ("" if p90 == median else f" (90%: under {p90})")
+
+    parts = [figure(forecast.cost_usd, dollars)] if forecast.cost_usd else []
+    parts += (
+        [figure(forecast.tokens, lambda tokens: amount(round(tokens)), " tokens")] if forecast.tokens else []
+    )
+    time = figure(forecast.seconds, format_duration)
+    resets = f", with {plural(forecast.resets, 'reset')} to wait for" if forecast.resets else ""
+    takes = f"{', '.join(parts)} and {time}" if parts else time
+    left = "the one left" if forecast.units == 1 else f"the {forecast.units:,} left"
+    return f"Going by {plural(forecast.based_on, 'unit')}, {left} will take about {takes}{resets}."
 
 
 def pace(settings: Mapping[str, events.Setting]) -> str:
@@ -138,11 +158,14 @@ def narrate(event: events.Event) -> str | None:
             return (
                 f"The outage is over: {_provider(pool)} is answering again, after {format_duration(seconds)}."
             )
-        case events.Progressed(counts, why, seconds_left, tokens, cost_usd):
+        case events.Progressed(counts, why, seconds_left, tokens, cost_usd, estimated):
             left = [] if seconds_left is None else [f"about {countdown(seconds_left)} left"]
-            return " · ".join([tally(counts), *spending(tokens, cost_usd), *left, why])
-        case events.RunEnded(counts, exit_code, why, seconds, tokens, cost_usd):
-            parts = [tally(counts, (State.DONE, State.FAILED, State.SKIPPED)), *spending(tokens, cost_usd)]
+            return " · ".join([tally(counts), *spending(tokens, cost_usd, estimated), *left, why])
+        case events.RunEnded(counts, exit_code, why, seconds, tokens, cost_usd, estimated):
+            parts = [
+                tally(counts, (State.DONE, State.FAILED, State.SKIPPED)),
+                *spending(tokens, cost_usd, estimated),
+            ]
             ending = (
                 f"Finished in {format_duration(seconds)}"
                 if exit_code in (0, 1)

@@ -28,6 +28,8 @@ _TIME_SPENT_ON = {
     WaitCause.HALTED: "paused",
     WaitCause.STAGGER: "paced",
     WaitCause.SLOWED: "paced",
+    WaitCause.TURN: "paced",
+    WaitCause.WINDOW: "paced",
     WaitCause.LIMIT: "waiting_for_reset",
     WaitCause.OUTAGE: "backoff",
     WaitCause.DOUBT: "backoff",
@@ -119,7 +121,8 @@ class Publisher:
         if at.mono > last + gap and self.exit_code is None:
             self._progressed = at.mono, overview.counts
             left = None if overview.ends_at is None else max(0, overview.ends_at - at.wall)
-            self._tell(Progressed(overview.counts, overview.why, left, overview.tokens, overview.cost_usd))
+            spent = overview.tokens, overview.cost_usd, overview.cost_estimated
+            self._tell(Progressed(overview.counts, overview.why, left, *spent))
 
 
 def _is_worth_showing(event: Event) -> bool:

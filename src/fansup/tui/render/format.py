@@ -87,18 +87,6 @@ def run_time(unit: Unit, now: float) -> str:
     return took(unit.started_at, unit.ended_at)
 
 
-def amount(count: int) -> str:
-    """Format a number in at most five cells."""
-    for size, suffix in ((10**9, "G"), (10**6, "M"), (10**3, "k")):
-        if count >= size * 0.9995:
-            return f"{count / size:.1f}{suffix}" if count < size * 99.95 else f"{count / size:.0f}{suffix}"
-    return str(count)
-
-
-def dollars(cost: float) -> str:
-    return f"${cost:.3f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
-
-
 def local_time(moment: float, now: float, seconds: bool = False) -> str:
     """Format a time of day, with its date unless that is today."""
     local = time.localtime(moment)

@@ -4,13 +4,13 @@ import os
 import time
 from collections.abc import Mapping
 
-from fansup.common.text import one_line, plural
+from fansup.common.text import amount, dollars, one_line, plural
 from fansup.common.time import countdown, format_duration
 from fansup.core.events import Setting
 from fansup.core.outcomes import ACCOUNT
 from fansup.core.overview import ALL_DONE, FAILURES, Gauge, Pacing
 from fansup.core.states import State
-from fansup.tui.render.format import GLYPHS, WARNED, amount, dollars, local_time
+from fansup.tui.render.format import GLYPHS, WARNED, local_time
 from fansup.tui.render.spans import (
     DOT,
     GAP,
@@ -88,7 +88,8 @@ class Title(Panel):
             if end and overview.started_at
             else [],
             _figure(amount(overview.tokens), "tokens") if overview.tokens else [],
-            [Span(dollars(overview.cost_usd), "bold")] if overview.cost_usd is not None else [],
+            self._cost(),
+            self._cost_to_come(),
         ]
         room = width - length([*left, badge]) - 2
         if length(join(figures, DOT)) > room:
@@ -96,17 +97,35 @@ class Title(Panel):
         right = [*next(iter(flow(figures, room, DOT)), []), Span(" ")]
         return [[*restyled(left, "bar"), badge, *restyled(spread([], right, room + 2), "bar")]]
 
+    def _cost(self) -> Line:
+        overview = self.ui.overview
+        return (
+            []
+            if overview.cost_usd is None
+            else [Span(dollars(overview.cost_usd, overview.cost_estimated), "bold")]
+        )
+
+    def _cost_to_come(self) -> Line:
+        forecast = self.ui.overview.forecast
+        if not (forecast and forecast.units and (cost := forecast.cost_usd)):
+            return []
+        high = f" (90%: {dollars(cost.p90)})" if self.ui.large else ""
+        return _figure(dollars(cost.median, estimated=True), f"to go{high}")
+
 
 class ProgressBox(HeaderBox):
     def heading(self) -> tuple[Line, Line]:
         return [Span("Progress", "bold")], self._estimate()
 
     def _estimate(self) -> Line:
-        ui, ends_at = self.ui, self.ui.overview.ends_at
+        ui, ends_at, forecast = self.ui, self.ui.overview.ends_at, self.ui.overview.forecast
+        if not ui.in_progress and forecast and forecast.units:
+            return _figure(f"~{countdown(max(1, forecast.seconds.median))}", "left")
         if not (ui.in_progress and ends_at):
             return []
         left, at = countdown(max(1, ends_at - ui.now)), local_time(ends_at, ui.now)
-        return [*_figure(f"~{left}", "left"), Span(f", ends {at}", "muted")]
+        resets = f", {plural(forecast.resets, 'reset')}" if forecast and forecast.resets and ui.large else ""
+        return [*_figure(f"~{left}", "left"), Span(f"{resets}, ends {at}", "muted")]
 
     def content(self, width: int) -> list[Line]:
         ui, counts = self.ui, self.ui.overview.counts

@@ -2,8 +2,9 @@
 
 import math
 
+from fansup.common.text import amount
 from fansup.common.time import format_duration
-from fansup.tui.render.format import amount, local_time
+from fansup.tui.render.format import local_time
 from fansup.tui.render.spans import Line, Span, join, spread
 from fansup.tui.state import UiState
 from fansup.tui.timeline_series import SERIES, Chart

@@ -77,6 +77,8 @@ class Breaker:
         self._policy = policy
         self.since = now
         self._blind_probes = 0
+        self.is_shared = False
+        """The provider itself named the limit, so other runs on the account hold it too."""
         self.unconfirmed = False
         """One unit's free text is all that speaks for the limit, and no probe has been sent to check it."""
         self.schedule(now)

@@ -24,6 +24,7 @@ class Outage:
     led_by_controls: bool = False
     accepted_before: int | None = None
     """How many starts had been accepted when the outage began. One more shows that a command got through."""
+    is_shared: bool = False
     probes: Probes = field(default_factory=Probes)
 
     @property

@@ -2,21 +2,11 @@
 
 import shlex
 
-from fansup.common.text import one_line, plural
+from fansup.common.text import amount, dollars, one_line, plural
 from fansup.core.model import Unit, describe_agent
 from fansup.core.states import State
 from fansup.journal.rows import Attempt
-from fansup.tui.render.format import (
-    GLYPHS,
-    amount,
-    doing,
-    dollars,
-    fallback_of,
-    local_time,
-    mark,
-    run_time,
-    took,
-)
+from fansup.tui.render.format import GLYPHS, doing, fallback_of, local_time, mark, run_time, took
 from fansup.tui.render.spans import DOT, Line, Span, at_most, flow, wrap
 from fansup.tui.state import UiState
 
@@ -36,7 +26,7 @@ def _spending(record: Unit | Attempt) -> list[str]:
     return [
         f"{amount(record.tokens)} tokens" if record.tokens else "",
         plural(record.tool_calls, "tool call") if record.tool_calls else "",
-        dollars(record.cost_usd) if record.cost_usd else "",
+        dollars(record.cost_usd, record.cost_estimated) if record.cost_usd else "",
     ]
 
 

@@ -1,9 +1,9 @@
 """The grid as rows: a line for each unit."""
 
-from fansup.common.text import one_line
+from fansup.common.text import amount, one_line
 from fansup.core.model import Unit
 from fansup.core.states import State
-from fansup.tui.render.format import amount, brief_id, doing, fallback_of, mark, run_time
+from fansup.tui.render.format import brief_id, doing, fallback_of, mark, run_time
 from fansup.tui.render.spans import Line, Span, cut, fill, length, padded, restyled, squeeze
 from fansup.tui.state import UiState
 

@@ -1,0 +1,46 @@
+"""`fansup accounts`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import click
+
+from fansup.cli import parameters
+from fansup.common.text import one_line, plural
+
+
+@click.command()
+@parameters.as_json
+def accounts(as_json: bool) -> None:
+    """Show each account's limits, usage and pace, and the runs on it."""
+    from fansup.cli.output import machine
+    from fansup.cli.output.json import print_json
+
+    shapes = machine.accounts()
+    if as_json:
+        print_json({"schema": 1, "accounts": shapes})
+        return
+    for line in [line for shape in shapes for line in _lines(shape)] or ["No run has used an account yet."]:
+        click.echo(one_line(line))
+
+
+def _lines(shape: dict[str, Any]) -> Iterator[str]:
+    state = "limited" if shape["limits"] else "not answering" if shape["outage"] else "open"
+    yield f"{shape['name']}: {state}, {plural(len(shape['runs']), 'live run')}"
+    for limit in shape["limits"]:
+        scope = "" if limit["scope"] == "account" else f" on {limit['scope']}"
+        yield f'  limit{scope}{_at(", lifts", limit["resets_at"])}: "{limit["message"]}"'
+    if outage := shape["outage"]:
+        yield f'  outage{_at(", began", outage["since"])}: "{outage["evidence"]}"'
+    for usage in shape["usage"]:
+        yield f"  {usage['window']}: {usage['used']:.0%} used{_at(', resets', usage['resets_at'])}"
+    if pacing := shape["pacing"]:
+        yield f"  slowed: {pacing['why']}"
+    yield from (f"  {run['plan']}" for run in shape["runs"])
+
+
+def _at(verb: str, iso: str | None) -> str:
+    from fansup.engine.reporting.messages import local
+
+    return f"{verb} at {local(datetime.fromisoformat(iso).timestamp())}" if iso else ""

@@ -1,0 +1,72 @@
+"""The runs and the accounts that this user has on this machine, in the shape of their JSON."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from fansup.cli.output.json import iso, limit_shape
+from fansup.common.errors import UserError
+from fansup.common.time import now
+from fansup.core.states import State
+from fansup.journal.accounts import KnownAccount, KnownRun, read_store, store_path
+from fansup.journal.database import Journal
+from fansup.journal.folder import RunFolder
+from fansup.process import locks
+
+
+def runs() -> list[dict[str, Any]]:
+    """Live runs come first. One whose state folder is gone is left out."""
+    shapes = []
+    for run in read_store(store_path(os.environ))[1]:
+        folder = RunFolder(Path(run.state_dir))
+        if folder.has_run:
+            live = locks.is_held(folder.lock)
+            shapes.append({**_run_shape(run), "live": live, "counts": _counts(folder)})
+    return sorted(shapes, key=lambda shape: not shape["live"])
+
+
+def _run_shape(run: KnownRun) -> dict[str, Any]:
+    plan, state_dir = (os.fsencode(path).decode(errors="replace") for path in (run.plan, run.state_dir))
+    return {"plan": plan, "state_dir": state_dir}
+
+
+def _counts(folder: RunFolder) -> dict[State, int] | None:
+    from fansup.engine.snapshot import snapshot
+
+    try:
+        with Journal.read(folder) as journal:
+            counts = journal.counts()
+        # Without a supervisor, only a closer look tells which units still run.
+        if (counts[State.RUNNING] or counts[State.RETRYING]) and not locks.is_held(folder.lock):
+            return snapshot(folder)[0].overview.counts
+    except (UserError, OSError):
+        return None
+    return counts
+
+
+def accounts() -> list[dict[str, Any]]:
+    known, known_runs = read_store(store_path(os.environ))
+    pools = [one.pool for one in known]
+    by_id = {run.id: run for run in known_runs if locks.is_held(RunFolder(Path(run.state_dir)).lock)}
+    return [_account_shape(one, pools.count(one.pool) > 1, by_id) for one in known]
+
+
+def _account_shape(known: KnownAccount, has_namesake: bool, live: dict[str, KnownRun]) -> dict[str, Any]:
+    account, at = known.account, now()
+    account.expire("", at)
+    pacing = account.pacing(known.pool)
+    limits = [one.limit for one in account.limits.values() if one.limit.active]
+    return {
+        "name": f"{known.pool}#{known.key[:6]}" if has_namesake else known.pool,
+        "agent": known.agent,
+        "limits": [limit_shape(limit) for limit in limits],
+        "outage": account.outage
+        and {"since": iso(account.outage.since), "evidence": account.outage.evidence},
+        "usage": [
+            {"window": window.name, "used": window.used, "resets_at": iso(window.resets_at)}
+            for window in account.windows.values()
+        ],
+        "pacing": pacing
+        and {"concurrency": pacing.concurrency or None, "stagger": pacing.stagger, "why": pacing.why},
+        "runs": [_run_shape(live[id]) for id in account.members if id in live],
+    }

@@ -1,0 +1,156 @@
+"""What the work that is left will take, as a median and a 90th percentile.
+
+Each phase's remaining units are taken to be like those of it that have ended. The spread allows both for the
+luck of the units to come, and for how little a few samples say about a skewed cost.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from fansup.core.history import Sample
+from fansup.core.model import Unit
+from fansup.core.phases import PhaseState
+from fansup.core.states import State
+
+_Z = 1.2816
+"""The 90th percentile of the normal distribution."""
+_SKEW = 2.5
+"""A sample that lacks the rare dear unit understates the spread too. This makes up for it."""
+_HEAVIEST = 10
+"""The most units that one sample may stand for."""
+
+
+class Estimate(Struct, frozen=True):
+    median: float
+    p90: float
+
+
+class Forecast(Struct):
+    units: int
+    """How many units are left, with those that a pipeline is expected to add."""
+    cost_usd: Estimate | None
+    tokens: Estimate | None
+    seconds: Estimate
+    based_on: int
+    resets: int | None = None
+    later_waits: float = 0
+    """The part of `seconds` that goes to waiting for limits which have not been met yet."""
+
+    def wait(self, seconds: float) -> None:
+        self.seconds = Estimate(self.seconds.median + seconds, self.seconds.p90 + seconds)
+
+
+class _Mean(NamedTuple):
+    value: float
+    variation: float
+    """The variance divided by the square of the mean."""
+    size: float
+    """How many samples of equal weight would say as much."""
+
+
+@dataclass
+class _Work:
+    phase: PhaseState
+    left: float
+    doubt: float
+    """The relative variance of `left`."""
+    running: list[Unit]
+    weighted: list[tuple[Sample, float]]
+
+    def mean(self, measure: Callable[[Sample], float | None]) -> _Mean | None:
+        pairs = [(value, weight) for one, weight in self.weighted if (value := measure(one)) is not None]
+        if not (total := sum(weight for _, weight in pairs)):
+            return None
+        mean = sum(value * weight for value, weight in pairs) / total
+        count = total**2 / sum(weight**2 for _, weight in pairs)
+        if len(pairs) == 1 or not mean:
+            return _Mean(mean, 0.1 * bool(mean), count)
+        variance = sum(weight * (value - mean) ** 2 for value, weight in pairs) / total
+        return _Mean(mean, variance / mean**2 * len(pairs) / (len(pairs) - 1), count)
+
+    def total(self, expected: float, mean: _Mean) -> Estimate:
+        luck, freedom = mean.variation / max(self.left, 1), max(mean.size - 1, 1)
+        # This is the start of the series for a percentile of Student's t.
+        t = _Z + (_Z**3 + _Z) / (4 * freedom) + _SKEW * math.sqrt(mean.variation / mean.size)
+        spread = math.sqrt(math.log1p(mean.variation / mean.size + luck + self.doubt))
+        median = expected / math.sqrt(1 + luck)
+        return Estimate(median, median * math.exp(t * spread))
+
+
+def forecast(
+    phases: Sequence[PhaseState], running: Iterable[Unit], cap: int, gap: float, wall: float
+) -> Forecast | None:
+    """`phases` come after their sources. `cap` and `gap` are the pace. No wait for a limit is included."""
+    if not (based_on := sum(len(phase.history.samples) for phase in phases)):
+        return None
+    works = [work for work in _works(phases, list(running), wall) if work.left]
+    seconds = []
+    for work in works:
+        mean = work.mean(lambda sample: sample.seconds) or _Mean(0, 0, 1)
+        left = work.left - len(work.running) / 2
+        width = min(cap, work.phase.concurrency or cap, math.ceil(work.left))
+        # At the end slots stand empty, while the longest of the last units finishes.
+        tail = mean.value * math.sqrt(mean.variation * math.log(width))
+        seconds.append(work.total(left * max(mean.value / width, gap) + tail, mean))
+    cost = _spending(works, lambda one: one.cost_usd)
+    tokens = _spending(works, lambda one: one.tokens or None)
+    return Forecast(round(sum(work.left for work in works)), cost, tokens, _sum(seconds), based_on)
+
+
+def units_left(phases: Sequence[PhaseState]) -> dict[str, float]:
+    """How many units each phase has yet to finish, with those that its source is expected to add."""
+    left: dict[str, float] = {}
+    for phase in phases:
+        left[phase.name] = phase.unfinished
+        if source := phase.source:
+            fed, earlier = source.counts[State.DONE], phase.history.earlier.fan_out
+            left[phase.name] += left[source.name] * (
+                phase.size / fed if fed else 1 if earlier is None else earlier
+            )
+    return left
+
+
+def _works(phases: Sequence[PhaseState], running: list[Unit], wall: float) -> Iterable[_Work]:
+    left = units_left(phases)
+    for phase in phases:
+        own = [unit for unit in running if unit.phase == phase.name]
+        weighted = _weigh(phase.history.samples, own, wall)
+        unborn = 1 - phase.unfinished / left[phase.name] if left[phase.name] else 0
+        doubt = unborn**2 / (phase.size + 1)
+        if not weighted:
+            # A phase that has not run yet is guessed from the others, and a plain command costs nothing.
+            alike = [other for other in phases if other.unstructured == phase.unstructured]
+            samples = [one for other in alike for one in other.history.samples]
+            others = (one for other in phases for one in other.history.samples)
+            samples = samples or [Sample(one.started_at, one.seconds, 0, None) for one in others]
+            weighted, doubt = [(one, 1) for one in samples], doubt + 1
+        yield _Work(phase, left[phase.name], doubt, own, weighted)
+
+
+def _weigh(samples: Sequence[Sample], running: list[Unit], wall: float) -> list[tuple[Sample, float]]:
+    """Short units end first, so a long one also stands for those that started too lately to be that long."""
+    if not running:
+        return [(one, 1) for one in samples]
+    starts = [*(one.started_at for one in samples), *(unit.started_at or wall for unit in running)]
+    ages = sorted(wall - start for start in starts)
+    old_enough = (max(1, len(ages) - bisect_left(ages, one.seconds)) for one in samples)
+    return [(one, min(len(ages) / count, _HEAVIEST)) for one, count in zip(samples, old_enough, strict=True)]
+
+
+def _spending(works: list[_Work], measure: Callable[[Sample | Unit], float | None]) -> Estimate | None:
+    totals = []
+    for work in works:
+        if mean := work.mean(measure):
+            paid = sum(min(measure(unit) or 0, mean.value) for unit in work.running)
+            totals.append(work.total(work.left * mean.value - paid, mean))
+    return _sum(totals) if totals else None
+
+
+def _sum(parts: list[Estimate]) -> Estimate:
+    median = sum(part.median for part in parts)
+    return Estimate(median, median + math.hypot(*(part.p90 - part.median for part in parts)))

@@ -1,0 +1,60 @@
+"""What the ended units of a phase took, for the forecast and the budget."""
+
+from collections import deque
+from collections.abc import Sequence
+from statistics import fmean
+
+from msgspec import Struct
+
+from fansup.core.model import Unit
+from fansup.core.states import State
+
+REMEMBERED = 300
+_ENOUGH = 10
+"""With this many samples of its own, a run no longer goes by an earlier one, whose plan may have differed."""
+
+
+class Sample(Struct, frozen=True, array_like=True, gc=False):
+    started_at: float
+    seconds: float
+    tokens: int
+    cost_usd: float | None
+
+    @classmethod
+    def of(cls, unit: Unit) -> "Sample | None":
+        """Returns None unless the unit is done, or has failed after some work."""
+        worked = unit.state is State.DONE or (unit.state is State.FAILED and unit.tokens)
+        if not (worked and unit.started_at and unit.ended_at):
+            return None
+        seconds = unit.seconds or max(0, unit.ended_at - unit.started_at)
+        return cls(unit.started_at, seconds, unit.tokens, unit.cost_usd)
+
+
+class Earlier(Struct, frozen=True):
+    """One phase of an earlier run of the plan."""
+
+    samples: tuple[Sample, ...] = ()
+    fan_out: float | None = None
+    """How many units it got for each done unit of its source."""
+
+
+class History:
+    def __init__(self) -> None:
+        self.own: deque[Sample] = deque(maxlen=REMEMBERED)
+        self.earlier = Earlier()
+
+    def add(self, unit: Unit) -> None:
+        if sample := Sample.of(unit):
+            self.own.append(sample)
+
+    @property
+    def samples(self) -> Sequence[Sample]:
+        return self.own if len(self.own) >= _ENOUGH else [*self.earlier.samples, *self.own]
+
+    @property
+    def mean_cost(self) -> float:
+        return fmean([one.cost_usd for one in self.samples if one.cost_usd is not None] or [0])
+
+    @property
+    def mean_seconds(self) -> float:
+        return fmean([one.seconds for one in self.samples] or [0])

@@ -1,0 +1,118 @@
+"""The forecast, the budget and the end of a quota window, on a virtual clock."""
+
+from statistics import fmean, median
+
+import pytest
+
+from benchmarks.accounts import COSTS, forecast_against_truth, over_windows
+from fansup.core.forecast import forecast
+from fansup.core.history import Earlier, Sample
+from fansup.core.model import Progress
+from fansup.core.phases import PhaseState
+from fansup.core.states import State
+from fansup.simulator.account import Account
+from tests.core.bench import Bench
+from tests.core.simulation import Agents, Simulation, at, claude
+
+
+def phase(name, costs, left, seconds=60, **fields):
+    state = PhaseState(name, unfinished=left, **fields)
+    state.history.own.extend(Sample(0, seconds, 1000, cost) for cost in costs)
+    state.counts |= {State.DONE: len(costs), State.QUEUED: left}
+    return state
+
+
+def test_units_that_are_all_alike_give_their_product():
+    ahead = forecast([phase("work", [2] * 5, 100)], (), 10, 1, 0)
+
+    assert (ahead.units, ahead.based_on) == (100, 5)
+    assert (ahead.cost_usd.median, ahead.cost_usd.p90, ahead.tokens.median) == (200, 200, 100_000)
+    assert ahead.seconds.median == 600
+    assert forecast([phase("work", [2] * 5, 100)], (), 10, 30, 0).seconds.median == 3000
+
+
+def test_there_is_no_forecast_from_nothing_and_no_dollars_without_a_price():
+    assert forecast([phase("work", [], 100)], (), 10, 1, 0) is None
+    assert forecast([phase("work", [None], 100)], (), 10, 1, 0).cost_usd is None
+
+
+def test_the_units_that_a_pipeline_will_add_are_included():
+    review = phase("review", [1] * 4, 96)
+    verify = phase("verify", [0.5] * 12, 0, source=review)
+
+    ahead = forecast([review, verify], (), 10, 0, 0)
+
+    assert (ahead.units, ahead.cost_usd.median) == (96 + 288, 96 + 144)
+
+
+def test_an_earlier_run_counts_until_this_one_has_enough_of_its_own():
+    def cost(own):
+        work = phase("work", [3] * own, 100)
+        work.history.earlier = Earlier((Sample(0, 60, 1000, 1),) * 50)
+        return forecast([work], (), 10, 0, 0).cost_usd.median
+
+    assert (cost(0), cost(10)) == (100, 300)
+
+
+def test_three_skewed_samples_give_a_wide_range_but_no_absurd_one():
+    cost = forecast([phase("work", [0.2, 0.5, 1.4], 647)], (), 10, 0, 0).cost_usd
+
+    assert 2 < cost.p90 / cost.median < 8
+
+
+def test_twenty_skewed_samples_foretell_650():
+    draw = COSTS["Log-normal, sigma 0.8"]
+    errors, covered = zip(*(forecast_against_truth(draw, seed) for seed in range(300)), strict=True)
+
+    assert median(errors) < 0.15
+    assert 0.85 <= fmean(covered) <= 0.97
+
+
+def test_the_time_is_not_understated_because_short_units_end_first():
+    agents = Agents(work=(30, 900))
+    run = Simulation(400, agents=agents, concurrency=64).run(until=700)
+    foretold = run.scheduler.overview(at(700)).forecast.seconds.median
+
+    assert foretold == pytest.approx(run.run().time - 700, rel=0.25)
+
+
+def test_the_resets_that_the_rest_will_wait_for_are_counted():
+    def start():
+        account = Account(window=(6e6, 5 * 3600))
+        return Simulation(200, account, claude(has_gauge=True), concurrency=8)
+
+    whole, early = start().run(), start().run(until=900)
+    ahead = early.scheduler.overview(at(900)).forecast
+
+    assert len(whole.scheduler.limits) >= 2
+    assert ahead.resets == pytest.approx(len(whole.scheduler.limits), abs=1)
+    assert ahead.seconds.median == pytest.approx(whole.time, abs=5.5 * 3600)
+
+
+def test_the_budget_is_passed_by_less_than_one_unit_and_can_be_raised():
+    run = Bench([f"{number}," for number in range(200)], concurrency=64, budget_usd=30.5)
+
+    def spend_all():
+        widest = 0
+        while started := run.starts().split(",")[:-1]:
+            widest = max(widest, len(started))
+            for id in started:
+                run.scheduler.progressed(run.units[f"{id},"], Progress(cost_usd=1, tokens=1, worked=True))
+                run.wait(1).end(f"{id},")
+            run.scheduler.take_changes()
+        return run.scheduler.overview(run.now).cost_usd, widest
+
+    spent, widest = spend_all()
+    assert (spent, run.over) == (31, True)
+    assert widest > 20
+
+    run.scheduler.set_budget(100)
+    assert spend_all()[0] == 100
+
+
+@pytest.mark.parametrize("has_gauge", [True, False])
+def test_finishing_units_at_the_end_of_a_window_saves_tokens_and_no_time_is_lost(has_gauge):
+    (tokens, hours), (before, hours_before) = (over_windows(200, 1, has_gauge, on) for on in (True, False))
+
+    assert tokens < before - 0.03
+    assert hours < hours_before + 0.2
