@@ -35,6 +35,7 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.one_request
 	$(BIN)/python -m benchmarks.fallback
 	$(BIN)/python -m benchmarks.accounts
+	$(BIN)/python -m benchmarks.landing
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.tui

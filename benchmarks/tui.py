@@ -160,6 +160,7 @@ def main():
             stored=None,
             config=load_ui_config(os.environ),
             agents=load_registry(),
+            read_diff=lambda unit: "",
         )
         return
     with tempfile.TemporaryDirectory() as scratch:

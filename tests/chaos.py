@@ -1,7 +1,8 @@
 """Kill a run at random moments, and see that nothing is lost and nothing that had finished runs twice.
 
-`python -m tests.chaos [KILLS [SEED]]` kills 1,000 times: half of them a run of plain commands, and half a run
-with worktrees and checks. A kill hits the supervisor alone or, like a reboot, every process of the run.
+`python -m tests.chaos [KILLS [SEED [KIND...]]]` kills each kind of run 500 times: one of plain `commands`,
+one with `worktrees` and checks, and one with `landing` too. A kill hits the supervisor alone or, like a
+reboot, every process of the run.
 """
 
 import sys
@@ -16,7 +17,7 @@ import psutil
 
 from fansup.process.locks import is_held
 from tests.editing.repository import Repository
-from tests.project import Project, eventually
+from tests.project import Project, eventually, toml
 
 # The short ones end while no supervisor is there, and the long ones are adopted.
 UNIT = (
@@ -28,6 +29,22 @@ worktree = true
 env = { KEEP = "1" }
 setup = "sleep 0.05; touch ready.cache"
 check = "sleep 0.05; test -e ready.cache && grep -qx $FANSUP_ITEM work.txt"
+"""
+# Neighbours both claim a number, which fails the check in combination, and every fifth unit edits one file.
+# Git would merge a second copy of a unit's line into union.txt, so work that landed twice would show there.
+LANDER = """
+n=$FANSUP_ITEM; echo $n >>$TEST_PROJECT/ran.log; sleep 0.$((n % 3))
+grep -qx $n union.txt || echo $n >>union.txt
+[ $((n % 5)) != 0 ] || grep -qx $n notes.txt || echo $n >>notes.txt
+[ $((n % 8)) -gt 1 ] || ls claim-$((n / 8)).* || touch claim-$((n / 8)).$n
+"""
+ONE_CLAIM_EACH = "test -e ready.cache && sleep 0.05 && ! ls | grep claim- | cut -d. -f1 | uniq -d | grep ."
+LANDING = f"""
+worktree = true
+setup = "touch ready.cache"
+check = {toml(ONE_CLAIM_EACH)}
+land = "landed"
+land_retries = 20
 """
 
 
@@ -92,20 +109,51 @@ def chaos(project, kills, seed, worktrees=False):
     return adopted, len(lost)
 
 
-def main(kills=1000, seed=0):
-    for worktrees in False, True:
+def landing_chaos(project, kills, seed):
+    """Returns how many kills found a unit in the merge queue."""
+    rng, items, in_the_queue = Random(seed), [str(n) for n in range(2 * kills + 8)], 0
+    project.shell(LANDER, items, LANDING, run="concurrency = 3")
+    files = {"notes.txt": "", "union.txt": "", ".gitattributes": "union.txt merge=union\n"}
+    repository = Repository(project, files)
+    for _ in range(kills):
+        launched = len(project.lines("ran.log"))
+        run = project.start(wait=False)
+        wait_for_launches(project, run, launched + 1)
+        time.sleep(rng.uniform(0, 1))
+        if rng.random() < 0.3:
+            kill_everything(project)
+        run.kill()
+        in_the_queue += any(unit.stage == "land" for unit in project.stored().units)
+    run = project.start()
+    assert run.wait(timeout=100 + 3 * kills) == 0, run.output
+
+    commits = repository.git("log", "--format=%s %H", "main..landed").splitlines()
+    assert sorted(commits) == sorted(f"{unit.id} {unit.landed}" for unit in project.stored().units)
+    assert sorted(repository.show("landed", "union.txt").split()) == sorted(items)
+    assert sorted(repository.show("landed", "notes.txt").split()) == sorted(items[::5])
+    for tip in repository.git("reflog", "--format=%H", "landed").split():
+        names = repository.git("ls-tree", "--name-only", tip).split()
+        claims = [name.partition(".")[0] for name in names if name.startswith("claim-")]
+        assert len(claims) == len(set(claims)), tip
+    assert not project.processes()
+    return in_the_queue
+
+
+def main(kills="500", seed="0", *kinds):
+    for kind in kinds or ("commands", "worktrees", "landing"):
         with tempfile.TemporaryDirectory() as folder:
             project = Project(Path(folder))
             try:
-                adopted, lost = chaos(project, kills // 2, seed, worktrees)
+                if kind == "landing":
+                    met = f"{landing_chaos(project, int(kills), int(seed))} with a unit in the queue"
+                else:
+                    adopted, lost = chaos(project, int(kills), int(seed), kind == "worktrees")
+                    met = f"{adopted} adoptions, {lost} attempts cut off"
                 done = len(project.states())
             finally:
                 project.close()
-        print(
-            f"{'Worktrees' if worktrees else 'Commands'}: {kills // 2} kills, {adopted} adoptions, {lost} "
-            f"attempts cut off. Each of {done} units finished once, and its work is whole."
-        )
+        print(f"{kind}: {kills} kills, {met}. Each of {done} units ended once, and its work is whole.")
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -21,7 +21,7 @@ CONFIRMED = [
 
 
 def copy(name, project):
-    leftovers = shutil.ignore_patterns(".fansup", "out")
+    leftovers = shutil.ignore_patterns(".fansup", "out", "repos", "__pycache__")
     shutil.copytree(EXAMPLES / name, project.path, dirs_exist_ok=True, ignore=leftovers)
 
 

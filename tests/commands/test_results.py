@@ -56,6 +56,7 @@ def test_json_has_the_done_units_in_plan_order(finished):
         "agent": "command",
         "model": None,
         "cost_estimated": False,
+        "landed": None,
     }
 
 

@@ -180,7 +180,7 @@ def test_a_unit_that_has_moved_on_waits_for_its_limit_and_does_not_go_back():
 @pytest.mark.parametrize("stage", ["commit", "write"])
 def test_a_failure_that_no_agent_could_mend_is_not_escalated(stage):
     bench = Chained(SONNET, on(OPUS, "failure"), names="a")
-    bench.starts(), bench.scheduler.reached_stage(bench.units["a"], stage, True)
+    bench.starts(), bench.scheduler.reached_stage(bench.units["a"], stage, True, bench.now)
     bench.end_locally("a", "failed")
 
     assert bench.states() == "failed"

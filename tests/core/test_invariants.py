@@ -156,7 +156,9 @@ class Run(RuleBasedStateMachine):
     @precondition(lambda self: self.running)
     @rule(
         n=pick,
-        how=st.sampled_from([how for how in LocalOutcome if how.name not in ("PREPARED", "GUARD_REFUSED")]),
+        how=st.sampled_from(
+            [how for how in LocalOutcome if how.name not in ("PREPARED", "GUARD_REFUSED", "LANDED")]
+        ),
     )
     def is_cut_off(self, n, how):
         self.scheduler.ended(self.running.pop(n % len(self.running)).id, LocalVerdict(how, "why"), self.now)

@@ -61,7 +61,9 @@ def test_every_file_is_on_the_branch_or_is_named_and_kept(project, repository, m
             project.path.parent / f"w{number}",
             f"fansup/{number}",
         )
-        base = create(str(project.path), str(worktree), branch, None)["base"]
+        base = create(
+            str(project.path), str(worktree), branch, None, {"base": None, "land": None, "after": {}}
+        )["base"]
         pick = rng.choice
         script = [
             f"(D='./{pick(FOLDERS)}' N='{pick(NAMES)}' TEXT={number}-{step}; {pick(ACTIONS)})"

@@ -8,7 +8,7 @@ from fansup.common.time import now
 from fansup.core.commands import Cancel, Finish
 from fansup.core.scheduler import Idle, Start
 from fansup.engine.stages.results import Result
-from fansup.engine.stages.stages import AFTER_THE_AGENT, Resource, Stage
+from fansup.engine.stages.stages import AFTER_THE_AGENT, CHECK, Resource, Stage
 
 pytestmark = pytest.mark.anyio
 CHECKED = 'check = "true"\noutput = "out/{{ item }}"'
@@ -22,7 +22,7 @@ class Crash(BaseException):
 def add_stage():
     before = AFTER_THE_AGENT[:]
     yield lambda run, holds=Resource.SLOT: AFTER_THE_AGENT.insert(
-        1, Stage("extra", run, lambda *_: True, holds)
+        AFTER_THE_AGENT.index(CHECK) + 1, Stage("extra", run, lambda *_: True, holds)
     )
     AFTER_THE_AGENT[:] = before
 

@@ -10,7 +10,7 @@ from fansup.engine.run_lock import exclusive
 from fansup.journal.database import Journal
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, ToolCall, Tools
-from tests.chaos import chaos, kill_everything
+from tests.chaos import chaos, kill_everything, landing_chaos
 from tests.project import UNTIL_GO, eventually, of_type
 
 LOGGED = f'echo "$FANSUP_ITEM" >> ran; {UNTIL_GO}; echo "result $FANSUP_ITEM"'
@@ -20,6 +20,10 @@ LOGGED = f'echo "$FANSUP_ITEM" >> ran; {UNTIL_GO}; echo "result $FANSUP_ITEM"'
 def test_random_kills_neither_repeat_nor_lose_a_unit(project, worktrees):
     adopted, _ = chaos(project, kills=6, seed=1, worktrees=worktrees)
     assert adopted > 0
+
+
+def test_random_kills_land_each_unit_once_and_never_a_tree_that_fails(project):
+    landing_chaos(project, kills=5, seed=1)
 
 
 def test_the_next_run_adopts_the_living_and_collects_the_ended(project):

@@ -6,6 +6,7 @@ import socket
 import time
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import msgspec
 
@@ -16,6 +17,7 @@ from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.core.states import State
 from fansup.engine.snapshot import snapshot
+from fansup.engine.worktrees.diff import diff_of
 from fansup.ipc.client import Client
 from fansup.ipc.messages import Request, Update
 from fansup.journal.database import Journal
@@ -76,7 +78,7 @@ class Seat:
 @asynccontextmanager
 async def seated(folder, client, stored, size=SMALL, owner=False, environ=None):
     config = load_ui_config({"XDG_CONFIG_HOME": str(folder.path / "config"), **(environ or {})})
-    app = Cockpit(folder, client, owner, stored, config, load_registry())
+    app = Cockpit(folder, client, owner, stored, config, load_registry(), partial(diff_of, folder))
     async with app.run_test(size=size, notifications=True) as pilot:
         seat = Seat(pilot)
         await seat.until(lambda: app.ui.loaded)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import click
 import msgspec
@@ -32,6 +33,7 @@ def run_interactive(options: RunOptions) -> int:
     try:
         from fansup.cli.output.summary import closing_lines, command, headline
         from fansup.engine.snapshot import snapshot
+        from fansup.engine.worktrees.diff import diff_of
 
         if supervisor.stdout.readline() != _READY:
             return supervisor.wait()
@@ -40,7 +42,13 @@ def run_interactive(options: RunOptions) -> int:
         raise
     client = Client.connect(folder.socket)
     reason = run_cockpit(
-        folder, client, owner=True, stored=lambda: snapshot(folder)[0], config=config, agents=load_registry()
+        folder,
+        client,
+        owner=True,
+        stored=lambda: snapshot(folder)[0],
+        config=config,
+        agents=load_registry(),
+        read_diff=partial(diff_of, folder),
     )
     if client:
         client.close()

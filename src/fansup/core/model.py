@@ -77,6 +77,10 @@ class AgentDefinition(Struct, frozen=True, omit_defaults=True):
     rules: tuple[AgentRule, ...] = ()
 
 
+LAND = "land"
+"""The stage of a unit in the merge queue. A unit that waits at this stage needs no further attempt."""
+
+
 class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     """One item's work. It is frozen to all but the scheduler's `UnitQueue`, which changes it in place."""
 
@@ -89,6 +93,10 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     pool: str = "command"
     family: str = ""
     """The scope that a limit on the unit's model would have. It is empty if the agent picks the model."""
+    after: tuple[str, ...] = ()
+    """The units that must be done before this one starts."""
+    chain: int = 0
+    """The length of the longest chain of units that wait for this one."""
 
     state: State = State.QUEUED
     reason: Reason | None = None
@@ -142,6 +150,21 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     base: str | None = None
     """The commit at which the unit's branch began."""
     changed_files: int | None = None
+    repository: str | None = None
+    """The `.git` folder that has the unit's branch."""
+    head: str | None = None
+    """Where the unit's branch stood when fansup last committed to it."""
+    landed: str | None = None
+    """The latest commit of the unit's on the landing branch."""
+    landed_head: str | None = None
+    """The unit's own branch has landed up to this commit. Later work lands as a further one."""
+    landing: tuple[str, str] | None = None
+    """The next `landed` and `landed_head`, stored before the landing branch is moved."""
+    land_retries_used: int = 0
+    sent_back: bool = False
+    """The merge queue has sent the unit back, so `feedback` is the queue's."""
+    by_hand: bool = False
+    """The user has finished the unit since its last attempt."""
     definition: str | None = None
     """A digest of the prompt, command line and directory that the unit last ran with."""
     feedback: str | None = None
@@ -162,6 +185,11 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     """Where the unit last did work, if another agent may have to take that over."""
     begun_at: int = 0
     """The number of the attempt that began that work."""
+
+    @property
+    def has_landed(self) -> bool:
+        """A unit that changed nothing has landed too, once it has passed the queue."""
+        return self.landed_head is not None and self.head in (None, self.landed_head)
 
     @property
     def ran_on(self) -> ChoiceName | None:

@@ -94,6 +94,10 @@ class LocalOutcome(Enum):
     STALLED = auto()
     """The process went silent, or something other than fansup killed it."""
     CHECK_FAILED = auto()
+    SENT_BACK = auto()
+    """The work conflicts with the landing branch, or fails the check together with it."""
+    LANDED = auto()
+    """A unit whose work was finished earlier has landed, with no attempt."""
     FAILED = auto()
     """The unit failed on fansup's own terms, such as a timeout or an answer that is not JSON."""
 

@@ -74,6 +74,16 @@ class Chain(Struct):
     """If no choice can be used, this is the limit that will lift first."""
 
 
+class MergeQueue(Struct, frozen=True):
+    branch: str
+    repository: str
+    waiting: int
+    """How many units are in the queue, with those that are being checked."""
+    checking: int
+    held: str | None
+    """Why nothing can land."""
+
+
 class Overview(Struct, kw_only=True):
     plan: str = ""
     pid: int | None = None
@@ -97,6 +107,7 @@ class Overview(Struct, kw_only=True):
     ended_at: float | None = None
     ends_at: float | None = None
     """When the run is expected to end."""
+    queues: list[MergeQueue] = []
     forecast: Forecast | None = None
     pace: tuple[int, float] = 8, 0.25
     """The cap and the mean gap between starts that the forecast assumes."""

@@ -32,6 +32,8 @@ class PhaseState:
     hands_over: bool = False
     """A unit that has begun may have to go on without its conversation, and then needs a brief."""
     check_retries: int = 0
+    land_retries: int = 0
+    has_dependencies: bool = False
 
     status: PhaseStatus = PhaseStatus.WAITING
     counts: dict[State, int] = field(default_factory=lambda: dict.fromkeys(State, 0))
@@ -64,4 +66,5 @@ class PhaseState:
         # The user may have finished a blocked phase by hand.
         undone = self.counts[State.SKIPPED] > 0 or not self.counts[State.DONE]
         blocked = self.status is PhaseStatus.BLOCKED and undone
-        self.has_failures = blocked or self.counts[State.FAILED] > 0 or partial
+        stranded = self.ended and self.counts[State.SKIPPED] > 0
+        self.has_failures = blocked or stranded or self.counts[State.FAILED] > 0 or partial

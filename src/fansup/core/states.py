@@ -63,7 +63,7 @@ TRANSITIONS: dict[State, dict[Move, State]] = {
     },
     State.FAILED: _WAITING,
     State.CANCELLED: {Move.REQUEUE: State.QUEUED, Move.FINISH_BY_HAND: State.DONE},
-    State.DONE: {Move.REQUEUE: State.QUEUED},
+    State.DONE: {Move.REQUEUE: State.QUEUED, Move.CANCEL: State.CANCELLED},
 }
 
 

@@ -13,6 +13,7 @@ from fansup.engine.children import Children
 from fansup.engine.commands import CommandHandler
 from fansup.engine.config import RunConfig
 from fansup.engine.jobs import JobFactory
+from fansup.engine.landing.queues import Queues
 from fansup.engine.prices import Prices
 from fansup.engine.reconcile import Reconciler
 from fansup.engine.stages.runner import StageRunner
@@ -43,7 +44,10 @@ class Engine:
         self.jobs = jobs = JobFactory(plan, journal)
         self.reconciler = reconciler = Reconciler(config, scheduler, events, store, children, jobs)
         self.collector = collector = Collector(config, scheduler, events, store, children, reconciler, prices)
-        self.stages = stages = StageRunner(config, scheduler, events, store, children, jobs, collector)
+        self.queues = queues = Queues(config, scheduler, events, store, children)
+        self.stages = stages = StageRunner(
+            config, scheduler, events, store, children, jobs, collector, reconciler, queues
+        )
         self.commands = CommandHandler(
             config, scheduler, events, journal, children, jobs, reconciler, collector, stages
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from fansup.common.errors import UserError
 from fansup.common.text import plural
@@ -22,10 +21,12 @@ from fansup.engine.stages.results import Result
 from fansup.engine.stages.runner import StageRunner
 from fansup.engine.stages.stages import write_output
 from fansup.engine.stages.step import StepFailed, StepRunner
+from fansup.engine.stages.task import commit_message
 from fansup.engine.worktrees import steps as worktrees
 from fansup.journal.database import Journal
 from fansup.journal.rows import Intent
 from fansup.plan.answers import NoJson
+from fansup.plan.job import Job
 
 
 @dataclass
@@ -51,9 +52,9 @@ class CommandHandler:
                 return "Resumed."
             case commands.Resume():
                 scheduler.pause(False)
-                return "Resumed, and probing now." if scheduler.probe(now()) else "Resumed."
+                return "Resumed, and probing now." if self._probe() else "Resumed."
             case commands.Probe():
-                if not scheduler.probe(now()):
+                if not self._probe():
                     return "No breaker is open."
                 return "It will probe when the pause ends." if scheduler.paused else "Probing now."
             case commands.Tune(concurrency, stagger, budget_usd):
@@ -68,13 +69,16 @@ class CommandHandler:
             case commands.RetryFailed():
                 return self._requeue([unit for unit in units if unit.state is State.FAILED], "failed")
             case commands.Cancel(ids):
-                return self._cancel(self._find(ids, unless=(State.DONE,)))
+                return self._cancel(self._find(ids, unless=()))
             case commands.Finish(id, answer):
                 return await self._finish(self._find([id], unless=(State.RUNNING,))[0], answer)
             case commands.Drain():
                 return self.drain()
             case commands.Stop():
                 return self.stop("stopped")
+
+    def _probe(self) -> int:
+        return self.scheduler.probe(now()) + self.stages.queues.try_again()
 
     def _find(self, ids: Iterable[str], unless: tuple[State, ...]) -> list[Unit]:
         """Every id is checked before any unit changes, so that a typo does not leave a command half done."""
@@ -127,6 +131,9 @@ class CommandHandler:
         return f"{done}; the {held} still holds some." if held else f"{done}."
 
     def _cancel(self, units: list[Unit]) -> str:
+        for unit in units:
+            if unit.state is State.DONE and (unit.has_landed or not unit.branch):
+                raise UserError(f"{unit.id} is done" + (", and has landed." if unit.landed else "."))
         self._end([unit.id for unit in units], Intent.CANCEL)
         for unit in units:
             if not self.scheduler.has_slot(unit.id) and unit.state is not State.CANCELLED:
@@ -162,11 +169,19 @@ class CommandHandler:
         scheduler.reserve(unit)
         try:
             if has_worktree:
-                await worktrees.commit(steps, unit, self._origin(unit))
+                job = self._job(unit)
+                known = Result.stored(self.journal, unit.id) if was_done and not answer else result
+                message = commit_message(scheduler, unit, job, known)
+                await worktrees.commit(steps, unit, job.cwd if job else self.config.plan.root, message)
             if output:
                 await write_output(steps, result, output)
             if answer or not was_done:
                 result.keep(self.journal, unit.id)
+            if phase.spec.land and unit.branch and not unit.has_landed:
+                self._close_leftovers(unit, "done")
+                scheduler.send_to_land(unit, by_hand=True)
+                when = " `fansup run` does that." if scheduler.closed else ""
+                return f"{unit.id} is done once it has landed on {phase.spec.land}.{when}"
             fed = self.reconciler.fed_by(unit, now())
             self._close_leftovers(unit, "done")
             scheduler.finish(unit, now())
@@ -177,12 +192,12 @@ class CommandHandler:
         self.reconciler.apply(fed, now(), warn=True)
         return f"{unit.id} is done." + (f" Warning: {unit.warning}." if unit.warning else "")
 
-    def _origin(self, unit: Unit) -> Path:
-        """The folder that the worktree was made from. A unit that no longer renders can still be finished."""
+    def _job(self, unit: Unit) -> Job | None:
+        """A unit that no longer renders can still be finished."""
         try:
-            return self.jobs.job(unit, self.scheduler.units).cwd
+            return self.jobs.job(unit, self.scheduler.units)
         except UserError:
-            return self.config.plan.root
+            return None
 
     def drain(self) -> str:
         self.scheduler.close(self.scheduler.closed or "stopped")

@@ -21,8 +21,9 @@ from fansup.engine.config import RunConfig
 from fansup.engine.debug import explain
 from fansup.engine.jobs import JobFactory
 from fansup.engine.prices import Prices
-from fansup.engine.stages.stages import Task, ask_guard
+from fansup.engine.stages.stages import ask_guard
 from fansup.engine.stages.step import Aborted, StepFailed, StepRunner
+from fansup.engine.stages.task import Task
 from fansup.journal.database import Journal
 from fansup.journal.folder import slug
 from fansup.journal.rows import ControlTotals, Intent

@@ -45,6 +45,8 @@ class JobFactory:
         context = {"item": unit.item, "vars": self._plan.vars, "phases": phases}
         if source := units.get(unit.source or ""):
             context["source"] = self.view(source, units)
+        if phase.for_each and phase.for_each.after:
+            context["after"] = [self.view(units[id], units) for id in unit.after if id in units]
         if cwd := cwd or (unit.cwd if phase.spec.worktree else None):
             context["cwd"] = cwd
         job = phase.job(unit, context, unit.choice if choice is None else choice)

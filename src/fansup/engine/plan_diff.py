@@ -11,8 +11,9 @@ from fansup.core.model import Trigger, Unit
 from fansup.core.states import Reason, State
 from fansup.engine.jobs import Units
 from fansup.journal.rows import Attempt
+from fansup.plan.expand import FROM_THE_PLAN
 
-_FROM_THE_PLAN = ("item", "position", "source", "pool", "family", "gone", "choices", "choice", "floor")
+_FROM_THE_PLAN = (*FROM_THE_PLAN, "gone", "choice", "floor")
 
 
 @dataclass

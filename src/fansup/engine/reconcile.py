@@ -1,7 +1,7 @@
 """Bringing the scheduler's units into line with the plan: at start-up, at each result, and as phases open."""
 
 import os
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -52,12 +52,15 @@ class Reconciler:
         self._changed: set[str] = set()
         self._restart_if: dict[str, tuple[State, ...]] = {}
         """An adopted unit is run again if it ends in one of these states, as this run's flags ask."""
+        self._lands = False
+        """Only a supervisor puts done units into a merge queue, so `ctl` can drop one before that."""
         self.tally: Counter[str] = Counter()
         self.to_adopt: list[tuple[Unit, Attempt]] = []
 
     def start(self, now: Now) -> None:
         """Apply the plan to the journal's units, as `fansup run` does."""
         self._restore(now)
+        self._lands = True
         self.apply(self._differ.whole_plan(self._planned(), now.wall), now)
         dropped = (unit for unit in self._stored.values() if unit.gone)
         self._scheduler.remember(with_dropped(earlier_in(self._store.journal), dropped))
@@ -96,6 +99,8 @@ class Reconciler:
                 self._adopt(unit, attempt)
             if id in changes.restart:
                 scheduler.requeue(unit)
+            elif self._lands and self._awaits_landing(unit):
+                scheduler.send_to_land(unit)
         for unit in changes.changed:
             if unit.id in changes.restart and unit.id not in changes.units:
                 scheduler.requeue(unit)
@@ -116,6 +121,10 @@ class Reconciler:
             self._events.warn(
                 f"{phase} has {plural(count, 'unit')} whose input has changed. See --rerun-changed."
             )
+
+    def _awaits_landing(self, unit: Unit) -> bool:
+        is_committed = unit.branch and unit.state is State.DONE
+        return bool(is_committed and self._plan.phases[unit.phase].spec.land and not unit.has_landed)
 
     def _restore(self, now: Now) -> None:
         journal = self._store.journal
@@ -163,6 +172,8 @@ class Reconciler:
     def _has_changed(self, unit: Unit, units: Units) -> bool:
         if self._plan.phases[unit.phase].fans_in and not self._scheduler.is_open(unit.phase):
             return False
+        # A dependency may come later in the plan, and so not have been matched yet.
+        units = ChainMap(units, self._stored) if unit.after else units  # type: ignore[arg-type]
         try:
             return self._jobs.job(unit, units, choice=0).definition != unit.definition
         except UserError:

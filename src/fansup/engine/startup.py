@@ -13,10 +13,11 @@ from fansup.common.errors import UserError
 from fansup.common.text import plural
 from fansup.core.events import Event, Noticed
 from fansup.engine.assembly import Engine
-from fansup.engine.config import read_config
+from fansup.engine.config import RunConfig, read_config
 from fansup.engine.debug import start_debug_log
 from fansup.engine.folder_watch import FolderWatch
 from fansup.engine.forecast import carry_over
+from fansup.engine.landing.preflight import check_branches
 from fansup.engine.options import RunOptions
 from fansup.engine.run_lock import exclusive
 from fansup.engine.supervisor import Supervisor
@@ -39,11 +40,11 @@ def supervise(
     folder = options.folder
     # Reading a plan runs its `for_each.command`, which a second supervisor must not do. So the lock comes
     # first, except in a first run: there a plan with a mistake should leave no state folder behind.
-    config = None if os.path.exists(folder.lock) else read_config(options, agents)
+    config = None if os.path.exists(folder.lock) else _read(options, agents)
     if not (os.path.exists(folder.journal) or locks.is_held(folder.lock)):
         _refuse_orphans(folder, options.plan)
     with exclusive(folder, options.plan) as lock:
-        config = config or read_config(options, agents)
+        config = config or _read(options, agents)
         machine.allow_open_files(4 * config.plan.settings.run.concurrency + 64)
         aside = _set_aside(folder, options.plan) if options.fresh and folder.has_run else None
         with Journal.write(folder) as journal:
@@ -57,6 +58,12 @@ def supervise(
             gc.enable()
             with closing(engine.accounts):
                 return anyio.run(supervisor.run, ready)
+
+
+def _read(options: RunOptions, agents: Registry) -> RunConfig:
+    config = read_config(options, agents)
+    check_branches(config.plan)
+    return config
 
 
 def _refuse_orphans(folder: RunFolder, plan: str) -> None:

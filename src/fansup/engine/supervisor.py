@@ -12,7 +12,7 @@ from fansup.common.time import Now, format_duration, now
 from fansup.core.commands import Command
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
 from fansup.core.overview import WORK_LEFT, exit_code
-from fansup.core.scheduler import Control, Idle, Open, Prepare, Start
+from fansup.core.scheduler import Control, Idle, Land, Open, Prepare, Start
 from fansup.core.states import State
 from fansup.engine.assembly import Engine
 from fansup.engine.attempt.launcher import Launcher
@@ -33,6 +33,8 @@ TICK = 1.0
 """The longest sleep otherwise. The wall clock may jump meanwhile, as it does when the machine has slept."""
 _OWNER_PATIENCE = 30.0
 """How long a run that is over waits for the TUI that started it to connect."""
+_HELD_PATIENCE = 30.0
+"""How long a headless run waits for a held merge queue, so that a look at the branch does not end it."""
 
 
 class Supervisor:
@@ -58,10 +60,11 @@ class Supervisor:
         self._notifier = Notifier(config, events, engine.children.mark("notify:"), self._wake)
         self._server = Server(config.folder.socket, scheduler.units.values, self._execute, self._wake)
         self._publisher = Publisher(
-            config, scheduler, events, store, self._server, [tell, self._notifier.tell]
+            config, scheduler, events, store, self._server, [tell, self._notifier.tell], engine.queues
         )
         self._awake: machine.Awake | None = None
         self._signal: int | None = None
+        self._stuck_since = math.inf
 
     async def run(self, ready: Callable[[], None]) -> int:
         """Run until nothing runs and no pool can go on. Returns the exit code."""
@@ -69,6 +72,7 @@ class Supervisor:
             async with anyio.create_task_group() as self._tasks:
                 self._tasks.start_soon(self._server.serve)
                 self._notifier.start(self._tasks)
+                self._engine.queues.start(self._tasks, self._wake)
                 await self._tasks.start(self._take_signals)
                 ready()
                 self._begin()
@@ -151,6 +155,9 @@ class Supervisor:
             case Prepare(unit):
                 self._publisher.resumed()
                 self._in_background(engine.stages.prepare(unit))
+            case Land(unit):
+                self._publisher.resumed()
+                self._in_background(engine.stages.land(unit))
             case Start(unit, probe):
                 self._publisher.resumed()
                 self._launcher.start(unit, probe, at)
@@ -159,6 +166,7 @@ class Supervisor:
                 self._in_background(self._controls.start(control))
             case Idle(cause, until) if not engine.reconciler.to_adopt:
                 self._publisher.waiting_for(cause, at)
+                self._stop_if_stuck(at)
                 self._notice_the_end(at)
                 if not any(monitor.behind for monitor in monitors.values()):
                     pause = POLL if monitors or engine.store.unpublished else TICK
@@ -187,6 +195,17 @@ class Supervisor:
             self._turn(now())
             self._publisher.publish(now(), urgent=True)
             self._wake()
+
+    def _stop_if_stuck(self, at: Now) -> None:
+        """Stop a run that nobody watches, if all that is left waits in a merge queue that cannot go on."""
+        scheduler, queues, policy = self._scheduler, self._engine.queues, self._scheduler.policy
+        is_stuck = (stuck := queues.stuck) and scheduler.is_over(at, stuck)
+        self._stuck_since = min(self._stuck_since, at.mono) if is_stuck else math.inf
+        held = next((queue for queue in queues.states if queue.held), None) if is_stuck else None
+        patience = math.inf if policy.interactive else _HELD_PATIENCE if held else 0
+        if at.mono >= self._stuck_since + (0 if scheduler.closed or policy.on_limit == "exit" else patience):
+            why = f"the queue for {held.branch} is held" if held else self._publisher.overview(at).why
+            self._engine.commands.stop(scheduler.closed or why)
 
     def _notice_the_end(self, at: Now) -> None:
         """A run that is over can start again, as when the user of the TUI retries its failures."""

@@ -1,16 +1,22 @@
 """The units that are known before the run: those of every phase that no other phase feeds."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from fansup.common.text import field_name, one_line
 from fansup.core.model import Unit
+from fansup.plan.dependencies import link
 from fansup.plan.ids import MissingId, digest, name_of
+from fansup.plan.items.checklists import Ticked
 from fansup.plan.items.sources import ItemError, Items, gather, key_of
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import MOST_UNITS, TOO_MANY, ForEach
+
+FROM_THE_PLAN = ("item", "position", "source", "pool", "family", "choices", "after", "chain")
+"""The fields of a unit that the plan sets, and not the run."""
 
 
 def plan_units(phases: Iterable[PhasePlan], state: Path, stored: list[Unit] | None) -> dict[str, list[Unit]]:
@@ -22,8 +28,7 @@ def plan_units(phases: Iterable[PhasePlan], state: Path, stored: list[Unit] | No
         if stored is not None and phase.for_each and phase.for_each.command:
             own = [unit for unit in stored if unit.phase == phase.name and not unit.gone]
             kept[phase.name] = [
-                Unit(u.id, u.phase, u.item, u.position, None, u.pool, u.family, choices=u.choices)
-                for u in own
+                Unit(u.id, u.phase, **{name: getattr(u, name) for name in FROM_THE_PLAN}) for u in own
             ]
         elif not phase.source:
             gathered[phase] = items = _items(phase, phase.for_each, state) if phase.for_each else None
@@ -34,7 +39,7 @@ def plan_units(phases: Iterable[PhasePlan], state: Path, stored: list[Unit] | No
 
 
 def _items(phase: PhasePlan, each: ForEach, state: Path) -> Items:
-    fields = phase.templates.fields | ({field_name(each.id)} if each.id else set())
+    fields = phase.templates.fields | {field_name(name) for name in (each.id, each.after) if name}
     try:
         items = gather(each, phase.root, state, fields, phase.warnings.append)
     except ItemError as fault:
@@ -49,30 +54,42 @@ def _units(phase: PhasePlan, items: Items | None) -> list[Unit]:
     key, noun = key_of(each), items.noun
     units: list[Unit] = []
     places: dict[str, int] = {}
+    left_out: set[str] = set()
+    id_field = each.id or ("title" if each.format == "checklist" else None)
     for place, item in items.placed:
         context = {"item": item, "vars": phase.vars}
-        if each.where is not None and not phase.keeps(context, f"{noun} {place}"):
+        if type(item) is Ticked or (each.where is not None and not phase.keeps(context, f"{noun} {place}")):
+            if each.after:
+                with suppress(MissingId):
+                    left_out.add(name_of(item, id_field))
             continue
         try:
-            name = name_of(item, each.id)
+            name = name_of(item, id_field)
         except MissingId as fault:
             raise phase.fault("for_each.id", f"{noun} {place}: {fault}") from None
         if "\0" in name:
             raise phase.fault(key, f"{noun} {place} holds a NUL, which no process can be given. Remove it.")
         if name in places:
-            raise phase.fault(
-                key, f"{noun} {place} is a duplicate of {noun} {places[name]}{_clash(name, item)}"
-            )
+            clash = f"{noun} {place} is a duplicate of {noun} {places[name]}"
+            guess = _warning_about(phase, "for_each.format")
+            raise phase.fault(key, f"{clash}. {guess}" if guess else clash + _clash(name, item))
         places[name] = place
         units.append(phase.unit(name, len(units), context))
         if quoted := items.quoted.get(place):
             phase.former[units[-1].id] = replace(units[-1], id=phase.id_of(quoted), item=quoted)
     if not units and not each.allow_empty:
         cause = "`where` keeps no item" if items.placed else items.if_empty
-        if guess := next((text for text in phase.warnings if "for_each.header" in text), None):
+        if items.placed and all(type(item) is Ticked for _, item in items.placed):
+            cause = "every task is ticked"
+        if guess := _warning_about(phase, "for_each.header"):
             raise phase.fault(key, f"{cause}. {guess}")
         raise phase.fault(key, f"{cause}. Mend that, or set for_each.allow_empty = true.")
-    return units
+    return link(phase, each.after, dict(zip(places, units, strict=True)), left_out) if each.after else units
+
+
+def _warning_about(phase: PhasePlan, key: str) -> str | None:
+    """A warning that the file may have been misread often explains the fault that follows."""
+    return next((text for text in phase.warnings if key in text), None)
 
 
 def _clash(name: str, item: object) -> str:

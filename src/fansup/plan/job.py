@@ -44,6 +44,9 @@ class Job:
     cwd: Path
     env: dict[str, str]
     output: Path | None
+    base: str | None
+    commit_message: Callable[[object], str | None] | None = field(compare=False)
+    """Renders the message from the unit's result."""
     setup: list[str] | None
     check: list[str] | None
     probe: list[str] | None

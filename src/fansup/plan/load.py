@@ -61,6 +61,8 @@ class Plan:
                 hands_over=phase.hands_over,
                 has_control=bool(phase.spec.agent or phase.spec.probe),
                 check_retries=phase.spec.check_retries,
+                land_retries=phase.spec.land_retries,
+                has_dependencies=bool(phase.for_each and phase.for_each.after),
                 sets_up=phase.spec.worktree or phase.spec.setup is not None,
             )
         return list(nodes.values())

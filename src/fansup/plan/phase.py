@@ -13,7 +13,7 @@ from fansup.plan import schema
 from fansup.plan.agents import Agents
 from fansup.plan.choices import AgentPlan, ChoicePlan, overlay
 from fansup.plan.graph import Links
-from fansup.plan.items.files import is_table
+from fansup.plan.items.files import format_of
 from fansup.plan.job import ErrorAt, Job, JobError
 from fansup.plan.render import JobRenderer
 from fansup.plan.settings import Layers
@@ -22,6 +22,8 @@ from fansup.plan.templates.template import AWAITED, UNKNOWN, Context
 from fansup.plan.templates.views import MORE_FIELDS, UNIT_FIELDS
 
 _UNFINISHED = dict.fromkeys(UNIT_FIELDS + MORE_FIELDS, UNKNOWN)
+_SOME_UNFINISHED = [_UNFINISHED]
+_RESULTS = frozenset({"phases", "after", "result"})
 
 
 class PhasePlan:
@@ -164,9 +166,10 @@ class PhasePlan:
     def trial_context(self, item: object) -> Context:
         """What a unit's templates see before the run, with blanks for what only the run can fill in."""
         known = {"item": item, "vars": self.vars, "phases": {name: [_UNFINISHED] for name in self.earlier}}
+        known |= {"after": _SOME_UNFINISHED, "result": UNKNOWN, AWAITED: _RESULTS}
         if self.source:
-            return known | {"item": UNKNOWN, "source": _UNFINISHED, AWAITED: {"phases", "source", "item"}}
-        return known | {AWAITED: {"phases"}}
+            return known | {"item": UNKNOWN, "source": _UNFINISHED, AWAITED: {*_RESULTS, "source", "item"}}
+        return known
 
     def job(self, unit: Unit, context: Context, choice: int = 0) -> Job:
         plans = self._agent_plans(context, unit.id)
@@ -212,6 +215,9 @@ def check_keys(spec: schema.PhaseSpec, run: schema.RunSettings, error_at: ErrorA
         raise error_at("probe", "an agent needs none, since fansup can ask its model. Remove it.")
     if spec.check_retries and not spec.check:
         raise error_at("check_retries", "there is no check to retry. Add `check`.")
+    for key in "land", "base", "commit_message":
+        if getattr(spec, key) is not None and not spec.worktree:
+            raise error_at(key, "only units with a branch of their own take this. Add worktree = true.")
     check_variables({**(run.env or {}), **(spec.env or {})}, error_at)
     if isinstance(spec.for_each, schema.ForEach):
         _check_for_each(spec.for_each, error_at)
@@ -229,12 +235,17 @@ def _check_for_each(each: schema.ForEach, error_at: ErrorAt) -> None:
         != 1
     ):
         raise error_at("for_each", f"give exactly one of: {', '.join(_SOURCES)}.")
-    for key in ("encoding", "delimiter", "header"):
-        if getattr(each, key) is not None and not (each.file and (key == "encoding" or is_table(each.file))):
-            raise error_at(
-                f"for_each.{key}",
-                f"only a {'' if key == 'encoding' else '.csv or .tsv '}`file` takes this. Remove it.",
-            )
+    format = format_of(each) if each.file or each.command else None
+    for key, fits, who in (
+        ("format", format, "a `file` or a `command`"),
+        ("encoding", each.file, "a `file`"),
+        ("delimiter", format == "csv", "a .csv or .tsv `file`"),
+        ("header", format == "csv", "a .csv or .tsv `file`"),
+        ("at", format in ("json", "yaml") or each.split == "json", "JSON or YAML"),
+        ("after", not each.glob and (not each.phase or each.split == "json"), "a list of records"),
+    ):
+        if getattr(each, key) is not None and not fits:
+            raise error_at(f"for_each.{key}", f"only {who} takes this. Remove it.")
     if each.split and each.phase is None:
         raise error_at("for_each.split", "only a phase's results can be split. Remove it.")
     if each.id is not None and each.phase is not None and each.split != "json":

@@ -1,6 +1,6 @@
 """The units that one finished unit gives to the next phase of a pipeline."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -8,23 +8,30 @@ from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.plan.answers import NoJson, find_json, split
-from fansup.plan.ids import MissingId, digest, name_after, name_of_part
+from fansup.plan.dependencies import link
+from fansup.plan.ids import MissingId, digest, name_after, name_of, name_of_part
+from fansup.plan.items.paths import NoArray, advice, array_at
 from fansup.plan.job import JobError
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import TOO_MANY
 from fansup.plan.templates.template import Context
 
 
-def derive(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], None]) -> Iterator[Unit]:
-    """Yield the units for one source's result. A part of it that cannot be used becomes a failed unit.
+def derive(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], None]) -> list[Unit]:
+    """The units for one source's result. A part of it that cannot be used becomes a failed unit.
 
     `room` is how many more units the run can hold.
     """
     try:
-        items = _items(phase, source, room)
+        return _units(phase, _items(phase, source, room, warn), source, warn)
     except JobError as fault:
-        yield _failed(phase, name_after(source["id"]), None, 0, source, fault)
-        return
+        return [_failed(phase, name_after(source["id"]), None, 0, source, fault)]
+
+
+def _units(phase: PhasePlan, items: list[object], source: Context, warn: Callable[[str], None]) -> list[Unit]:
+    each = phase.for_each
+    assert each
+    units: list[Unit] = []
     seen: set[str] = set()
     taken: set[str] = set()
     for position, item in enumerate(items):
@@ -35,19 +42,43 @@ def derive(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], N
             continue
         seen.add(content)
         taken.add(unit.id)
-        yield unit
-
-
-def _items(phase: PhasePlan, source: Context, room: int) -> list[object]:
-    assert phase.for_each
-    result, how, who = source["result"], phase.for_each.split, one_line(source["id"], 80)
+        units.append(unit)
+    if not each.after:
+        return units
     try:
-        items = split(find_json(result).value if how == "json" and isinstance(result, str) else result, how)
+        named, every = (
+            {name_of(unit.item, each.id): unit for unit in units},
+            {name_of(i, each.id) for i in items},
+        )
+    except MissingId as error:
+        raise phase.fault("for_each.id", f"an item of {one_line(source['id'], 80)}: {error}") from None
+    if len(named) < len(units):
+        raise phase.fault("for_each.after", f"{one_line(source['id'], 80)} gave two items the same id.")
+    return link(phase, each.after, named, every)
+
+
+def _items(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], None]) -> list[object]:
+    each = phase.for_each
+    assert each
+    result, how, who = source["result"], each.split, one_line(source["id"], 80)
+    try:
+        value = find_json(result).value if how == "json" and isinstance(result, str) else result
+        items: list[object] = (
+            array_at(value, each.at) if each.at and value not in (None, []) else split(value, how)
+        )
     except NoJson as error:
         raise phase.fault("for_each.split", f"for {who}: {error}.") from None
+    except NoArray as error:
+        raise phase.fault("for_each.at", f"for {who}: {error}") from None
+    if how == "json" and items and items[0] is value and _holds_an_array(value):
+        warn(f"An answer for {phase.name} is an object, so it makes one unit. {advice(value)}")
     if len(items) > room:
         raise phase.fault("for_each", f"with the items of {who}, {TOO_MANY}")
     return items
+
+
+def _holds_an_array(value: object) -> bool:
+    return isinstance(value, dict) and any(isinstance(part, list) for part in value.values())
 
 
 def _unit(phase: PhasePlan, item: object, position: int, source: Context, taken: set[str]) -> Unit | None:

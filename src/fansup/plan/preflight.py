@@ -56,7 +56,10 @@ def _try(phase: PhasePlan, unit: Unit) -> Job:
     context = phase.trial_context(unit.item)
     for choice in range(1, len(phase.choices)):
         phase.job(unit, context, choice)
-    return phase.job(unit, context)
+    job = phase.job(unit, context)
+    if job.commit_message:
+        job.commit_message(context["result"])
+    return job
 
 
 def _try_fed_phase(phase: PhasePlan, source: PhasePlan) -> None:

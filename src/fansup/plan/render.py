@@ -73,6 +73,8 @@ class JobRenderer:
             cwd=origin,
             env=launch.env,
             output=self._output(),
+            base=self._one("base") or None,
+            commit_message=self._commit_message if spec.commit_message else None,
             setup=self._step("setup", search),
             check=self._step("check", search),
             probe=self._located(self, "probe", self._each("probe"), search, lenient=comes_later) or None,
@@ -91,6 +93,9 @@ class JobRenderer:
         context = {**context, "prompt": prompt, "prompt_file": file, "conversation": conversation}
         resume = agent.own_command(context, self.unit, model, "agent.resume") if conversation else []
         return [*agent.own_command(context, self.unit, model)[1:], *resume]
+
+    def _commit_message(self, result: object) -> str | None:
+        return self.templates.one("commit_message", {**self.context, "result": result}, self.unit)
 
     def _each(self, key: str) -> list[str]:
         return self.templates.each(key, self.context, self.unit)

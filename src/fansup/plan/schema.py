@@ -149,7 +149,14 @@ class Notify(Table):
 class ForEach(Table):
     items: Annotated[list[Any] | None, doc("The items themselves.")] = field(default=None, name="list")
     glob: Annotated[str | None, doc("Files that match; folders, if it ends in `/`.")] = None
-    file: Annotated[str | None, doc("A file of lines, CSV, JSON or JSON Lines.")] = None
+    file: Annotated[str | None, doc("A file of items.")] = None
+    format: Annotated[
+        Literal["lines", "csv", "json", "jsonl", "yaml", "checklist"] | None,
+        doc("How `file` or `command` is read. Unset means by the suffix, or else as lines."),
+    ] = None
+    at: Annotated[
+        Annotated[str, Meta(min_length=1)] | None, doc("A dotted path to the array, in JSON or YAML.")
+    ] = None
     encoding: Annotated[str | None, doc("The encoding of `file`, such as `cp1251`, if it needs saying.")] = (
         None
     )
@@ -157,12 +164,17 @@ class ForEach(Table):
     header: Annotated[
         bool | None, doc("`true`: a table's first row is its header. `false`: the columns are `c1`, `c2`, ….")
     ] = None
-    command: Annotated[CommandLine | None, doc("A command whose lines are the items.")] = None
+    command: Annotated[CommandLine | None, doc("A command that prints the items.")] = None
     phase: Annotated[str | None, doc("A phase whose results are the items, as they arrive.")] = None
     split: Annotated[Literal["lines", "json"] | None, doc("With `phase`: split each result.")] = None
     id: Annotated[str | None, doc("The field that names a record. Unset means `id`, if it has one.")] = None
     where: Annotated[str | None, doc("An expression that keeps an item.")] = None
+    after: Annotated[str | None, doc("The field that lists the ids of the items to do first.")] = None
     allow_empty: Annotated[bool, doc("Having no items is not an error.")] = False
+
+    def __post_init__(self) -> None:
+        if self.at and self.phase and not self.split:
+            self.split = "json"
 
 
 class PhaseSpec(Shared, kw_only=True):
@@ -184,6 +196,14 @@ class PhaseSpec(Shared, kw_only=True):
     )
     concurrency: Annotated[Count | None, doc("A cap for this phase, within the run's.")] = None
     worktree: Annotated[bool, doc("Give each unit a git worktree and a branch.")] = False
+    base: Annotated[str | None, doc("Where worktrees start, in place of `HEAD`. A template.")] = None
+    commit_message: Annotated[
+        str | None, doc("In place of the unit's id. A template, which also sees `result`.")
+    ] = None
+    land: Annotated[str | None, doc("A branch that collects the units' work, through a merge queue.")] = None
+    land_retries: Annotated[
+        int, doc("How often a conflict, or a check that fails only in combination, goes back.", ge=0)
+    ] = 2
     setup: Annotated[
         CommandLine | None, doc("Run once, before a unit's first attempt. A list holds templates.")
     ] = None

@@ -29,6 +29,7 @@ from fansup.journal.folder import RunFolder
 from fansup.tui.commands import CommandSender
 from fansup.tui.config import UiConfig
 from fansup.tui.connection import Connection, Disconnected, TimelineUpdate
+from fansup.tui.diffs import Diffs, ReadDiff
 from fansup.tui.journal_reader import JournalReader
 from fansup.tui.keymap import ACTIONS, BINDINGS, GROUPS, INTERRUPT
 from fansup.tui.notices import Notice, notice_of
@@ -72,13 +73,16 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         stored: Callable[[], Update],
         config: UiConfig,
         agents: Registry,
+        read_diff: ReadDiff,
     ) -> None:
         self._config = config
         self._line_filters = [NoColor()] if config.colourless else []
         super().__init__(driver_class=Driver)
         self.terminal = Terminal()
         styles = Styles(config.theme, config.colourless)
-        self.ui = UiState(JournalReader(folder), agents, config.keys, styles, live=client is not None)
+        self.ui = UiState(
+            JournalReader(folder), Diffs(read_diff), agents, config.keys, styles, live=client is not None
+        )
         self._owner = owner
         self._connection = Connection(folder, client, owner, stored)
         self._sender = CommandSender(self.ui, self._connection, self._toast)
@@ -132,9 +136,9 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         if self.terminal.hung_up:
             self._leave()
         now = time.time()
-        if not (incoming or self._stale or int(now) != int(ui.now)):
+        if not (incoming or self._stale or ui.diffs.has_news or int(now) != int(ui.now)):
             return
-        ui.now, self._stale = now, False
+        ui.now, self._stale, ui.diffs.has_news = now, False, False
         for _ in range(len(incoming)):
             match item := incoming.popleft():
                 case Update() if not ui.live:
@@ -304,9 +308,10 @@ def run_cockpit(
     stored: Callable[[], Update],
     config: UiConfig,
     agents: Registry,
+    read_diff: ReadDiff,
 ) -> ExitReason:
     """Show a run until the user leaves. It closes `client`; without one, it shows what is `stored`."""
-    cockpit = Cockpit(folder, client, owner, stored, config, agents)
+    cockpit = Cockpit(folder, client, owner, stored, config, agents, read_diff)
     with cockpit.terminal.borrowed():
         try:
             exit_reason = cockpit.run()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fansup.agents.registry import Registry
 from fansup.core.overview import Overview
+from fansup.tui.diffs import Diffs
 from fansup.tui.journal_reader import JournalReader
 from fansup.tui.keymap import Keymap
 from fansup.tui.notices import Notice
@@ -18,6 +19,7 @@ from fansup.tui.unit_list import UnitList
 @dataclass
 class UiState:
     journal: JournalReader
+    diffs: Diffs
     agents: Registry
     keys: Keymap
     styles: Styles

@@ -8,7 +8,7 @@ import click
 
 from fansup.agents.registry import load_registry
 from fansup.cli import parameters
-from fansup.common.text import escape_controls, one_line, plural
+from fansup.common.text import escape_controls, one_line, plural, some_of
 from fansup.common.time import format_duration
 
 if TYPE_CHECKING:
@@ -29,13 +29,14 @@ def check(
 ) -> None:
     """Check a plan, and show its units, commands and settings. Starts no agent."""
     from fansup.engine.config import read_config
+    from fansup.engine.landing.preflight import check_branches
     from fansup.engine.options import RunOptions
     from fansup.engine.reporting.messages import narrate, pace
     from fansup.engine.warnings import advice
 
     options = RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest)
     config = read_config(options, load_registry(), thorough=True)
-    plan = config.plan
+    check_branches(plan := config.plan)
     total = plural(sum(map(len, plan.units.values())), "unit")
     more = ", and more as results arrive" if len(plan.units) < len(plan.phases) else ""
     lines = [
@@ -66,7 +67,8 @@ def _phase(config: "RunConfig", name: str, every: bool) -> Iterator[str]:
     after = f", after {' and '.join(phase.needs)}" if phase.needs else ""
     yield f"\n{name}: {size}{after}"
     shown = (units or [])[: None if every else _SHOWN_UNITS]
-    yield from (f"  {one_line(unit.id, 200)}" for unit in shown)
+    for unit in shown:
+        yield f"  {one_line(unit.id, 200)}" + (f"  (after {some_of(unit.after)})" if unit.after else "")
     if units and len(shown) < len(units):
         yield f"  … and {len(units) - len(shown):,} more (--all lists them)"
     if units == []:
@@ -84,13 +86,16 @@ def _phase(config: "RunConfig", name: str, every: bool) -> Iterator[str]:
     yield f"  command: {line_of(job)}"
     cwd = phase.spec.cwd if phase.templates.awaits("cwd", phase.trial_context(unit.item)) else job.cwd
     yield f"  in: {'a worktree of ' if phase.spec.worktree else ''}{cwd}"
+    if phase.spec.land:
+        yield f"  lands on: {phase.spec.land}" + ("" if phase.spec.check else ", with no check")
     if units:
         yield f"  pool: {unit.pool}"
     for number, other in enumerate(jobs[1:], 1):
         pool = f", pool {unit.choices[number].pool}" if unit.choices else ""
         yield f"  fallback {number} (on {', '.join(phase.choices[number].on)}{pool}): {line_of(other)}"
     # Until the results are in, the template says more than its blanks would.
-    prompt = phase.spec.prompt if phase.spec.prompt and (phase.source or phase.fans_in) else job.prompt
+    awaits = phase.fans_in or "after" in phase.templates.names
+    prompt = phase.spec.prompt if phase.spec.prompt and (phase.source or awaits) else job.prompt
     lines = (prompt or "").splitlines()
     cut = not every and len(lines) > _SHOWN_PROMPT_LINES
     for number, line in enumerate([*lines[:_SHOWN_PROMPT_LINES], "…"] if cut else lines):

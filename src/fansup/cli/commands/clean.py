@@ -1,61 +1,41 @@
 """`fansup clean`."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
 import click
 
 from fansup.cli import parameters
 from fansup.common.errors import UserError
 from fansup.common.text import one_line, plural
 
-if TYPE_CHECKING:
-    from fansup.core.model import Unit
-
 
 @click.command()
 @parameters.plan_and_state
-def clean(plan: str, state_dir: str | None) -> None:
-    """Remove the worktrees whose work is committed. Their branches stay."""
+@click.option("--branches", is_flag=True, help="Also remove the branches whose work has landed.")
+@click.option("--earlier", is_flag=True, help="Also remove the runs that --fresh has set aside.")
+def clean(plan: str, state_dir: str | None, branches: bool, earlier: bool) -> None:
+    """Remove the worktrees whose work is committed."""
+    import shutil
+
     from fansup.engine.run_lock import exclusive
-    from fansup.engine.worktrees import steps as worktrees
-    from fansup.engine.worktrees.unsaved import remove
-    from fansup.journal.database import Journal
+    from fansup.engine.worktrees.clean import Cleaner
+    from fansup.journal.folder import RunFolder
 
     folder = parameters.existing_run(plan, state_dir)
-    removed = kept = 0
-    with exclusive(folder, plan), Journal.read(folder) as journal:
-        units = journal.units()
-        needed = dict(_needs(units))
-        for unit in units:
-            if not (path := worktrees.path_of(folder, unit)).exists():
-                continue
+    cleaner, runs = Cleaner(lambda line: click.echo(one_line(line)), branches), 0
+    with exclusive(folder, plan):
+        cleaner.clean(folder)
+        for old in map(RunFolder, sorted(folder.path.glob("earlier/*/")) if earlier else ()):
             try:
-                if unit.id in needed:
-                    raise UserError(f"{needed[unit.id]} may still need it")
-                remove(path, unit.base)
-                removed += 1
-            except UserError as reason:
-                kept += unit.id not in needed
-                click.echo(one_line(f"Kept {path} ({unit.id}): {str(reason).rstrip('.')}."))
-    click.echo(f"Removed {plural(removed, 'worktree')}. Every branch is still there.")
-    if kept:
+                with exclusive(old, plan):
+                    if cleaner.clean(old, is_current=False):
+                        shutil.rmtree(old.path)
+                        runs += 1
+                    else:
+                        cleaner.tell(f"Kept {old.path}, which still has a worktree.")
+            except (UserError, OSError) as error:
+                cleaner.tell(f"Kept {old.path}: {error}")
+    removed = [plural(cleaner.worktrees, "worktree")]
+    removed += [f"{cleaner.branches:,} landed branch{'es' * (cleaner.branches != 1)}"] if branches else []
+    removed += [plural(runs, "earlier run")] if earlier else []
+    click.echo(f"Removed {' and '.join(removed)}." + " Every branch is still there." * (not branches))
+    if cleaner.unsaved:
         click.echo("`git worktree remove --force PATH` removes a kept one, with all that is only there.")
-
-
-def _needs(units: list["Unit"]) -> Iterator[tuple[str, str]]:
-    """Each unit whose directory must stay, with what may yet run in it."""
-    from fansup.core.states import SETTLED, State
-
-    by_id = {unit.id: unit for unit in units}
-    for unit in units:
-        unfinished = unit.state not in SETTLED and not unit.gone
-        if unfinished:
-            yield unit.id, "the run"
-        source = unit
-        while source.source in by_id and not unit.gone:
-            source = by_id[source.source]
-            # A retry can make a unit's own worktree again, but not its source's.
-            ran_there = source.cwd and unit.cwd and unit.cwd.startswith(source.cwd)
-            if unfinished or (unit.state is State.FAILED and ran_there):
-                yield source.id, unit.id

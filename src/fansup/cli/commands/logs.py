@@ -38,7 +38,7 @@ class _Copier:
 @click.argument("unit")
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="Not the latest, but this one.")
 @click.option(
-    "--step", type=click.Choice(["setup", "guard", "check"]), help="Not the agent's, but this step's."
+    "--step", type=click.Choice(["setup", "guard", "check", "land"]), help="Not the agent's, but this step's."
 )
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until it ends.")
 def logs(

@@ -26,6 +26,7 @@ FIELDS = (
     "agent",
     "model",
     "cost_estimated",
+    "landed",
 )
 Row = dict[str, Any]
 
@@ -93,7 +94,9 @@ def _show(text: str) -> None:
     print(escape_controls(text) if sys.stdout.isatty() else text)
 
 
-def _if_unchanged(row: Row) -> str:
+def _fate(row: Row) -> str:
+    if row["landed"]:
+        return f", landed as {row['landed'][:12]}"
     return ", which changes nothing" if row["changed_files"] == 0 else ""
 
 
@@ -103,7 +106,7 @@ def _by(row: Row) -> str:
 
 def _text(rows: Iterable[Row]) -> None:
     for number, row in enumerate(rows):
-        branch = f" ({row['branch']}){_if_unchanged(row)}" if row["branch"] else ""
+        branch = f" ({row['branch']}){_fate(row)}" if row["branch"] else ""
         _show(
             ("\n" if number else "")
             + f"== {one_line(row['id'])}{branch}{_by(row)}\n{_plain(row['result'], 2)}"
@@ -113,7 +116,7 @@ def _text(rows: Iterable[Row]) -> None:
 def _markdown(rows: Iterable[Row]) -> None:
     for row in rows:
         title = re.sub(r"[\\`*_{}\[\]<>#|~&!]", r"\\\g<0>", one_line(row["id"]) + _by(row))
-        branch = f"Branch `{row['branch']}`{_if_unchanged(row)}\n\n" if row["branch"] else ""
+        branch = f"Branch `{row['branch']}`{_fate(row)}\n\n" if row["branch"] else ""
         body = _plain(row["result"], 2)
         if not isinstance(row["result"], str):
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))

@@ -1,6 +1,7 @@
 """`fansup watch`."""
 
 import os
+from functools import partial
 
 import click
 
@@ -23,6 +24,7 @@ def watch(plan: str | None, state_dir: str | None) -> int:
         raise UserError("watch needs a terminal. Use `fansup status` in a script.")
     folder = folder or parameters.existing_run(*_choose())
     from fansup.engine.snapshot import snapshot
+    from fansup.engine.worktrees.diff import diff_of
     from fansup.journal.database import Journal
     from fansup.tui.app import ExitReason, run_cockpit
     from fansup.tui.config import load_ui_config
@@ -37,6 +39,7 @@ def watch(plan: str | None, state_dir: str | None) -> int:
         stored=lambda: snapshot(folder)[0],
         config=config,
         agents=load_registry(),
+        read_diff=partial(diff_of, folder),
     )
     return int(reason is ExitReason.CRASHED)
 

@@ -73,7 +73,7 @@ _TIMES = ("queued_at", "started_at", "ended_at")
 _COPIED = (
     *("id", "phase", "item", "state", "reason", "limit", "attempts", "tokens", "tool_calls", "cost_usd"),
     *("error", "warning", "conversation", "cwd", "branch", "changed_files", "agent", "model"),
-    "cost_estimated",
+    *("cost_estimated", "landed", "after"),
 )
 # For 100,000 units, a struct takes a fraction of the time and memory of a dict.
 UnitShape = msgspec.defstruct("UnitShape", [*_COPIED, *_TIMES], gc=False)
@@ -101,6 +101,7 @@ def status_shape(overview: Overview, limits: list[Limit], units: list[Unit]) -> 
         "limits": [limit_shape(limit) for limit in limits],
         "troubles": [trouble_shape(trouble) for trouble in overview.troubles],
         "fallback": overview.chains,
+        "queues": overview.queues,
         "units": [unit_shape(unit) for unit in units],
     }
 

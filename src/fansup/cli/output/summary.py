@@ -8,7 +8,7 @@ from fansup.common.errors import UserError
 from fansup.common.text import escape_controls, one_line, plural
 from fansup.common.time import format_duration
 from fansup.core.error_text import cause_of
-from fansup.core.model import LimitKind, Unit
+from fansup.core.model import LAND, LimitKind, Unit
 from fansup.core.overview import Overview
 from fansup.core.states import Reason, State
 from fansup.engine.options import RunOptions
@@ -74,6 +74,10 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
     def held_by(unit: Unit) -> str:
         if unit.limit:
             return f"limit {unit.limit}{_LIMIT_REMEDIES.get(kinds.get(unit.limit, LimitKind.QUOTA), '')}"
+        if unit.reason is Reason.DEPENDENCY and unit.after:
+            return "a unit that they come after is not done. Mend it, or finish it with `ctl done`"
+        if unit.stage == LAND:
+            return "they have yet to land"
         return _REMEDIES.get(unit.reason, unit.error or "the guard") if unit.reason else "cut off"
 
     def having(state: State) -> Iterator[Unit]:
@@ -101,6 +105,9 @@ def headline(overview: Overview) -> Iterator[str]:
         probe = f" Next probe at {messages.local(active.next_probe)}." if active.next_probe else ""
         when = "" if overview.is_outranked(active) else f" {messages.reset(active.limit)}".rstrip() + probe
         yield messages.describe(active.limit) + when
+    for queue in overview.queues:
+        if queue.held or queue.waiting:
+            yield one_line(queue.held or f"{plural(queue.waiting, 'unit')} in the queue for {queue.branch}.")
     for chain in overview.troubled_chains:
         yield messages.describe_chain(chain)
     for trouble in overview.troubles:

@@ -1,6 +1,6 @@
 """The scheduler. The engine uses only what is named here, and import-linter keeps it from the parts."""
 
-from fansup.core.scheduler.decisions import CONTROL, Control, Idle, Open, Prepare, Start, WaitCause
+from fansup.core.scheduler.decisions import CONTROL, Control, Idle, Land, Open, Prepare, Start, WaitCause
 from fansup.core.scheduler.scheduler import SHORTAGE_PAUSE, Scheduler
 from fansup.core.scheduler.sharing import FindAccount
 
@@ -10,6 +10,7 @@ __all__ = [
     "Control",
     "FindAccount",
     "Idle",
+    "Land",
     "Open",
     "Prepare",
     "Scheduler",

@@ -29,6 +29,12 @@ class Start(NamedTuple):
     probe: bool
 
 
+class Land(NamedTuple):
+    """Put a unit whose work is finished into the merge queue, and call `Scheduler.ended` when it leaves."""
+
+    unit: Unit
+
+
 class Control(NamedTuple):
     """Run a control that is modelled on `sample`, then call `Scheduler.control_ended`."""
 
@@ -55,6 +61,7 @@ class WaitCause(IntEnum):
     BACKOFF = auto()
     PREPARING = auto()
     FIRST = auto()
+    DEPENDENCIES = auto()
     NEEDS = auto()
     NOTHING_LEFT = auto()
 

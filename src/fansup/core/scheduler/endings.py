@@ -57,7 +57,7 @@ class Endings:
             pool.streak.clear()
             pool.quota.done(unit.id)
             pool.last_succeeded, pool.escalated = True, ("", 0)
-            self.queue.update(unit, feedback=None)
+            self.queue.update(unit, feedback=None, sent_back=False)
             self.queue.move(unit, Move.SUCCEED)
             return
         self.queue.update(unit, error=verdict.evidence)
@@ -84,6 +84,8 @@ class Endings:
         unit, outcome, queue, stage = slot.unit, verdict.outcome, self.queue, slot.unit.stage
         can_retry_check = unit.check_retries_used < slot.lane.phase.check_retries
         if outcome is LocalOutcome.CHECK_FAILED and not can_retry_check:
+            outcome = LocalOutcome.FAILED
+        if outcome is LocalOutcome.SENT_BACK and unit.land_retries_used >= slot.lane.phase.land_retries:
             outcome = LocalOutcome.FAILED
         self._release(slot, now, wasted_probe=outcome in _WASTE_A_PROBE)
         if outcome in _NEVER_RAN and not slot.preparing:
@@ -114,6 +116,14 @@ class Endings:
             case LocalOutcome.CHECK_FAILED:
                 used = unit.check_retries_used + 1
                 self._try_again(unit, check_retries_used=used, feedback=verdict.feedback, resumable=True)
+                queue.update(unit, sent_back=False)
+            case LocalOutcome.SENT_BACK:
+                queue.update(unit, land_retries_used=unit.land_retries_used + 1, error=verdict.evidence)
+                self._try_again(
+                    unit, sent_back=True, feedback=verdict.feedback, resumable=True, prepared=False
+                )
+            case LocalOutcome.LANDED:
+                queue.move(unit, Move.SUCCEED)
             case LocalOutcome.CONVERSATION_GONE:
                 self._try_again(unit, resumable=False, conversation=None)
             case LocalOutcome.NEEDS_SETUP:
@@ -128,7 +138,7 @@ class Endings:
         pool.link.edit(lambda account: account.left(pool.agent(unit.id), now))
         slot.ended = now.mono
         ended_at = unit.ended_at if slot.preparing else now.wall
-        seconds = now.mono - slot.started
+        seconds = min(now.mono, slot.worked_until) - slot.started
         if slot.adopted and unit.started_at:
             seconds = max(seconds, (slot.exited_at or now.wall) - unit.started_at)
         seconds = round(unit.seconds + seconds, 3)
@@ -159,7 +169,7 @@ class Endings:
     def _fail_own(self, unit: Unit, error: str, feedback: str | None = None) -> None:
         self.queue.update(unit, error=error)
         if self.limits.router.escalate(unit):
-            self._try_again(unit, feedback=feedback)
+            self._try_again(unit, feedback=feedback, sent_back=False)
         else:
             self._fail(unit, error)
 

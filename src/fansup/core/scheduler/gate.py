@@ -110,6 +110,11 @@ class Gate:
                 best = rank, choice
         return best[1] if best else Idle(cause, soonest)
 
+    def next_to_land(self) -> Unit | None:
+        """Landing costs the account nothing, so neither a limit, the budget nor the cap holds it."""
+        lanes = (lane for lane in self._queue.lanes.values() if lane.phase.status is PhaseStatus.OPEN)
+        return None if self.closed else next((unit for lane in lanes for unit in lane.to_land.values()), None)
+
     def _control_due(self, pool: Pool, now: Now) -> Unit | None:
         """The unit to model a control on, if the pool needs one now."""
         doubts, outage = pool.doubts, pool.outage
@@ -161,7 +166,15 @@ class Gate:
             tier, unit = next(lane.heads())
             # Later phases of a pipeline go first, so that results flow. Parallel phases share the slots.
             urgency = 0 if tier <= Tier.BEGUN else 2 if tier is Tier.STREAKED else 1
-            rank = (tier is not Tier.CLEARED, urgency, -phase.depth, phase.slots, tier, unit.position)
+            rank = (
+                tier is not Tier.CLEARED,
+                urgency,
+                -phase.depth,
+                phase.slots,
+                tier,
+                -unit.chain,
+                unit.position,
+            )
         unprepared = (
             self._policy.guarded or (phase.sets_up and not unit.prepared) or unit.begun_on is not None
         )
@@ -181,7 +194,9 @@ class Gate:
                 return Idle(WaitCause.BACKOFF)
             if pool.doubts.cases:
                 return Idle(WaitCause.DOUBT)
-            return Idle(WaitCause.PREPARING if self._queue.untried != 0 else WaitCause.FIRST)
+            if self._queue.untried == 0:
+                return Idle(WaitCause.FIRST)
+            return Idle(WaitCause.DEPENDENCIES if phase.has_dependencies else WaitCause.PREPARING)
         if full := self._full(lane):
             return full
         if self._control_due(pool, now):
@@ -314,6 +329,8 @@ class Gate:
                 return f"the next retry is in {countdown(min(lane.backoffs.values()) - now.mono)}"
             case WaitCause.PREPARING:
                 return "the next unit is being prepared"
+            case WaitCause.DEPENDENCIES:
+                return f"the other units of {phase.name} wait for their dependencies"
             case WaitCause.FIRST:
                 return f"--first {policy.first} allows no more units"
             case _:

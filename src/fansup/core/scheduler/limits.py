@@ -53,7 +53,9 @@ class LimitTracker:
         return (Reason.LIMIT, breakers[0].limit.id) if breakers else None
 
     def label(self, unit: Unit, label: Label | None) -> None:
-        if label is None:
+        if self._queue.dependencies.are_lost(unit):
+            self._queue.move(unit, Move.SKIP, Reason.DEPENDENCY)
+        elif label is None:
             self._queue.move(unit, Move.REQUEUE)
         else:
             cut_off = unit.resumable and label[0] is not Reason.DEPENDENCY
@@ -62,7 +64,7 @@ class LimitTracker:
     def park(self, unit: Unit) -> None:
         """Put a unit back in its lane. It is marked skipped or interrupted if a limit covers that lane."""
         label = self.label_for(self._queue.lane(unit))
-        if label or unit.state is not State.QUEUED:
+        if label or unit.after or unit.state is not State.QUEUED:
             self.label(unit, label)
         self._queue.enqueue(unit)
 

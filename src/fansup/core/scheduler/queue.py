@@ -15,8 +15,9 @@ from msgspec.structs import force_setattr
 
 from fansup.common.time import Now
 from fansup.core.events import Event, UnitSettled
-from fansup.core.model import Choice, Limit, Target, Unit
+from fansup.core.model import LAND, Choice, Limit, Target, Unit
 from fansup.core.phases import PhaseState
+from fansup.core.scheduler.dependencies import Dependencies
 from fansup.core.states import SETTLED, Move, Reason, State, after
 
 
@@ -59,6 +60,10 @@ class Lane:
         """Every unit that would start if it could: ready, in backoff, in doubt or being prepared."""
         self.backoffs: dict[str, float] = {}
         self._ready: dict[Tier, OrderedDict[str, Unit]] = {tier: OrderedDict() for tier in Tier}
+        self._by_chain: list[tuple[int, int, str]] = []
+        """A heap of the fresh units that others wait for. An entry outlives its unit's turn."""
+        self.to_land: OrderedDict[str, Unit] = OrderedDict()
+        """The units that are ready, and need only the merge queue."""
 
     @property
     def targets(self) -> list[tuple[str, str]]:
@@ -71,16 +76,22 @@ class Lane:
 
     def ready(self, unit: Unit, tier: Tier) -> None:
         self._ready[tier][unit.id] = unit
+        if unit.chain and tier is Tier.FRESH:
+            heapq.heappush(self._by_chain, (-unit.chain, unit.position, unit.id))
 
     def unready(self, unit: Unit) -> None:
         self.backoffs.pop(unit.id, None)
+        self.to_land.pop(unit.id, None)
         for queue in self._ready.values():
             queue.pop(unit.id, None)
 
     def heads(self) -> Iterator[tuple[Tier, Unit]]:
         for tier, queue in self._ready.items():
+            chains = self._by_chain if tier is Tier.FRESH else ()
+            while chains and chains[0][2] not in queue:
+                heapq.heappop(self._by_chain)
             if queue:
-                yield tier, next(iter(queue.values()))
+                yield tier, queue[chains[0][2]] if chains else next(iter(queue.values()))
 
     def has_ready(self) -> bool:
         return any(self._ready.values())
@@ -107,6 +118,7 @@ class UnitQueue:
         self.reserved: set[str] = set()
         """The units that may not start, because a command is at work on them."""
         self.untried = first
+        self.dependencies = Dependencies()
         self._events = events
         self._held: defaultdict[tuple[str | None, State], int] = defaultdict(int)
         self._announced: set[str] = set()
@@ -140,6 +152,7 @@ class UnitQueue:
 
     def add(self, unit: Unit, stored: bool) -> None:
         """`stored` says that the journal already has the unit as it is."""
+        self.dependencies.add(unit, self.units)
         self.units[unit.id] = unit
         if not stored:
             self.changed[unit.id] = unit
@@ -152,6 +165,7 @@ class UnitQueue:
     def remove(self, unit: Unit) -> None:
         self.take(unit)
         self._count(unit, -1)
+        self.dependencies.remove(unit)
         del self.units[unit.id]
 
     def update(self, unit: Unit, **fields: object) -> None:
@@ -189,14 +203,18 @@ class UnitQueue:
             phase.unfinished += step
         if unit.limit:
             self._held[unit.limit, unit.state] += step
+        self.dependencies.count(unit, step)
 
     def enqueue(self, unit: Unit, tier: Tier | None = None) -> None:
         lane = self.lane(unit)
         if unit.id in lane.waiting:
             lane.unready(unit)
         lane.waiting[unit.id] = unit
-        admitted = self.untried != 0 or unit.id in self._admitted
-        if admitted and not unit.doubt and unit.id not in self.reserved:
+        if unit.doubt or unit.id in self.reserved or not self.dependencies.are_met(unit):
+            return
+        if unit.stage == LAND:
+            lane.to_land[unit.id] = unit
+        elif self.untried != 0 or unit.id in self._admitted:
             lane.ready(unit, Tier.of(unit) if tier is None else tier)
 
     def take(self, unit: Unit) -> None:

@@ -11,14 +11,14 @@ from random import Random
 from fansup.common.time import Now
 from fansup.core.events import EventQueue
 from fansup.core.history import Earlier
-from fansup.core.model import Limit, LimitKind, Progress, Target, Unit
+from fansup.core.model import LAND, Limit, LimitKind, Progress, Target, Unit
 from fansup.core.outcomes import ACCOUNT, PRESSURE, RETRIED, LocalVerdict, Outcome, Usage, Verdict
 from fansup.core.overview import Overview, Pacing
 from fansup.core.pacing.pacer import Pacer
 from fansup.core.phases import PhaseState, PhaseStatus
 from fansup.core.policy import Policy
 from fansup.core.scheduler import status
-from fansup.core.scheduler.decisions import Control, Idle, Open, Prepare, Start, WaitCause
+from fansup.core.scheduler.decisions import Control, Idle, Land, Open, Prepare, Start, WaitCause
 from fansup.core.scheduler.endings import Endings
 from fansup.core.scheduler.faults import Faults
 from fansup.core.scheduler.gate import Gate
@@ -93,7 +93,7 @@ class Scheduler:
 
     # Decisions.
 
-    def decide(self, now: Now) -> Open | Prepare | Start | Control | Idle:
+    def decide(self, now: Now) -> Open | Land | Prepare | Start | Control | Idle:
         """The next thing to do. Ask until the answer is `Idle`, reading the children's output in between."""
         self._sharing.pull(now)
         decision = self._decide(now)
@@ -101,7 +101,7 @@ class Scheduler:
             return Idle(decision.cause, min(decision.until, self._sharing.push(now)))
         return decision
 
-    def _decide(self, now: Now) -> Open | Prepare | Start | Control | Idle:
+    def _decide(self, now: Now) -> Open | Land | Prepare | Start | Control | Idle:
         for pool in self._pools.values():
             others = pool.link.account.others(pool.run, now).values()
             cap = self.policy.concurrency + sum(member.concurrency for member in others)
@@ -112,6 +112,13 @@ class Scheduler:
                 self._faults.review(pool, running, now)
         if opened := self.open_next():
             return opened
+        if finished := self._gate.next_to_land():
+            self._queue.take(finished)
+            self._queue.move(finished, Move.START)
+            self._give_up_place(
+                self._acquire(finished, self._queue.lane_at(finished.phase, finished), now), now
+            )
+            return Land(finished)
         self._limits.reroute(now)
         backoff_ends = self._queue.end_backoffs(now)
         choice = self._gate.choose(now)
@@ -145,6 +152,7 @@ class Scheduler:
         self._queue.update(
             unit, attempts=unit.attempts + 1, started_at=now.wall, ended_at=None, error=None, stage=None
         )
+        self._queue.update(unit, by_hand=False)
         self._gate.starts.restart(now.mono, self._rng)
         if unit.choices and not probe:
             self._limits.router.announce(unit)
@@ -152,15 +160,34 @@ class Scheduler:
 
     def open_next(self) -> Open | None:
         """Review the phases, and stop at one that opens: its units may change before the next is judged."""
+        self._review_dependents()
         for phase in self._queue.phases.values():
             before, phase.status = phase.status, phase.due_status()
             if before is not phase.status:
                 if PhaseStatus.BLOCKED in (before, phase.status):
                     self._limits.relabel(lane for lane in self._queue.lanes.values() if lane.phase is phase)
+                    self._review_dependents()
                 if phase.status is PhaseStatus.OPEN:
                     return Open(phase.name)
             phase.review()
         return None
+
+    def _review_dependents(self) -> None:
+        """Let units go whose dependencies are done, and skip or bring back those of one that is not."""
+        dependencies = self._queue.dependencies
+        while units := dependencies.to_review:
+            dependencies.to_review = {}
+            for unit in units.values():
+                lane = self._queue.lane(unit)
+                if unit.id in lane.waiting and not (unit.id in self._slots or unit.id in lane.backoffs):
+                    self._limits.park(unit)
+
+    def _give_up_place(self, slot: Slot, now: Now) -> None:
+        """The unit no longer counts toward the cap, the pace or the forecast of its time."""
+        pool, id = self._pools[slot.lane.pool], slot.unit.id
+        self._slots.count(slot, False)
+        slot.worked_until = min(slot.worked_until, now.mono)
+        pool.link.edit(lambda account: account.left(pool.agent(id), now))
 
     def _acquire(self, unit: Unit, lane: Lane, now: Now) -> Slot:
         return self._slots.acquire(Slot(unit, lane, now.mono, self._pools[lane.pool].closings, now.mono))
@@ -191,8 +218,24 @@ class Scheduler:
     def given_worktree(self, unit: Unit, path: str | None, base: str | None) -> None:
         self._queue.update(unit, worktree=path, base=base)
 
-    def committed(self, unit: Unit, changed_files: int) -> None:
-        self._queue.update(unit, changed_files=changed_files)
+    def in_repository(self, unit: Unit, repository: str) -> None:
+        self._queue.update(unit, repository=repository)
+
+    def committed(self, unit: Unit, changed_files: int, head: str, base: str) -> None:
+        """`base` is a new one if the unit's branch has taken in the landing branch."""
+        if unit.base not in (None, base):
+            self._queue.update(unit, landed_head=None)
+        self._queue.update(unit, changed_files=changed_files, head=head, base=base)
+
+    def about_to_land(self, unit: Unit, commit: str, head: str) -> None:
+        self._queue.update(unit, landing=(commit, head))
+
+    def landed(self, unit: Unit, commit: str | None, head: str) -> None:
+        """`commit` is None if the unit's branch had nothing to add."""
+        self._queue.update(unit, landed=commit or unit.landed, landed_head=head, head=head, landing=None)
+
+    def caught_up(self, unit: Unit, feedback: str) -> None:
+        self._queue.update(unit, feedback=feedback)
 
     def warn(self, unit: Unit, subject: str, text: str | None) -> None:
         """Set the unit's warning on one subject, or clear it if there is no text."""
@@ -286,9 +329,10 @@ class Scheduler:
     def metered(self, id: str, usage: Usage, now: Now) -> None:
         self._limits.meter(self._slots[id], usage, now)
 
-    def reached_stage(self, unit: Unit, stage: str, counts_toward_cap: bool) -> None:
+    def reached_stage(self, unit: Unit, stage: str, counts_toward_cap: bool, now: Now) -> None:
         self._queue.update(unit, stage=stage)
-        self._slots.count(self._slots[unit.id], counts_toward_cap)
+        if not counts_toward_cap:
+            self._give_up_place(self._slots[unit.id], now)
 
     def ended(
         self, id: str, verdict: Verdict | LocalVerdict, now: Now, exited_at: float | None = None
@@ -392,6 +436,7 @@ class Scheduler:
             self._faults.drop_case(unit)
             self._queue.update(unit, attempts_counted=0, stalls=0, check_retries_used=0, unknown_errors=0)
             self._queue.take(unit)
+            self._queue.update(unit, land_retries_used=0, sent_back=False, stage=None)
             self._queue.update(
                 unit, resumable=False, in_streak=False, floor=0, escalated_for=None, begun_on=None
             )
@@ -413,6 +458,16 @@ class Scheduler:
         self._faults.drop_case(unit)
         self._queue.take(unit)
         self._queue.move(unit, Move.CANCEL)
+        self._queue.update(unit, stage=None)
+
+    def send_to_land(self, unit: Unit, by_hand: bool = False) -> None:
+        """The unit's work is committed, and it is done once that has landed."""
+        self._faults.drop_case(unit)
+        self._queue.take(unit)
+        self._queue.move(unit, Move.REQUEUE)
+        self._queue.update(unit, stage=LAND, error=None, feedback=None, land_retries_used=0)
+        self._queue.update(unit, by_hand=unit.by_hand or by_hand)
+        self._limits.park(unit)
 
     def reserve(self, unit: Unit) -> None:
         """Keep a unit from starting, and the run from ending, until `unreserve`."""
@@ -427,6 +482,7 @@ class Scheduler:
 
     def finish(self, unit: Unit, now: Now) -> None:
         """The user has done the unit's work by hand."""
+        self._queue.update(unit, by_hand=True)
         if unit.state is State.DONE:
             return
         self._faults.drop_case(unit)
@@ -473,10 +529,12 @@ class Scheduler:
     def is_open(self, phase: str) -> bool:
         return self._queue.phases[phase].status is PhaseStatus.OPEN
 
-    def is_over(self, now: Now) -> bool:
-        """Whether nothing runs and no pool can go on. It is meaningful once `decide` has answered `Idle`."""
+    def is_over(self, now: Now, stuck: int = 0) -> bool:
+        """Whether only `stuck` units are under way, and no pool can go on. Ask after `Idle`."""
         controlling = any(pool.doubts.control for pool in self._pools.values())
-        return not (self._slots or self._queue.reserved or controlling or self._gate.can_go_on(now))
+        return not (
+            len(self._slots) > stuck or self._queue.reserved or controlling or self._gate.can_go_on(now)
+        )
 
     def has_model_limit(self, id: str) -> bool:
         """Whether a limit on one model, as opposed to the whole account, covers this attempt."""

@@ -1,5 +1,6 @@
 """The units that are being prepared or are running, and how many of them count toward the cap."""
 
+import math
 from dataclasses import dataclass, field
 
 from fansup.core.model import Unit
@@ -18,6 +19,8 @@ class Slot:
     asked_at: float
     """The attempt's present request was made no earlier than this."""
     ended: float = 0
+    worked_until: float = math.inf
+    """When the unit gave up its place under the cap, to wait in the merge queue."""
     exited_at: float | None = None
     """When the process ended, in epoch seconds, if that was long before a supervisor saw it."""
     preparing: bool = False

@@ -32,6 +32,7 @@ _QUICK_TO_PARSE = 16_000
 _RECORDED_AS = {
     LocalOutcome.FAILED: Outcome.FAILED,
     LocalOutcome.CHECK_FAILED: Outcome.FAILED,
+    LocalOutcome.SENT_BACK: Outcome.FAILED,
     LocalOutcome.STALLED: Outcome.TRANSIENT,
     LocalOutcome.CANCELLED: "cancelled",
 }

@@ -48,7 +48,9 @@ def prompt(
     """The text that the attempt is given, if there is any."""
     if job.prompt is None or not adapter.structured:
         return None if job.prompt is None else Defused(job.prompt, None)
-    if unit.feedback is not None:
+    if unit.feedback is not None and unit.sent_back:
+        news = f"{unit.feedback} {_WHOLE_ANSWER}"
+    elif unit.feedback is not None:
         news = _CHECK_FAILED.format(unit.feedback)
     elif unit.escalated_for:
         news = _FAILED.format(unit.escalated_for.partition("; `fansup")[0])

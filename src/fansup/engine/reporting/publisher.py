@@ -19,6 +19,7 @@ from fansup.core.overview import Overview
 from fansup.core.scheduler import Scheduler, WaitCause
 from fansup.engine.config import RunConfig
 from fansup.engine.debug import log
+from fansup.engine.landing.queues import Queues
 from fansup.engine.store import Store
 from fansup.ipc.server import Server
 
@@ -48,7 +49,9 @@ class Publisher:
         store: Store,
         server: Server,
         listeners: Sequence[Callable[[Event], None]],
+        queues: Queues,
     ) -> None:
+        self._queues = queues
         self._config, self._scheduler, self._events = config, scheduler, events
         self._store, self._server, self._listeners = store, server, listeners
         self.started = now()
@@ -84,7 +87,7 @@ class Publisher:
         overview = self._scheduler.overview(at, over=self.exit_code is not None)
         overview.plan, overview.pid, overview.settings = options.plan, os.getpid(), plan.layers.tunable()
         overview.started_at, overview.ended_at = self.started.wall, self._ended_at
-        overview.exit_code = self.exit_code
+        overview.exit_code, overview.queues = self.exit_code, self._queues.states
         overview.leaves_when_over = options.max_time is not None or self._scheduler.policy.on_limit == "exit"
         overview.phases = {name: overview.phases[name] for name in plan.phases}
         return overview

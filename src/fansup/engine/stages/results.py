@@ -42,6 +42,17 @@ class Result:
             raise NoJson("the JSON at the end of the answer is cut off")
         return cls(answer, phase.spec.result == "json", found.value, found.warning)
 
+    @classmethod
+    def stored(cls, journal: Journal, unit: str) -> "Result":
+        value = journal.result(unit)
+        return cls(value) if isinstance(value, str) else cls("", True, value)
+
+    def text(self, most: int) -> str:
+        if isinstance(self.answer, str):
+            return self.answer[:most]
+        with self.answer.open("rb") as file:
+            return file.read(most).decode(errors="replace").removesuffix("\n")
+
     @property
     def size(self) -> int:
         return len(self.answer) if isinstance(self.answer, str) else output.size(self.answer)

@@ -9,7 +9,7 @@ import anyio
 
 from fansup.common.time import now
 from fansup.core.events import EventQueue
-from fansup.core.model import Unit
+from fansup.core.model import LAND, Unit
 from fansup.core.outcomes import LocalOutcome, LocalVerdict
 from fansup.core.scheduler import Scheduler
 from fansup.engine.attempt.collector import Answer, Collector, parse
@@ -18,17 +18,21 @@ from fansup.engine.children import Children
 from fansup.engine.config import RunConfig
 from fansup.engine.debug import explain, log
 from fansup.engine.jobs import JobFactory
+from fansup.engine.landing.queues import Queues
+from fansup.engine.reconcile import Reconciler
 from fansup.engine.stages.handover import write_brief
+from fansup.engine.stages.results import Result
 from fansup.engine.stages.stages import (
     AFTER_THE_AGENT,
+    LANDING,
     RELOCATE,
     Resource,
     Stage,
-    Task,
     stages_after,
     stages_before,
 )
-from fansup.engine.stages.step import Aborted, StepFailed, StepRunner
+from fansup.engine.stages.step import Aborted, SentBack, StepFailed, StepRunner
+from fansup.engine.stages.task import Task
 from fansup.engine.store import Store
 from fansup.engine.worktrees.steps import is_in_worktree, path_of
 from fansup.journal.rows import Intent
@@ -37,7 +41,7 @@ from fansup.plan.job import FileGone
 
 @dataclass
 class StageRunner:
-    """`prepare` and `deliver` mark the unit as busy before they return, so that no abort is missed."""
+    """`prepare`, `deliver` and `land` mark the unit as busy before they return, so no abort is missed."""
 
     config: RunConfig
     scheduler: Scheduler
@@ -46,6 +50,8 @@ class StageRunner:
     children: Children
     jobs: JobFactory
     collector: Collector
+    reconciler: Reconciler
+    queues: Queues
     busy: dict[str, StepRunner] = field(default_factory=dict)
     _one_parser: anyio.Lock = field(default_factory=anyio.Lock)
     _locks: dict[Resource, anyio.Lock] = field(default_factory=lambda: {Resource.WORKTREE_LIST: anyio.Lock()})
@@ -63,10 +69,16 @@ class StageRunner:
         )
         return self._deliver(answer)
 
+    def land(self, unit: Unit) -> Awaitable[None]:
+        """Land a unit that has no open attempt, because it was finished earlier or by hand."""
+        self.busy[unit.id] = StepRunner(unit.id, self.children, self.scheduler, self.events)
+        return self._land(unit)
+
     def abort(self, ids: list[str], intent: Intent) -> None:
         for id in ids:
             if id in self.busy and self.busy[id].intent is not Intent.CANCEL:
                 self.busy[id].intent = intent
+                self.queues.withdraw(id)
 
     async def _prepare(self, unit: Unit) -> None:
         verdict = await self._run(unit, stages_before(self.config.plan.phases[unit.phase], unit))
@@ -99,7 +111,7 @@ class StageRunner:
 
     async def _deliver(self, answer: Answer) -> None:
         unit, phase = answer.unit, self.config.plan.phases[answer.unit.phase]
-        moved = phase.spec.worktree and not is_in_worktree(self.config.folder, unit)
+        moved = phase.spec.worktree and unit.stage != LAND and not is_in_worktree(self.config.folder, unit)
         parsed = answer if answer.is_parsed else await self._parse(answer)
         if isinstance(parsed, LocalVerdict):
             verdict: LocalVerdict | None = parsed
@@ -115,6 +127,20 @@ class StageRunner:
             self.collector.record(unit, answer.attempt, LocalVerdict(LocalOutcome.CANCELLED), now())
         else:
             self.collector.suspend(answer, now())
+
+    async def _land(self, unit: Unit) -> None:
+        stages = [LANDING] if LANDING.applies(self.config.plan.phases[unit.phase], unit) else []
+        verdict, fed = await self._run(unit, stages), None
+        intent = self.busy.pop(unit.id).intent
+        if verdict is None:
+            verdict, fed = LocalVerdict(LocalOutcome.LANDED), self.reconciler.fed_by(unit, now())
+        elif verdict.outcome is LocalOutcome.INTERRUPTED:
+            verdict = LocalVerdict(
+                LocalOutcome.CANCELLED if intent is Intent.CANCEL else LocalOutcome.SUSPENDED
+            )
+        self.scheduler.ended(unit.id, verdict, now())
+        if fed:
+            self.reconciler.apply(fed, now(), warn=True)
 
     async def _parse(self, answer: Answer) -> Answer | LocalVerdict:
         """Search a long answer for its JSON in a thread, which is left to itself if the unit is stopped."""
@@ -135,9 +161,9 @@ class StageRunner:
         """Returns None if the unit has passed every stage."""
         try:
             job = (answer and answer.job) or self.jobs.job(unit, self.scheduler.units)
-            task = Task(
-                self.config, self.scheduler, self.busy[unit.id], unit, job, answer.result if answer else None
-            )
+            result = answer.result if answer else None
+            result = result or (Result.stored(self.store.journal, unit.id) if unit.stage == LAND else None)
+            task = Task(self.config, self.scheduler, self.busy[unit.id], unit, job, result, self.queues.land)
             for stage in stages:
                 try:
                     await self._run_stage(stage, task)
@@ -146,8 +172,10 @@ class StageRunner:
                     return LocalVerdict(stage.on_failure, str(failure), feedback)
         except Aborted:
             return LocalVerdict(LocalOutcome.INTERRUPTED)
+        except SentBack as error:
+            return LocalVerdict(LocalOutcome.SENT_BACK, str(error), error.feedback)
         except Exception as error:
-            is_gone = isinstance(error, FileGone) and not answer
+            is_gone = isinstance(error, FileGone) and not (answer or unit.stage)
             return LocalVerdict(LocalOutcome.FILE_GONE if is_gone else LocalOutcome.FAILED, explain(error))
         return None
 
@@ -155,7 +183,7 @@ class StageRunner:
         log.debug("%s has reached the stage %s", task.unit.id, stage.name)
         # The stages before the agent need no record of their own, because `Unit.prepared` is theirs.
         if stage in AFTER_THE_AGENT:
-            self.scheduler.reached_stage(task.unit, stage.name, Resource.SLOT in stage.holds)
+            self.scheduler.reached_stage(task.unit, stage.name, Resource.SLOT in stage.holds, now())
             self.store.commit()
         async with AsyncExitStack() as held:
             for resource, lock in self._locks.items():

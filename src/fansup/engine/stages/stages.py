@@ -3,60 +3,42 @@
 Every stage can be run again after a crash. To add one, write its function and put it in one of the lists.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Flag, auto
 from pathlib import Path
 
 import anyio.to_thread
 
-from fansup.core.model import Unit
+from fansup.common.text import some_of
+from fansup.core.model import LAND, Unit
 from fansup.core.outcomes import LocalOutcome
-from fansup.core.scheduler import Scheduler
-from fansup.engine.attempt.invocation import environment
-from fansup.engine.config import RunConfig
 from fansup.engine.stages.results import Result
-from fansup.engine.stages.step import StepFailed, StepRunner
+from fansup.engine.stages.step import SentBack, StepFailed, StepRunner
+from fansup.engine.stages.task import Task, commit_message
 from fansup.engine.worktrees import steps as worktrees
-from fansup.plan.job import Job
 from fansup.plan.phase import PhasePlan
 from fansup.plan.programs import as_argv
 from fansup.process import machine
 
-STEP_TIMEOUT = 3600.0
-"""How long `setup` and `check` may take, in a phase that sets no `timeout`."""
+_MERGED = "\n\nThat branch has been merged into your worktree. Mend the cause, and keep the others' work."
+_CONFLICTS = "\n\nThat branch is being merged into your worktree, and these files conflict:"
+_RESOLVE = (
+    "Edit them so that both your change (HEAD) and the other are kept, and remove the conflict markers. "
+    "A file with no markers is binary, or was deleted or renamed on one side: leave it as it should be. "
+    "Do not abort the merge. You need not run git."
+)
+_MOST_CONFLICTS = 200
 
 
 class Resource(Flag):
     """What a stage holds while it runs."""
 
+    NOTHING = 0
     SLOT = auto()
     """A place under the cap on concurrency."""
     WORKTREE_LIST = auto()
     """Git reads every worktree's entry when it adds one, and trips over an entry that is half written."""
-
-
-@dataclass(frozen=True)
-class Task:
-    """One unit, with what its stages need."""
-
-    config: RunConfig
-    scheduler: Scheduler
-    steps: StepRunner
-    unit: Unit
-    job: Job
-    result: Result | None = None
-
-    @property
-    def phase(self) -> PhasePlan:
-        return self.config.plan.phases[self.unit.phase]
-
-    @property
-    def timeout(self) -> float:
-        return self.phase.spec.timeout or STEP_TIMEOUT
-
-    def environment(self, attempt: int) -> dict[str, str]:
-        return environment(self.config.adapter(self.job), self.phase, self.job, self.unit, attempt)
 
 
 @dataclass(frozen=True)
@@ -70,7 +52,49 @@ class Stage:
 
 
 async def _add_worktree(task: Task) -> None:
-    await worktrees.create(task.steps, task.unit, task.job.cwd, task.config.worktree_dir)
+    land, job = task.phase.spec.land, task.job
+    after = {} if land else _branches_before(task.unit, task.scheduler.units)
+    await worktrees.create(
+        task.steps, task.unit, job.cwd, task.config.worktree_dir, base=job.base, land=land, after=after
+    )
+
+
+def _branches_before(unit: Unit, units: Mapping[str, Unit]) -> dict[str, list[str]]:
+    """A dependency that was finished by hand may have no branch. Its own dependencies then stand for it."""
+    found, ids, seen = {}, list(unit.after), set(unit.after)
+    for other in map(units.__getitem__, ids):
+        if other.branch:
+            found[other.id] = [f"refs/heads/{other.branch}", *filter(None, [other.head])]
+        else:
+            ids += [id for id in other.after if id not in seen]
+            seen.update(other.after)
+    return found
+
+
+async def _catch_up(task: Task) -> None:
+    """Give a unit that the merge queue has sent back the tip of the landing branch."""
+    unit, land, path = task.unit, task.phase.spec.land, str(worktrees.path_of(task.config.folder, task.unit))
+    if not task.phase.spec.agent:
+        await worktrees.run_git(task.steps, "reset", path=path, land=land, head=unit.head)
+        task.steps.forget("setup")
+        return
+    known = {"base": unit.base, "landed_head": unit.landed_head}
+    merged = await worktrees.run_git(task.steps, "merge", path=path, land=land, **known)
+    news = (unit.feedback or "").partition(_MERGED)[0].partition(_CONFLICTS)[0]
+    files = "".join(f"\n- {name}" for name in merged["conflicts"][:_MOST_CONFLICTS])
+    task.scheduler.caught_up(unit, news + (f"{_CONFLICTS}\n{files}\n\n{_RESOLVE}" if files else _MERGED))
+
+
+async def _confirm_resolved(task: Task) -> None:
+    path = str(worktrees.path_of(task.config.folder, task.unit))
+    if files := await worktrees.run_git(task.steps, "add", path=path):
+        reason = f"its conflict with {task.phase.spec.land} is not resolved in {some_of(files)}"
+        raise SentBack(reason, "Your work still has conflict markers, so it cannot land.")
+
+
+async def _land(task: Task) -> None:
+    assert task.land
+    await task.land(task)
 
 
 async def _find_worktree(task: Task) -> None:
@@ -123,7 +147,8 @@ async def _check(task: Task) -> None:
 
 
 async def _commit(task: Task) -> None:
-    await worktrees.commit(task.steps, task.unit, task.job.cwd, checked=bool(task.job.check))
+    message = commit_message(task.scheduler, task.unit, task.job, task.result)
+    await worktrees.commit(task.steps, task.unit, task.job.cwd, message, checked=bool(task.job.check))
 
 
 async def _write(task: Task) -> None:
@@ -149,15 +174,24 @@ def _needs_setup(phase: PhasePlan, unit: Unit) -> bool:
     return bool(phase.spec.worktree or phase.spec.setup) and not unit.prepared
 
 
+def _mends(phase: PhasePlan, unit: Unit) -> bool:
+    return bool(phase.spec.land and unit.sent_back)
+
+
 WORKTREE = Stage("worktree", _add_worktree, _needs_worktree, Resource.SLOT | Resource.WORKTREE_LIST)
+CATCH_UP = Stage(
+    "catch up", _catch_up, lambda phase, unit: _mends(phase, unit) and not unit.prepared, Resource.SLOT
+)
 SETUP = Stage("setup", _set_up, _needs_setup, Resource.SLOT)
 GUARD = Stage("guard", ask_guard, lambda phase, unit: True, Resource.SLOT, LocalOutcome.GUARD_REFUSED)
+RESOLVED = Stage("resolved", _confirm_resolved, _mends, Resource.SLOT)
 CHECK = Stage("check", _check, lambda phase, unit: phase.spec.check, Resource.SLOT, LocalOutcome.CHECK_FAILED)
 COMMIT = Stage("commit", _commit, lambda phase, unit: unit.branch, Resource.SLOT)
+LANDING = Stage(LAND, _land, lambda phase, unit: phase.spec.land and unit.branch, Resource.NOTHING)
 WRITE = Stage("write", _write, lambda phase, unit: phase.spec.output, Resource.SLOT)
 
-BEFORE_THE_AGENT = [WORKTREE, SETUP, GUARD]
-AFTER_THE_AGENT = [CHECK, COMMIT, WRITE]
+BEFORE_THE_AGENT = [WORKTREE, CATCH_UP, SETUP, GUARD]
+AFTER_THE_AGENT = [RESOLVED, CHECK, COMMIT, LANDING, WRITE]
 RELOCATE = [replace(WORKTREE, run=_find_worktree, on_failure=LocalOutcome.CHECK_FAILED), SETUP]
 """These come first if a unit's worktree has moved or gone since its agent started."""
 

@@ -30,6 +30,14 @@ class Aborted(Exception):
     """The user stopped the run, or cancelled the unit."""
 
 
+class SentBack(Exception):
+    """A unit's work cannot land as it is, and the unit may mend it."""
+
+    def __init__(self, reason: str, feedback: str) -> None:
+        super().__init__(reason)
+        self.feedback = feedback
+
+
 class StepFailed(UserError):
     def __init__(self, what: str, how: str, printed: str = "", code: int | None = None) -> None:
         last = one_line(printed.strip().rpartition("\n")[2].strip(), 400)

@@ -1,4 +1,4 @@
-"""The child process of a git step. Its last argument is a call in JSON, and it prints the result in JSON."""
+"""The child process of a git step. Its input is a call in JSON, and it prints the result in JSON."""
 
 import json
 import sys
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from fansup.common.errors import UserError
 from fansup.engine.worktrees.commit import commit
 from fansup.engine.worktrees.create import create
+from fansup.engine.worktrees.landing import advance, show, stack
+from fansup.engine.worktrees.merges import catch_up, stage_resolved, start_over
 from fansup.engine.worktrees.notes import note_changes, note_setup
 
 _CALLS: dict[str, Callable[..., object]] = {
@@ -14,11 +16,17 @@ _CALLS: dict[str, Callable[..., object]] = {
     "setup-status": note_setup,
     "status": note_changes,
     "commit": commit,
+    "merge": catch_up,
+    "reset": start_over,
+    "add": stage_resolved,
+    "cherry-pick": stack,
+    "checkout": show,
+    "update-ref": advance,
 }
 
 
 def main() -> None:
-    name, arguments = json.loads(sys.argv[-1])
+    name, arguments = json.load(sys.stdin)
     try:
         print(json.dumps(_CALLS[name](**arguments)))
     except (UserError, OSError) as error:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from fansup.common.errors import UserError
 from fansup.common.text import some_of
-from fansup.engine.worktrees.create import first_commit, relink
+from fansup.engine.worktrees.create import relink
 from fansup.engine.worktrees.git import GITLINK, SYMLINK, Git
+from fansup.engine.worktrees.merges import has_markers, stage_resolved
 from fansup.engine.worktrees.notes import Notes, record_of, stash_of
 from fansup.engine.worktrees.unsaved import abandoned_commits, beyond_git_add, head_log, leads_out
 
@@ -24,10 +25,12 @@ def commit(
     # Without its link, git would find the repository around the state folder, which is the user's checkout.
     if not ((worktree / ".git").is_file() and git.common_dir()):
         relink(Git(Path(origin)), worktree, branch)
-    if unmerged := git.paths("diff", "--name-only", "--diff-filter=U"):
+    if unmerged := stage_resolved(path) or git.unmerged():
         raise UserError(f"a conflict is not resolved in {some_of(unmerged)}. Resolve it, and `git add` it")
-    base, notes = base or first_commit(git, branch), Notes.read(worktree)
+    base, notes = base or git.first_commit(branch), Notes.read(worktree)
     _return_to(git, branch)
+    if (tip := notes.merging) and (git.commit_of("MERGE_HEAD") == tip or git.is_ancestor(tip, "HEAD")):
+        base = tip
     from_check = (
         set(git.changes()).difference(notes.before_check)
         if checked and notes.before_check is not None
@@ -41,10 +44,10 @@ def commit(
     )
     warnings = [*_withhold_links(git, base), *_find_conflict_markers(git, base)]
     if git.ask("diff", "--cached", "--quiet") is None or git.commit_of("MERGE_HEAD"):
-        _commit_index(git, message)
+        git.with_identity().run("commit", "--quiet", "--message", message)
 
     warnings += [*filter(None, [notes.warning]), *beyond_git_add(git, base), *_on_other_branches(git)]
-    if git.ask("merge-base", "--is-ancestor", base, "HEAD") is None:
+    if not git.is_ancestor(base, "HEAD"):
         warnings.append(f"its branch no longer holds the commit that it started from, {base[:12]}")
     changed = set(git.paths("diff", "--name-only", "--find-renames", base, "HEAD", "--"))
     extra: set[str] = set()
@@ -60,6 +63,8 @@ def commit(
     of_the_unit, of_the_run = _review_stash(git, branch, notes.stash, changed)
     return {
         "changed_files": len(changed - extra),
+        "head": git.commit_of("HEAD"),
+        "base": base,
         "warnings": warnings + of_the_unit,
         "run_warnings": of_the_run,
     }
@@ -79,7 +84,7 @@ def _return_to(git: Git, branch: str) -> None:
     if git.ask("symbolic-ref", "--quiet", "HEAD") == ref:
         return
     if head := git.commit_of("HEAD"):
-        if git.commit_of(ref) and git.ask("merge-base", "--is-ancestor", ref, head) is None:
+        if git.commit_of(ref) and not git.is_ancestor(ref, head):
             raise UserError(f"the worktree has left {branch}, and lacks some of its commits")
         git.run("update-ref", ref, head)
     git.run("symbolic-ref", "HEAD", ref)
@@ -133,23 +138,10 @@ def _find_conflict_markers(git: Git, base: str) -> Iterator[str]:
     suspects = git.paths(
         "diff", "--cached", "--name-only", "--diff-filter=d", "--pickaxe-regex", "-S^<<<<<<< ", base, "--"
     )
-    files = (path for path in suspects if (git.folder / path).is_file())
-    if marked := [path for path in files if _has_markers(git.folder / path)]:
+    if marked := [path for path in suspects if has_markers(git.folder / path)]:
         if any((record_of(git.folder) / name).exists() for name in _MERGING):
             raise UserError(f"a conflict is not resolved in {some_of(marked)}")
         yield f"there are conflict markers in {some_of(marked)}"
-
-
-def _has_markers(file: Path) -> bool:
-    with file.open("rb") as lines:
-        return {b"<<<<<<< ", b">>>>>>> "} <= {line[:8] for line in lines if line[:1] in b"<>"}
-
-
-def _commit_index(git: Git, message: str) -> None:
-    has_identity = git.ask("var", "GIT_AUTHOR_IDENT") and git.ask("var", "GIT_COMMITTER_IDENT")
-    stand_in = {"NAME": "fansup", "EMAIL": "fansup@localhost"}
-    env = {f"GIT_{role}_{key}": stand_in[key] for role in ("AUTHOR", "COMMITTER") for key in stand_in}
-    Git(git.folder, {} if has_identity else env).run("commit", "--quiet", "--message", message)
 
 
 def _review_stash(

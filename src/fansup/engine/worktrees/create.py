@@ -6,17 +6,23 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from fansup.common.errors import UserError
 from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.landing import resolve_base, tip_of
+from fansup.engine.worktrees.merges import merge_dependencies
 from fansup.engine.worktrees.notes import Notes, record_of, stash_of
 
 _ADD = ("worktree", "add", "--quiet", "--force", "--force")
 _ABANDONED_AFTER = 2.0
 
 
-def create(origin: str, path: str, branch: str, base: str | None) -> dict[str, str]:
-    """Returns the branch, the commit that it starts from, and the place of `origin` in its repository."""
+def create(origin: str, path: str, branch: str, base: str | None, start: dict[str, Any]) -> dict[str, str]:
+    """Returns the branch, the commit that it starts from, and the place of `origin` in its repository.
+
+    `base` is that commit, if it is known already. `start` says where a new branch begins.
+    """
     source, worktree, inherited = Git(Path(origin)), Path(path), None
     prefix = source.run("rev-parse", "--show-prefix")
     _drop_half_made(source, worktree)
@@ -26,25 +32,31 @@ def create(origin: str, path: str, branch: str, base: str | None) -> dict[str, s
         relink(source, worktree, branch)
         earlier = Git(worktree).ask("symbolic-ref", "--quiet", "--short", "HEAD") or ""
         if base is None and earlier != branch and earlier.endswith(worktree.name):
-            base, inherited = first_commit(source, earlier), earlier
+            base, inherited = source.first_commit(earlier), earlier
     elif source.commit_of(f"refs/heads/{branch}"):
         source.run(*_ADD, path, branch)
     else:
-        source.run(*_ADD, "--no-track", "-b", branch, path, "HEAD")
-        base = Git(worktree).commit_of("HEAD")
+        source.run(*_ADD, "--no-track", "-b", branch, path, base := _start(source, worktree, **start))
     notes = Notes.read(worktree)
     notes.stash = stash_of(source)
     if inherited:
         notes.warning = f"it took over the worktree of an earlier run, and builds on {inherited}"
     notes.write(worktree)
     (worktree / prefix).mkdir(parents=True, exist_ok=True)
-    return {"branch": branch, "base": base or first_commit(Git(worktree), branch), "prefix": prefix}
+    base = base or Git(worktree).first_commit(branch)
+    return {"branch": branch, "base": base, "prefix": prefix, "repository": str(source.common_dir())}
 
 
-def first_commit(git: Git, branch: str) -> str:
-    """The commit at which a branch was made, for a unit that has not stored it."""
-    history = (git.ask("rev-list", "--walk-reflogs", f"refs/heads/{branch}") or "").split()
-    return history[-1] if history else git.run("rev-parse", "--verify", "HEAD")
+def _start(
+    source: Git, worktree: Path, base: str | None, land: str | None, after: dict[str, list[str]]
+) -> str:
+    """`after` has each dependency's branch and last commit. One in another repository has neither here."""
+    if land:
+        return tip_of(source, land, base)
+    found = {id: next(filter(None, map(source.commit_of, names)), None) for id, names in after.items()}
+    if heads := {id: head for id, head in found.items() if head}:
+        return merge_dependencies(source, worktree.with_name(f"{worktree.name}.merge"), heads)
+    return resolve_base(source, base)
 
 
 def _is_blocked(git: Git, branch: str) -> bool:

@@ -20,6 +20,8 @@ _SETTINGS = (
     *("gc.auto=0", "maintenance.auto=false", "core.fsmonitor=false"),
     # These would make git overlook a change, or refuse a file for its line ends.
     *("core.ignoreStat=false", "diff.ignoreSubmodules=none", "core.safecrlf=false"),
+    # A merge must not take a resolution that someone once made for another.
+    "rerere.enabled=false",
 )
 _REASON_LINES = 4
 
@@ -45,7 +47,26 @@ class Git:
         return list(filter(None, self.run(command, "-z", *args).split("\0")))
 
     def commit_of(self, name: str) -> str | None:
-        return self.ask("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+        return self.ask("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+    def first_commit(self, branch: str) -> str:
+        """The commit at which a branch was made, for a unit that has not stored it."""
+        history = (self.ask("rev-list", "--walk-reflogs", f"refs/heads/{branch}") or "").split()
+        return history[-1] if history else self.run("rev-parse", "--verify", "HEAD")
+
+    def is_ancestor(self, earlier: str, later: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", earlier, later) is not None
+
+    def unmerged(self) -> list[str]:
+        return self.paths("diff", "--name-only", "--diff-filter=U")
+
+    def with_identity(self) -> "Git":
+        """Commits carry the user's identity, or else fansup's."""
+        if self.ask("var", "GIT_AUTHOR_IDENT") and self.ask("var", "GIT_COMMITTER_IDENT"):
+            return self
+        stand_in = {"NAME": "fansup", "EMAIL": "fansup@localhost"}
+        roles = ("AUTHOR", "COMMITTER")
+        return Git(self.folder, {f"GIT_{role}_{key}": stand_in[key] for role in roles for key in stand_in})
 
     def common_dir(self) -> Path | None:
         """The `.git` folder that all worktrees of this repository share."""

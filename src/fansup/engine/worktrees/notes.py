@@ -19,6 +19,12 @@ class Notes:
     """The size and time of each file that `setup` changed and git does not ignore."""
     before_check: list[str] | None = None
     """The files that were changed when the check began. Any other change is the check's own."""
+    merging: str | None = None
+    """The tip of the landing branch that was last merged into the worktree."""
+    conflicts: list[str] = field(default_factory=list)
+    """The files in which that merge conflicted."""
+    is_mid_merge: bool = False
+    """fansup began that merge and has not finished, so the files may be in any state."""
     warning: str | None = None
     """What had to be mended in the worktree, if the unit's user should know of it."""
 

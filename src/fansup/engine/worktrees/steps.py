@@ -20,6 +20,8 @@ from fansup.engine.worktrees.notes import record_of
 from fansup.journal.folder import IGNORE_ALL, RunFolder, slug
 from fansup.process.reaper import is_running_in
 
+QUEUE_WORKTREES = "queue worktrees"
+"""The journal's key for the repository of each merge queue's worktree, by that worktree's path."""
 _LOCKED = re.compile(r"Unable to create '(.*\.lock)': File exists")
 _RACED = re.compile(r"failed to read .*commondir|cannot lock ref .* but expected|could not lock config file")
 _TRIES = 20
@@ -48,53 +50,58 @@ def after_move(folder: RunFolder, unit: Unit) -> str | None:
     return f"{path}{below}" if in_worktree else unit.cwd
 
 
-async def create(steps: StepRunner, unit: Unit, origin: Path, parent: Path | None) -> None:
+def folder_in(parent: Path, run_id: str) -> Path:
+    """Make the run's folder in `run.worktree_dir`."""
+    (folder := parent / run_id).mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / ".gitignore").write_text(IGNORE_ALL)
+    return folder
+
+
+async def create(steps: StepRunner, unit: Unit, origin: Path, parent: Path | None, **start: object) -> None:
     """Make the unit's worktree and branch, or find them again. `parent` is `run.worktree_dir`."""
     children, scheduler, base = steps.children, steps.scheduler, unit.base
     if not (path := path_of(children.folder, unit)).exists():
         steps.forget("setup")
-        place = parent / children.run_id / path.name if parent else None
-        if place:
-            place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            place.with_name(".gitignore").write_text(IGNORE_ALL)
+        place = folder_in(parent, children.run_id) / path.name if parent else None
         scheduler.given_worktree(unit, str(place) if place else None, base)
         path = path_of(children.folder, unit)
     branch = unit.branch or f"fansup/{children.run_id}/{path.name}"
-    made = await _run(steps, "worktree", origin=str(origin), path=str(path), branch=branch, base=base)
+    made = await run_git(
+        steps, "worktree", origin=str(origin), path=str(path), branch=branch, base=base, start=start
+    )
+    scheduler.in_repository(unit, made["repository"])
     scheduler.given_worktree(unit, unit.worktree, made["base"])
     scheduler.placed(unit, str(path / made["prefix"]), made["branch"], prepared=False)
 
 
 async def note_setup(steps: StepRunner, unit: Unit) -> None:
-    await _run(steps, "setup-status", path=str(path_of(steps.children.folder, unit)))
+    await run_git(steps, "setup-status", path=str(path_of(steps.children.folder, unit)))
 
 
 async def note_changes(steps: StepRunner, unit: Unit) -> None:
     """Note what is changed before the check runs, unless the agent has left no worktree to look at."""
     if ((path := path_of(steps.children.folder, unit)) / ".git").is_file():
-        await _run(steps, "status", path=str(path))
+        await run_git(steps, "status", path=str(path))
 
 
-async def commit(steps: StepRunner, unit: Unit, origin: Path, checked: bool = False) -> None:
+async def commit(steps: StepRunner, unit: Unit, origin: Path, message: str, checked: bool = False) -> None:
     where = {"origin": str(origin), "path": str(path_of(steps.children.folder, unit)), "branch": unit.branch}
-    made = await _run(
-        steps, "commit", **where, base=unit.base, checked=checked, message=one_line(unit.id, 200)
-    )
-    steps.scheduler.committed(unit, made["changed_files"])
+    made = await run_git(steps, "commit", **where, base=unit.base, checked=checked, message=message)
+    steps.scheduler.committed(unit, made["changed_files"], made["head"], made["base"])
     shown, more = made["warnings"][:_MOST_WARNINGS], len(made["warnings"]) - _MOST_WARNINGS
     steps.scheduler.warn(unit, "commit", one_line("; ".join(shown) + f"; and {more} more" * (more > 0)))
     for warning in made["run_warnings"]:
         steps.events.warn(one_line(warning))
 
 
-async def _run(steps: StepRunner, name: str, **arguments: str | bool | None) -> Any:
+async def run_git(steps: StepRunner, name: str, **arguments: object) -> Any:
     """Agents and the user run git in this repository too, so a step that meets a lock is tried again."""
-    what, argv = f"git {name}", [*_PROGRAM, json.dumps([name, arguments])]
+    what, call = f"git {name}", json.dumps([name, arguments]).encode()
     tries = 0
     while True:
         tries += 1
         try:
-            await steps.run(name, what, argv, cwd="/", env=os.environ, timeout=GIT_TIMEOUT)
+            await steps.run(name, what, _PROGRAM, cwd="/", env=os.environ, timeout=GIT_TIMEOUT, stdin=call)
             return json.loads(steps.children.child(steps.owner, name).stdout.read_bytes())
         except StepFailed as failure:
             locked = _LOCKED.search(failure.printed)

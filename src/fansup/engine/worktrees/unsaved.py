@@ -73,7 +73,7 @@ def abandoned_commits(git: Git) -> list[str]:
         for (_, then), (tip, how) in moves
         if then.startswith("checkout:") and how.startswith(_MAKES_A_COMMIT)
     )
-    return [tip for tip in dict.fromkeys(tips) if git.ask("merge-base", "--is-ancestor", tip, "HEAD") is None]
+    return [tip for tip in dict.fromkeys(tips) if not git.is_ancestor(tip, "HEAD")]
 
 
 def _has_own_commits(git: Git, known: str | None = None) -> bool:

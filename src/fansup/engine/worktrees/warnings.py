@@ -19,8 +19,9 @@ def foresee(plan: Plan, phase: PhasePlan, origin: Path | None, worktrees: Path) 
     """Add the warnings to the phase's. `origin` is the folder that it starts from, if that is known yet."""
     for other in _unseen_phases(plan, phase):
         remedy = (
-            'set cwd = "{{ source.cwd }}"' if other == phase.source else "commit or merge that work first"
+            'set cwd = "{{ source.cwd }}"' if other == phase.source else "give both phases the same `land`"
         )
+        remedy = remedy if plan.phases[other].spec.worktree else "commit that work first"
         phase.warn(
             "worktree",
             f"its worktrees start from HEAD, without the changes that {other} makes. For those, {remedy}.",
@@ -29,7 +30,8 @@ def foresee(plan: Plan, phase: PhasePlan, origin: Path | None, worktrees: Path) 
         return
     git = Git(origin)
     top = Path(git.run("rev-parse", "--show-toplevel"))
-    missing, edited = _not_committed(Git(top), origin, _named_paths(plan, phase))
+    # The checkout says nothing about another base.
+    missing, edited = _not_committed(Git(top), origin, () if phase.spec.base else _named_paths(plan, phase))
     if missing:
         phase.warn(
             "worktree", f"its worktrees will lack what is not committed: {some_of(missing)}. Commit it first."
@@ -39,6 +41,10 @@ def foresee(plan: Plan, phase: PhasePlan, origin: Path | None, worktrees: Path) 
             "worktree",
             f"its worktrees will lack your uncommitted changes to {some_of(edited)}. Commit them first.",
         )
+    land = phase.spec.land
+    has_begun = land and not phase.spec.base and git.commit_of(f"refs/heads/{land}")
+    if behind := has_begun and int(git.run("rev-list", "--count", f"refs/heads/{land}..HEAD")):
+        phase.warn("land", f"units start from {land}, which lacks {plural(behind, 'commit')} of your HEAD.")
     if borrowed := None if phase.spec.setup else next(_borrowed(top, worktrees), None):
         phase.warn(
             "worktree",
@@ -59,6 +65,8 @@ def _unseen_phases(plan: Plan, phase: PhasePlan) -> Iterator[str]:
     for name in dict.fromkeys([*phase.needs, *([phase.source] if phase.source else [])]):
         spec, is_source = plan.phases[name].spec, name == phase.source
         if is_source and "source" in templates.uses("cwd"):
+            continue
+        if spec.land and spec.land in (phase.spec.land, phase.spec.base):
             continue
         edits_checkout = (
             spec.permissions in ("edit", "all") if spec.agent else not (is_source or phase.fans_in)

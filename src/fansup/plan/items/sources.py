@@ -13,9 +13,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import IO, Any, NamedTuple
 
-from fansup.common.encoding import Warn, decode_text
+from fansup.common.encoding import Warn, decode_text, with_lf
 from fansup.common.errors import UserError
-from fansup.plan.items.files import is_lines, lines, read_items
+from fansup.plan.items.files import format_of, lines, parse_items, read_items
 from fansup.plan.items.globs import Glob, TooManyChoices
 from fansup.plan.programs import as_argv
 from fansup.plan.schema import MOST_UNITS, TOO_MANY, ForEach
@@ -59,7 +59,7 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], wa
             raise ItemError(f"{source.file} is over the limit of 1 GB. Split the job into several plans.")
         placed = _bounded(read_items(path, source, fields, warn))
         items = Items(placed, f"{source.file} line", f"{source.file} holds no items")
-        return _unquoted(items, root) if is_lines(source.file) else items
+        return _unquoted(items, root) if format_of(source) == "lines" else items
     if source.glob is not None:
         try:
             glob = Glob(source.glob, root, state)
@@ -72,8 +72,12 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], wa
         if_empty = f'"{source.glob}" matches nothing in {root}{ignored}'
         return Items(list(enumerate(paths, start=1)), "match", if_empty)
     assert source.command is not None
-    printed = _printed_by(as_argv(source.command), root, warn, source.allow_empty)
-    return _unquoted(Items(printed, "line", "the command printed no lines"), root)
+    argv, is_lines = as_argv(source.command), format_of(source) == "lines"
+    name = f"the output of {argv[0]}"
+    text = _printed_by(argv, name, root, warn, source.allow_empty, is_lines)
+    placed = _bounded(parse_items(text, name, source, fields, warn)) if text.strip() else []
+    items = Items(placed, "line", f"the command printed no {'lines' if is_lines else 'items'}")
+    return _unquoted(items, root) if is_lines else items
 
 
 def unquote_path(line: str, root: Path) -> str:
@@ -97,17 +101,22 @@ def _unquoted(items: Items, root: Path) -> Items:
 
 
 def read_lines(stream: IO[bytes], name: str, warn: Warn) -> list[tuple[int, str]]:
-    """The lines that are not blank. A stream that never ends is refused once it has given too many."""
+    """The lines that are not blank."""
+    return _bounded(lines(_read_text(stream, name, warn, is_lines=True)))
+
+
+def _read_text(stream: IO[bytes], name: str, warn: Warn, is_lines: bool) -> str:
+    """A stream that never ends is refused once it has given too much."""
     data, count = bytearray(), 0
     # A line that spans two chunks is counted twice, hence the margin. The exact count follows.
     while count <= 2 * MOST_UNITS and (chunk := stream.read(1 << 18)):
         data += chunk
-        count += len(_FILLED_LINE.findall(chunk))
+        count += len(_FILLED_LINE.findall(chunk)) if is_lines else 0
         if len(data) > _LARGEST_STREAM:
             raise ItemError("this is over the limit of 250 MB. Save it, and name it in for_each.file.")
     if count > 2 * MOST_UNITS:
         raise ItemError(TOO_MANY)
-    return _bounded(lines(decode_text(bytes(data), name, warn, "convert it to UTF-8")))
+    return with_lf(decode_text(bytes(data), name, warn, "convert it to UTF-8"))
 
 
 def _bounded(items: Iterable[Any]) -> list[Any]:
@@ -126,13 +135,13 @@ def _nameable(paths: Iterable[str]) -> Iterator[str]:
         yield path
 
 
-def _printed_by(argv: list[str], root: Path, warn: Warn, allow_empty: bool) -> list[tuple[int, str]]:
+def _printed_by(argv: list[str], name: str, root: Path, warn: Warn, allow_empty: bool, is_lines: bool) -> str:
     with tempfile.TemporaryFile() as errors, _start(argv, root, errors) as process:
         assert process.stdout
         timer = threading.Timer(COMMAND_TIMEOUT, _end, [process])
         timer.start()
         try:
-            printed = read_lines(process.stdout, f"the output of {argv[0]}", warn)
+            printed = _read_text(process.stdout, name, warn, is_lines)
             process.wait()
         except BaseException:
             _end(process)
@@ -145,9 +154,9 @@ def _printed_by(argv: list[str], root: Path, warn: Warn, allow_empty: bool) -> l
             errors.seek(0)
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
             # grep and its kin exit 1, and say nothing, when nothing matches.
-            if process.returncode == 1 and not (printed or said):
+            if process.returncode == 1 and not (printed.strip() or said):
                 if allow_empty:
-                    return []
+                    return ""
                 raise ItemError(
                     "it exited 1 and printed nothing. If that means no items, set for_each.allow_empty."
                 )

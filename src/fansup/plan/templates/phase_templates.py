@@ -20,6 +20,8 @@ _KEYS = (
     "model",
     "cwd",
     "output",
+    "base",
+    "commit_message",
     "command",
     "args",
     *_STEPS,
@@ -30,13 +32,18 @@ _KEYS = (
 )
 _OF_THE_CALL = {"cwd", "prompt", "prompt_file", "model"}
 _ALSO_KNOWN = {
+    "commit_message": {"result"},
     "agent": {"cwd"},
     "program": {"cwd"},
     "launcher": {"cwd"},
     "agent.command": _OF_THE_CALL,
     "agent.resume": {*_OF_THE_CALL, "conversation"},
 }
-_NEEDS = {"item": "It needs `for_each`.", "source": "It needs `for_each.phase`."}
+_NEEDS = {
+    "item": "It needs `for_each`.",
+    "source": "It needs `for_each.phase`.",
+    "after": "It needs `for_each.after`.",
+}
 _MEANT_AS_TEMPLATE = re.compile(r"(?<!\$)\{\{\s*(item|source|vars|phases)\b")
 _MEANT_AS_PRICE = re.compile(r"\$\{\{\s*(item|source)\b")
 
@@ -58,6 +65,7 @@ class PhaseTemplates:
         self._known = {"vars", "phases"}
         if each:
             self._known |= {"item", "source"} if each.phase else {"item"}
+            self._known |= {"after"} if each.after else set()
         self.names: set[str] = set()
         """The variables that the templates use, including those of the prompt files read so far."""
         self.fields: set[str] = set()

@@ -109,7 +109,7 @@ class Template:
             raise TemplateError(self._explain(error, context)) from None
 
     def _reads_results(self, context: Context) -> bool:
-        return AWAITED not in context and not self.names.isdisjoint(("phases", "source"))
+        return AWAITED not in context and not self.names.isdisjoint(("phases", "source", "after"))
 
     def _explain(self, error: Exception, context: Context) -> str:
         cause, values = str(error), context.get("vars", {})

@@ -2,11 +2,12 @@
 
 import re
 import time
+from collections.abc import Mapping
 
-from fansup.common.text import one_line
+from fansup.common.text import one_line, some_of
 from fansup.common.time import countdown, format_duration
-from fansup.core.model import Unit
-from fansup.core.states import Reason, State
+from fansup.core.model import LAND, Unit
+from fansup.core.states import SETTLED, Reason, State
 from fansup.tui.render.spans import Span
 
 GLYPHS = {
@@ -47,10 +48,18 @@ def fallback_of(unit: Unit) -> str:
     return one_line(str(unit.ran_on), 40) if unit.choice and unit.agent else ""
 
 
-def doing(unit: Unit, now: float, width: int) -> Span:
+def doing(unit: Unit, units: Mapping[str, Unit], now: float, width: int) -> Span:
     """Say what a unit is doing, or why it is not running."""
     text, style = "", "muted"
+    unmet = [units[id] for id in unit.after if id in units and units[id].state is not State.DONE]
     match unit.state:
+        case State.SKIPPED if unmet and unit.reason is Reason.DEPENDENCY:
+            lost = next((one for one in unmet if one.state in SETTLED or one.reason is unit.reason), unmet[0])
+            text = f"comes after {_name(lost)}, which is {lost.state}"
+        case State.QUEUED if unmet:
+            text = f"waits for {some_of([_name(one) for one in unmet])}"
+        case State.QUEUED | State.INTERRUPTED if unit.stage == LAND:
+            text = "has yet to land"
         case State.RUNNING:
             text, style = unit.activity, ""
         case State.RETRYING:
@@ -72,6 +81,10 @@ def doing(unit: Unit, now: float, width: int) -> Span:
         case State.QUEUED if unit.resumable:
             text = "will be continued"
     return Span(one_line(text, max(width, 2)), style)
+
+
+def _name(unit: Unit) -> str:
+    return brief_id(unit).removeprefix(f"{unit.phase}:")
 
 
 def took(started_at: float | None, ended_at: float | None) -> str:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Mapping
 
-from fansup.common.text import amount, dollars, one_line, plural
+from fansup.common.text import amount, dollars, one_line, plural, some_of
 from fansup.common.time import countdown, format_duration
 from fansup.core.events import Setting
 from fansup.core.outcomes import ACCOUNT
@@ -148,7 +148,22 @@ class ProgressBox(HeaderBox):
             *tally,
             *([[]] if ui.large and len(tally) < 2 else []),
             *(self._phase_rows(width) if ui.large else self._phase_line(width)),
+            *self._queues(width),
         ]
+
+    def _queues(self, width: int) -> list[Line]:
+        """The merge queues take one line between them, or more to say why one is held."""
+        if not (queues := self.ui.overview.queues):
+            return []
+        if held := next((queue.held for queue in queues if queue.held), None):
+            return at_most(2, wrap(held, width - 1, "warning bold"))
+        branches = some_of(list(dict.fromkeys(queue.branch for queue in queues)), 2)
+        where = f" in {len(queues)} queues" if len(queues) > 1 else ""
+        checking, every = sum(queue.checking for queue in queues), sum(queue.waiting for queue in queues)
+        figures = [_figure(f"{checking:,}", "being checked"), _figure(f"{every - checking:,}", "waiting")]
+        state = join(figures, DOT) if every else [Span("nothing waits", "muted")]
+        title = cut(f"{branches}{where}", max(8, width - length(state) - 13))
+        return [[Span("Landing on ", "muted"), Span(title, "accent"), Span("  "), *state]]
 
     def _phases(self, most: int) -> tuple[list[tuple[str, dict[State, int]]], Line]:
         """Show the phases that fit, from the first one with work left, and a count of the others."""

@@ -2,7 +2,7 @@
 
 import shlex
 
-from fansup.common.text import amount, dollars, one_line, plural
+from fansup.common.text import amount, dollars, one_line, plural, some_of
 from fansup.core.model import Unit, describe_agent
 from fansup.core.states import State
 from fansup.journal.rows import Attempt
@@ -56,7 +56,7 @@ class UnitDetails:
             [Span(f"{glyph} {unit.state}", f"{style} bold")],
             *([Span(text)] for text in figures if text),
         ]
-        note = doing(unit, now, most * width)
+        note = doing(unit, self._ui.unit_list.units, now, most * width)
         if not note.text and unit.state is State.DONE:
             note = Span(one_line(self._ui.journal.result_preview(unit), most * width))
         return [
@@ -101,6 +101,8 @@ class UnitDetails:
             *_labelled(
                 "changed", None if unit.changed_files is None else plural(unit.changed_files, "file"), width
             ),
+            *_labelled("landed as", unit.landed and unit.landed[:12], width),
+            *_labelled("after", some_of(unit.after, 20), width),
             *_labelled("conversation", attempt.conversation or unit.conversation, width),
             *([[], *wrap(prompt, width)] if prompt else []),
         ]

@@ -9,13 +9,14 @@ from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.journal.rows import Attempt
 from fansup.tui.render.format import brief_id
-from fansup.tui.render.spans import DOT, Line, Span, join, squeeze
+from fansup.tui.render.spans import DOT, Line, Span, join, squeeze, wrap
 from fansup.tui.state import UiState
 from fansup.tui.widgets.detail.details import UnitDetails, stamp_of
 from fansup.tui.widgets.detail.transcript import Transcript
 from fansup.tui.widgets.panel import Handlers, Panel, ScrollPanel
 
-_PANES = {"log": "Log", "attempts": "Attempts", "prompt": "Prompt", "result": "Result"}
+_PANES = {"log": "Log", "attempts": "Attempts", "prompt": "Prompt", "result": "Result", "diff": "Diff"}
+_DIFF_STYLES = {"+": "done", "-": "failed", "@": "accent"}
 
 
 class ShownUnit:
@@ -36,6 +37,10 @@ class ShownUnit:
         self.unit = unit
         if self.details.stamp != stamp_of(unit):
             self.details = UnitDetails(self._ui, unit)
+
+    @property
+    def panes(self) -> list[str]:
+        return [id for id in _PANES if id != "diff" or self.unit.branch]
 
     @property
     def attempt(self) -> Attempt | None:
@@ -89,10 +94,13 @@ class _Pane(ScrollPanel):
         return "accent" if self.ui.large and self.has_class("active") else "border"
 
     def heading(self) -> tuple[Line, Line]:
+        # On a large screen each pane has its own place, but the log and the diff share one.
+        neighbours = ("log", "diff") if self.id in ("log", "diff") else (self.id,)
+        active = self.id if self.has_class("active") else None
         tabs = [
-            [Span(f" {title} ", "accent solid bold" if here else "muted", f"pane {id}")]
-            for id, title in _PANES.items()
-            if (here := id == self.id and self.has_class("active")) or id == self.id or not self.ui.large
+            [Span(f" {_PANES[id]} ", "accent solid bold" if id == active else "muted", f"pane {id}")]
+            for id in self.shown.panes
+            if id in neighbours or not self.ui.large
         ]
         attempt, attempts = self.shown.attempt, self.shown.details.attempts
         which = f"attempt {attempt.number} of {attempts[-1].number}" if attempt else ""
@@ -139,18 +147,35 @@ class _Log(_Pane):
         return [], join([[Span("raw", "accent bold")] if self.shown.raw else [], follow if live else []], DOT)
 
 
+class _Diff(_Pane):
+    def content(self, width: int) -> list[Line]:
+        text = self.ui.diffs.of(self.shown.unit)
+        if not text:
+            return [[Span("Reading it…" if text is None else "It has changed nothing.", "muted")]]
+        if self._made[0] != (key := (text, width)):
+            self._made = key, [row for line in text.split("\n") for row in _diff_line(line, width)]
+        return self._made[1]
+
+
+def _diff_line(line: str, width: int) -> list[Line]:
+    if line.startswith("diff --git "):
+        return wrap(line.rpartition(" b/")[2], width, "bold")
+    is_header = line.startswith(("index ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null"))
+    return [] if is_header else wrap(line.removesuffix("\r"), width, _DIFF_STYLES.get(line[:1], ""))
+
+
 class Detail(Vertical):
     def __init__(self, ui: UiState) -> None:
         super().__init__(id="unit")
         self._ui = ui
         self.shown = ShownUnit(ui, budget=1 << 20, most_lines=4000)
-        self._panes = {id: (_Log if id == "log" else _Pane)(ui, self.shown, id) for id in _PANES}
+        self._panes = {id: {"log": _Log, "diff": _Diff}.get(id, _Pane)(ui, self.shown, id) for id in _PANES}
         self._active = "log"
 
     def compose(self) -> ComposeResult:
-        log, *others = self._panes.values()
+        log, *others, diff = self._panes.values()
         yield _Summary(self._ui, self.shown)
-        yield Horizontal(Vertical(*others, id="record"), log, id="panes")
+        yield Horizontal(Vertical(*others, id="record"), log, diff, id="panes")
 
     def open(self, unit: Unit) -> None:
         self.shown.look_at(unit)
@@ -165,12 +190,13 @@ class Detail(Vertical):
     def activate(self, id: str) -> None:
         self._active = id
         self.set_class(id == "log", "on-log")
+        self.set_class(id == "diff", "on-diff")
         for pane in self._panes.values():
             pane.set_class(pane.id == id, "active")
 
     def _next_pane(self) -> None:
-        ids = list(_PANES)
-        self.activate(ids[(ids.index(self._active) + 1) % len(ids)])
+        ids = self.shown.panes
+        self.activate(ids[(list(_PANES).index(self._active) + 1) % len(ids)])
 
     def _switch_raw(self) -> None:
         self.shown.raw = not self.shown.raw

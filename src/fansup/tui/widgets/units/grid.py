@@ -131,7 +131,7 @@ class Grid(ScrollPanel):
         unit, width = self.unit, self._inside[0]
         if unit is None or (self.ui.large and not self.tiled):
             return [], []
-        (glyph, style), note = mark(unit), doing(unit, self.ui.now, width)
+        (glyph, style), note = mark(unit), doing(unit, self.ui.unit_list.units, self.ui.now, width)
         name = Span(squeeze(one_line(unit.id), width // 2 if note.text else width - 16))
         return join([[Span(f"{glyph} {unit.state} ", style), name], [note] if note.text else []], DOT), []
 

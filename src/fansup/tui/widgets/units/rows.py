@@ -66,7 +66,7 @@ class Rows:
             amount(unit.tokens) if unit.tokens else "",
             amount(unit.tool_calls) if unit.tool_calls else "",
         )
-        note = doing(unit, ui.now, self._doing)
+        note = doing(unit, ui.unit_list.units, ui.now, self._doing)
         if unit.state is State.DONE and not note.text:
             note = Span(ui.journal.result_preview(unit), "muted")
         name = one_line((brief_id(unit) if self._crowded else unit.id).removeprefix(self._prefix))

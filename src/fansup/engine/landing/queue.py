@@ -1,0 +1,321 @@
+"""One merge queue. It takes all waiting units as a batch, and halves a batch that fails."""
+
+import math
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import anyio
+
+from fansup.common.errors import UserError
+from fansup.common.text import plural, some_of
+from fansup.core.events import EventQueue
+from fansup.core.overview import MergeQueue
+from fansup.core.scheduler import SHORTAGE_PAUSE, Scheduler
+from fansup.core.states import SETTLED
+from fansup.engine.children import Children
+from fansup.engine.debug import explain
+from fansup.engine.landing.entry import Entry
+from fansup.engine.stages.step import Aborted, SentBack, StepFailed, StepRunner
+from fansup.engine.store import Store
+from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.landing import checked_out_in
+from fansup.engine.worktrees.steps import run_git
+
+_LARGEST_BATCH = 256
+_REMEMBERED_CHECKS = 1000
+_LOOK_AGAIN, _TRY_AGAIN = 1.0, 300.0
+"""How often a held queue looks at its branch, and how often it tries although that has not changed."""
+_STEPS = ("cherry-pick", "checkout", "setup", "check", "update-ref")
+
+
+class Held(Exception):
+    """Nothing can land, and no unit is to blame."""
+
+
+class _Failure(NamedTuple):
+    owner: Entry
+    """The unit whose `setup` or check it was."""
+    step: str
+    error: StepFailed
+
+
+@dataclass(eq=False)
+class Queue:
+    branch: str
+    repository: Path
+    """The `.git` folder."""
+    worktree: Path
+    steps: StepRunner
+    scheduler: Scheduler
+    events: EventQueue
+    store: Store
+    children: Children
+    entries: dict[str, Entry] = field(default_factory=dict)
+    held: str | None = None
+    _batch: list[Entry] = field(default_factory=list)
+    _is_moving: bool = False
+    _mending: dict[str, list[str]] = field(default_factory=dict)
+    """The files in which each unit that was sent back has conflicts."""
+    _news: anyio.Event = field(default_factory=anyio.Event)
+    _is_idle: bool = False
+    _seen: object = None
+    """The branch's tip, or where it is checked out, as the present batch found it."""
+    _shown: str | None = None
+    """The commit in the queue's worktree, if nothing has run there since it was checked out."""
+
+    def enter(self, entry: Entry) -> None:
+        self.entries[entry.id] = entry
+        self.scheduler.doing(entry.task.unit, f"waiting to land on {self.branch}")
+        self.wake()
+
+    def wake(self) -> None:
+        self._is_idle = False
+        self._news.set()
+
+    def withdraw(self, id: str) -> None:
+        """A unit whose commit is just being landed stays, and so ends as done."""
+        if (entry := self.entries.get(id)) and not (self._is_moving and entry in self._batch):
+            self._leave(entry, Aborted())
+            if entry in self._batch:
+                self.steps.intent = entry.task.steps.intent
+
+    @property
+    def stuck(self) -> int:
+        """How many units wait for something that the queue cannot bring about."""
+        return len(self.entries) if self._is_idle and not self._ended_menders() else 0
+
+    @property
+    def state(self) -> MergeQueue:
+        top = self.repository.parent if self.repository.name == ".git" else self.repository
+        checking = sum(entry.id in self.entries for entry in self._batch)
+        return MergeQueue(self.branch, str(top), len(self.entries), checking, self.held)
+
+    async def serve(self, changed: Callable[[], None]) -> None:
+        await self._end_leftovers()
+        while True:
+            self._news = anyio.Event()
+            for entry in [entry for entry in self.entries.values() if entry.task.steps.intent]:
+                self.withdraw(entry.id)
+            self._release(self._ended_menders())
+            ready = (entry for entry in self.entries.values() if not entry.is_parked)
+            self._batch, self.steps.intent = list(islice(ready, _LARGEST_BATCH)), None
+            if not self._batch:
+                self.held = None
+                await self._idle(changed, lambda: bool(self._ended_menders()))
+                continue
+            try:
+                await self._land_batch()
+                self.held = None
+            except Aborted:
+                pass
+            except Exception as error:
+                await self._hold(str(error) if isinstance(error, Held) else explain(error), changed)
+            self._batch = []
+            changed()
+
+    async def _end_leftovers(self) -> None:
+        """A supervisor that was killed may have left a step running in the queue's worktree."""
+        children = [self.children.child(self.steps.owner, step) for step in _STEPS]
+        if any(child.is_alive() for child in children):
+            self.children.terminate_unit(self.steps.owner)
+        while any(child.is_alive() for child in children):
+            self.children.reaper.sweep(time.monotonic())
+            await anyio.sleep(0.02)
+
+    async def _idle(self, changed: Callable[[], None], is_over: Callable[[], bool]) -> None:
+        self._is_idle = not self._news.is_set()
+        changed()
+        while not (self._news.is_set() or await anyio.to_thread.run_sync(is_over)):
+            with anyio.move_on_after(_LOOK_AGAIN if self.entries else math.inf):
+                await self._news.wait()
+        self._is_idle = False
+
+    async def _hold(self, why: str, changed: Callable[[], None]) -> None:
+        self.held, self._batch = f"Nothing lands on {self.branch}: {why.rstrip('.')}.", []
+        self.events.warn(self.held)
+        for entry in self.entries.values():
+            self.scheduler.doing(entry.task.unit, f"waiting to land on {self.branch}, whose queue is held")
+        seen, until = self._seen, time.monotonic() + _TRY_AGAIN
+        await self._idle(changed, lambda: time.monotonic() > until or self._look() != seen)
+
+    def _look(self) -> object:
+        git = Git(self.repository)
+        try:
+            return checked_out_in(git, self.branch) or git.commit_of(f"refs/heads/{self.branch}")
+        except UserError:
+            return self._seen
+
+    def _ended_menders(self) -> list[str]:
+        units = self.scheduler.units
+        return [id for id in list(self._mending) if id not in units or units[id].state in SETTLED]
+
+    def _release(self, menders: list[str]) -> None:
+        for id in self._mending.keys() & menders:
+            del self._mending[id]
+            for entry in self.entries.values():
+                entry.is_parked = False
+
+    def _leave(self, entry: Entry, failure: Exception | None = None) -> None:
+        if self.entries.get(entry.id) is entry:
+            del self.entries[entry.id]
+            entry.failure = failure
+            entry.left.set()
+            self._release([entry.id])
+
+    async def _git(self, name: str, **arguments: object) -> Any:
+        return await run_git(
+            self.steps, name, **{"origin": str(self.repository), "path": str(self.worktree), **arguments}
+        )
+
+    async def _land_batch(self) -> None:
+        tip = await self._stack()
+        batch, failure = self._batch, None
+        # The first `landed` units are on the branch, and the first `failing` fail together.
+        landed, failing = 0, len(batch) + 1
+        while landed + 1 < failing and landed < len(batch):
+            end = (landed + failing) // 2 if failure else len(batch)
+            # The check that failed may be that of a unit which has landed since.
+            owners: list[Entry] = [failure.owner] if failure and failure.owner in batch[:landed] else []
+            if found := await self._check(batch[end - 1].commit, [*owners, *batch[landed:end]]):
+                failing, failure = end, found
+                self._keep_output(found.step, batch[landed:end][-1])
+            elif await self._advance(tip, batch[landed:end]):
+                tip, landed = batch[end - 1].commit, end
+            else:
+                return
+        if failure:
+            await self._blame(batch[landed], failure, tip)
+
+    async def _stack(self) -> str:
+        """Give each unit of the batch its commit, and take out those that get none. Returns the tip."""
+        job, self._seen = self._batch[0].task.job, await anyio.to_thread.run_sync(self._look)
+        stacked = await self._git(
+            "cherry-pick",
+            origin=str(job.cwd if job.cwd.is_dir() else self.repository),
+            land=self.branch,
+            base=job.base,
+            units=[self._describe(entry) for entry in self._batch],
+            reserved=[file for files in self._mending.values() for file in files],
+        )
+        if place := stacked.get("checked_out"):
+            raise Held(f"it is checked out in {place}. Switch to another branch there")
+        if self.steps.intent:
+            raise Aborted
+        results, self._batch, self.held = zip(self._batch, stacked["units"], strict=True), [], None
+        for entry, result in results:
+            self._take(entry, result)
+        self._shown = self._batch[-1].commit if self._batch else None
+        return str(stacked["tip"])
+
+    def _describe(self, entry: Entry) -> dict[str, object]:
+        unit = entry.task.unit
+        known = {name: getattr(unit, name) for name in ("branch", "base", "landed_head", "landing")}
+        return known | {"message": entry.message, "goes_first": entry.id in self._mending}
+
+    def _take(self, entry: Entry, result: dict[str, Any]) -> None:
+        unit = entry.task.unit
+        match result:
+            case {"commit": commit, "head": head}:
+                entry.commit, entry.head = commit, head
+                self._batch.append(entry)
+            case {"landed": commit, "head": head}:
+                self.scheduler.landed(unit, commit, head)
+                self._leave(entry)
+            case {"conflicts": files}:
+                news = f"Other work has landed on {self.branch} meanwhile, and yours conflicts with it."
+                self._leave(entry, SentBack(f"it conflicts with {self.branch} in {some_of(files)}", news))
+                # Units that resolved the same file side by side would only conflict with each other again.
+                self._mending[entry.id] = files
+            case {"waits_for": files}:
+                entry.is_parked = any(not set(files).isdisjoint(some) for some in self._mending.values())
+                self.scheduler.doing(unit, f"waiting to land, while another unit resolves {some_of(files)}")
+            case {"error": error}:
+                self._leave(entry, UserError(f"it cannot land on {self.branch}: {error}"))
+
+    async def _check(self, commit: str, entries: list[Entry]) -> _Failure | None:
+        """Run each distinct `setup` and check of these units, on a fresh copy of the commit."""
+        if not (checked := [entry for entry in entries if entry.task.job.check]):
+            return None
+        for entry in self._batch:
+            if entry.id in self.entries:
+                doing = f"in a check of {plural(len(entries), 'unit')}" if entry in entries else "waiting"
+                self.scheduler.doing(entry.task.unit, f"{doing} to land on {self.branch}")
+        if commit != self._shown:
+            await self._git("checkout", commit=commit)
+        self._shown = None
+        setups = {entry.setup_key: entry for entry in checked if entry.task.job.setup}
+        checks = {entry.check_key: entry for entry in checked}
+        for step, entry in [
+            *(("setup", e) for e in setups.values()),
+            *(("check", e) for e in checks.values()),
+        ]:
+            try:
+                await self._run(step, entry)
+            except StepFailed as error:
+                return _Failure(entry, step, error)
+        return None
+
+    async def _run(self, step: str, entry: Entry) -> None:
+        task, cwd = entry.task, self.worktree / entry.prefix
+        cwd.mkdir(parents=True, exist_ok=True)
+        argv, what = (task.job.setup, "setup") if step == "setup" else (task.job.check, "the check")
+        assert argv and task.result
+        env, stdin = task.environment(task.unit.attempts), task.result.content() if step == "check" else None
+        await self.steps.run(step, what, argv, cwd=str(cwd), env=env, timeout=task.timeout, stdin=stdin)
+
+    def _keep_output(self, step: str, suspect: Entry) -> None:
+        """The last unit of a batch that fails may turn out to be the culprit, whose user will want this."""
+        folder = self.children.folder
+        with suppress(OSError):
+            shutil.copytree(
+                folder.step(self.steps.owner, step), folder.step(suspect.id, "land"), dirs_exist_ok=True
+            )
+
+    async def _advance(self, tip: str, entries: list[Entry]) -> bool:
+        """Returns False if the branch is no longer at `tip`, or has been checked out."""
+        for entry in entries:
+            self.scheduler.about_to_land(entry.task.unit, entry.commit, entry.head)
+        keys = [entry.check_key for entry in entries if entry.task.job.check]
+        passed = list(dict.fromkeys([*keys, *self._passed()]))[:_REMEMBERED_CHECKS]
+        self.store.journal.put(self.steps.owner, passed)
+        while not self.store.commit() and not self.steps.intent:
+            await anyio.sleep(SHORTAGE_PAUSE)
+        if self.steps.intent or any(
+            entry.task.steps.intent for entry in self._batch if entry.id in self.entries
+        ):
+            raise Aborted
+        self._is_moving = True
+        try:
+            moved = await self._git("update-ref", land=self.branch, old=tip, new=entries[-1].commit)
+        finally:
+            self._is_moving = False
+        for entry in entries if moved else ():
+            self.scheduler.landed(entry.task.unit, entry.commit, entry.head)
+            self._leave(entry)
+        self._seen = entries[-1].commit if moved else self._seen
+        if any(entry.task.steps.intent for entry in self.entries.values()):
+            raise Aborted
+        return bool(moved)
+
+    def _passed(self) -> list[str]:
+        """The checks that have passed on the branch, with the latest first."""
+        return self.store.journal.get(self.steps.owner, list[str]) or []
+
+    async def _blame(self, culprit: Entry, failure: _Failure, tip: str) -> None:
+        if failure.owner.check_key in self._passed() and (alone := await self._check(tip, [failure.owner])):
+            log = self.children.folder.step(self.steps.owner, alone.step)
+            raise Held(
+                f"on its tip alone, {alone.error}. The output is in {log}. Mend the branch or the check"
+            )
+        error = failure.error
+        news = (
+            f"Your work cannot land on {self.branch}. On a fresh copy of that branch with your work added, "
+            f"{'setup' if failure.step == 'setup' else 'the check'} printed:\n\n{error.feedback}"
+        )
+        self._leave(culprit, SentBack(f"together with {self.branch}, {error}", news))

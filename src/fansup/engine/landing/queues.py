@@ -1,0 +1,98 @@
+"""Finding the queue for a unit, and telling the supervisor when the queues cannot go on."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from fansup.common.errors import UserError
+from fansup.core.events import EventQueue
+from fansup.core.overview import MergeQueue
+from fansup.core.scheduler import Scheduler
+from fansup.engine.children import Children
+from fansup.engine.config import RunConfig
+from fansup.engine.landing.entry import Entry
+from fansup.engine.landing.queue import Queue
+from fansup.engine.stages.step import Aborted, SentBack, StepRunner
+from fansup.engine.stages.task import Task, commit_message
+from fansup.engine.store import Store
+from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.steps import QUEUE_WORKTREES, folder_in
+from fansup.journal.folder import slug
+
+
+@dataclass
+class Queues:
+    config: RunConfig
+    scheduler: Scheduler
+    events: EventQueue
+    store: Store
+    children: Children
+    _queues: dict[tuple[Path, str], Queue] = field(default_factory=dict)
+    _repositories: dict[Path, Path | None] = field(default_factory=dict)
+    _finding: anyio.Lock = field(default_factory=anyio.Lock)
+
+    def start(self, tasks: TaskGroup, wake: Callable[[], None]) -> None:
+        self._tasks, self._wake = tasks, wake
+
+    async def land(self, task: Task) -> None:
+        """Returns once the unit's work is on the branch. Raises SentBack, Aborted or UserError otherwise."""
+        unit, queue = task.unit, await self._queue_for(task)
+        if task.steps.intent:
+            raise Aborted
+        queue.enter(entry := Entry(task, commit_message(self.scheduler, unit, task.job, task.result)))
+        await entry.left.wait()
+        # Running the command again would drop what the user did.
+        if isinstance(entry.failure, SentBack) and unit.by_hand and not task.phase.spec.agent:
+            raise UserError(str(entry.failure))
+        if entry.failure:
+            raise entry.failure
+
+    async def _queue_for(self, task: Task) -> Queue:
+        origin, branch = task.job.cwd, task.phase.spec.land or ""
+        async with self._finding:
+            if origin not in self._repositories and origin.is_dir():
+                self._repositories[origin] = await anyio.to_thread.run_sync(Git(origin).common_dir)
+        if not (found := self._repositories.get(origin) or task.unit.repository):
+            raise UserError(f"it cannot land, because {origin} is not in a git repository")
+        if (key := (Path(found), branch)) not in self._queues:
+            self._queues[key] = queue = self._new(*key)
+            self._tasks.start_soon(queue.serve, self._wake)
+        return self._queues[key]
+
+    def _new(self, repository: Path, branch: str) -> Queue:
+        config, children, journal = self.config, self.children, self.store.journal
+        owner = f"#land {branch} {os.path.relpath(repository, config.folder.path)}"
+        parent = (
+            folder_in(config.worktree_dir, children.run_id)
+            if config.worktree_dir
+            else config.folder.worktrees
+        )
+        path = parent / slug(owner)
+        journal.put(
+            QUEUE_WORKTREES,
+            (journal.get(QUEUE_WORKTREES, dict[str, str]) or {}) | {str(path): str(repository)},
+        )
+        steps = StepRunner(owner, children, self.scheduler, self.events)
+        return Queue(branch, repository, path, steps, self.scheduler, self.events, self.store, children)
+
+    def withdraw(self, id: str) -> None:
+        for queue in self._queues.values():
+            queue.withdraw(id)
+
+    def try_again(self) -> bool:
+        """Returns whether any queue was held."""
+        for queue in (held := [queue for queue in self._queues.values() if queue.held]):
+            queue.wake()
+        return bool(held)
+
+    @property
+    def stuck(self) -> int:
+        return sum(queue.stuck for queue in self._queues.values())
+
+    @property
+    def states(self) -> list[MergeQueue]:
+        return [queue.state for queue in self._queues.values()]

@@ -1,0 +1,89 @@
+"""Removing what a run has left in git, as far as that loses no work."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fansup.common.errors import UserError
+from fansup.core.model import Unit
+from fansup.core.states import SETTLED, State
+from fansup.engine.worktrees import scratch
+from fansup.engine.worktrees.diff import repository_of
+from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.steps import QUEUE_WORKTREES, path_of
+from fansup.engine.worktrees.unsaved import remove
+from fansup.journal.database import Journal
+from fansup.journal.folder import RunFolder
+
+
+@dataclass
+class Cleaner:
+    tell: Callable[[str], None]
+    with_branches: bool
+    worktrees: int = 0
+    branches: int = 0
+    """How many of each have been removed."""
+    unsaved: int = 0
+    """How many worktrees were kept because they hold the only copy of some work."""
+
+    def clean(self, folder: RunFolder, is_current: bool = True) -> bool:
+        """Returns whether no worktree of the run is left."""
+        with Journal.read(folder) as journal:
+            units, queues = journal.units(), journal.get(QUEUE_WORKTREES, dict[str, str]) or {}
+        for place, repository in queues.items():
+            # A worktree in the state folder moves with its run, and a new run may have taken its old place.
+            is_inside = Path(place).parent.name == folder.worktrees.name
+            if (path := folder.worktrees / Path(place).name if is_inside else Path(place)).exists():
+                scratch.remove(Git(Path(repository) if os.path.isdir(repository) else folder.path), path)
+        needed, is_clear = dict(_needs(units)) if is_current else {}, True
+        for unit in units:
+            path, git = path_of(folder, unit), repository_of(folder, unit)
+            git = Git(git.common_dir() or git.folder) if unit.has_landed and self.with_branches else git
+            if path.exists() and not self._remove_worktree(unit, path, needed.get(unit.id)):
+                is_clear = False
+            elif self.with_branches and unit.has_landed and unit.state is State.DONE:
+                self._remove_branch(git, unit)
+        return is_clear and not any(folder.worktrees.glob("*"))
+
+    def _remove_worktree(self, unit: Unit, path: Path, needed_by: str | None) -> bool:
+        try:
+            if needed_by:
+                raise UserError(f"{needed_by} may still need it")
+            remove(path, unit.base)
+        except UserError as reason:
+            self.unsaved += not needed_by
+            self.tell(f"Kept {path} ({unit.id}): {str(reason).rstrip('.')}.")
+            return False
+        self.worktrees += 1
+        return True
+
+    def _remove_branch(self, git: Git, unit: Unit) -> None:
+        if not (head := git.commit_of(f"refs/heads/{unit.branch}")):
+            return
+        try:
+            if head != unit.landed_head:
+                raise UserError("it has commits that have not landed")
+            holders = git.ask("for-each-ref", "--format=%(refname:short)", "--contains", unit.landed or head)
+            if all(name.startswith(("fansup/", "fansup-")) for name in (holders or "").split()):
+                raise UserError("what it landed is on no other branch")
+            git.run("branch", "--delete", "--force", unit.branch or "")
+            self.branches += 1
+        except UserError as reason:
+            self.tell(f"Kept the branch {unit.branch} ({unit.id}): {str(reason).rstrip('.')}.")
+
+
+def _needs(units: list[Unit]) -> Iterator[tuple[str, str]]:
+    """Each unit whose directory must stay, with what may yet run in it."""
+    by_id = {unit.id: unit for unit in units}
+    for unit in units:
+        unfinished = unit.state not in SETTLED and not unit.gone
+        if unfinished:
+            yield unit.id, "the run"
+        source = unit
+        while source.source in by_id and not unit.gone:
+            source = by_id[source.source]
+            # A retry can make a unit's own worktree again, but not its source's.
+            ran_there = source.cwd and unit.cwd and unit.cwd.startswith(source.cwd)
+            if unfinished or (unit.state is State.FAILED and ran_there):
+                yield source.id, unit.id

@@ -1,0 +1,109 @@
+"""Bringing others' work to a unit: its dependencies' branches, or the tip of the landing branch."""
+
+from pathlib import Path
+
+from fansup.common.errors import UserError
+from fansup.common.text import some_of
+from fansup.engine.worktrees import scratch
+from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.notes import Notes, record_of
+
+
+def merge_dependencies(source: Git, path: Path, heads: dict[str, str]) -> str:
+    """Return a commit that has the work of all these units. `path` is a free place to merge in."""
+    needed = source.run("merge-base", "--independent", *heads.values()).split()
+    (first, start), *others = {head: (id, head) for id, head in heads.items() if head in needed}.values()
+    if not others:
+        return start
+    try:
+        git, merged = scratch.check_out(source, path, start).with_identity(), {first: start}
+        for id, head in others:
+            if files := _merge(git, head):
+                rivals = [one for one in merged if _both_change(git, merged[one], head, files)] or [*merged]
+                raise UserError(f"its dependencies {some_of(rivals)} and {id} conflict in {some_of(files)}")
+            git.run("commit", "--quiet", "--allow-empty", "--message", f"Merge {id[:200]}")
+            merged[id] = head
+        return git.run("rev-parse", "HEAD")
+    finally:
+        scratch.remove(source, path)
+
+
+def _both_change(git: Git, one: str, other: str, files: list[str]) -> bool:
+    return not set(files).isdisjoint(git.paths("diff", "--name-only", "--no-renames", f"{other}...{one}"))
+
+
+def _merge(git: Git, commit: str) -> list[str]:
+    """Merge without committing. Returns the files that conflict."""
+    try:
+        git.run("merge", "--quiet", "--no-commit", "--no-ff", "--no-verify-signatures", "--no-squash", commit)
+    except UserError:
+        if not git.unmerged():
+            raise
+    return git.unmerged()
+
+
+def fork_point(git: Git, head: str, tip: str, base: str, landed_head: str | None) -> str:
+    """The commit after which a unit's branch has work that the landing branch lacks."""
+    if landed_head and git.is_ancestor(landed_head, head):
+        base = landed_head
+    # The agent or the user may have merged the landing branch, or rebased on it.
+    common = git.ask("merge-base", head, tip)
+    return common if common and (git.is_ancestor(base, common) or not git.is_ancestor(base, head)) else base
+
+
+def catch_up(path: str, land: str, base: str, landed_head: str | None) -> dict[str, object]:
+    """Merge the landing branch into a unit's worktree. Conflicts are left there for its agent."""
+    worktree = Path(path)
+    git, notes = Git(worktree).with_identity(), Notes.read(worktree)
+    if notes.is_mid_merge:
+        git.run("reset", "--quiet", "--hard")
+    elif stage_resolved(path) or git.commit_of("MERGE_HEAD"):
+        return {"conflicts": stage_resolved(path)}
+    elif git.ask("diff", "--quiet", "HEAD") is None:
+        git.run("commit", "--quiet", "--all", "--message", "Keep the changes that were not committed")
+    if (tip := git.commit_of(f"refs/heads/{land}")) is None or git.is_ancestor(tip, "HEAD"):
+        return {"conflicts": []}
+    notes.merging, notes.conflicts, notes.is_mid_merge = tip, [], True
+    notes.write(worktree)
+    # Work is squashed as it lands, so git would not find the right base by itself. The stand-in has it.
+    since = fork_point(git, "HEAD", tip, base, landed_head)
+    notes.conflicts = _merge(git, git.run("commit-tree", f"{tip}^{{tree}}", "-p", since, "-m", land))
+    (record_of(worktree) / "MERGE_HEAD").write_text(f"{tip}\n")
+    (record_of(worktree) / "MERGE_MSG").write_text(f"Merge {land}\n", "utf-8")
+    if not notes.conflicts:
+        git.run("commit", "--quiet", "--message", f"Merge {land}")
+    notes.is_mid_merge = False
+    notes.write(worktree)
+    return {"conflicts": notes.conflicts}
+
+
+def start_over(path: str, land: str, head: str | None) -> None:
+    """Put a command's worktree at the tip of the landing branch, unless someone else has worked in it."""
+    worktree = Path(path)
+    git, notes = Git(worktree), Notes.read(worktree)
+    is_own = head is None or git.commit_of("HEAD") in (head, notes.merging)
+    if not notes.is_mid_merge and not (is_own and git.ask("diff", "--quiet", "HEAD") is not None):
+        raise UserError(f"it has changes that its command did not make. Merge {land} there, then `ctl done`")
+    notes.merging, notes.is_mid_merge = git.run("rev-parse", "--verify", f"refs/heads/{land}"), True
+    notes.write(worktree)
+    git.run("reset", "--quiet", "--hard", notes.merging)
+    git.run("clean", "--quiet", "-ffdx")
+    notes.is_mid_merge = False
+    notes.write(worktree)
+
+
+def stage_resolved(path: str) -> list[str]:
+    """Do the `git add` that a sandboxed agent cannot. Returns the files of `catch_up` that have markers."""
+    worktree = Path(path)
+    git, notes = Git(worktree), Notes.read(worktree)
+    marked = [name for name in notes.conflicts if has_markers(worktree / name)]
+    if notes.conflicts and (resolved := set(git.unmerged()).intersection(notes.conflicts).difference(marked)):
+        git.run("update-index", "--add", "--remove", "-z", "--stdin", paths=resolved)
+    return marked
+
+
+def has_markers(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as lines:
+        return {b"<<<<<<< ", b">>>>>>> "} <= {line[:8] for line in lines if line[:1] in b"<>"}

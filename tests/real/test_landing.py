@@ -1,0 +1,90 @@
+"""examples/sprint and examples/repositories as they are shipped, with the real Claude CLI and real git."""
+
+import re
+import subprocess
+import sys
+import threading
+
+from fansup.simulator.replies import Answer, ToolCall, Tools
+from tests import examples
+from tests.editing.repository import Repository, units
+from tests.real.test_migration import log_in
+from tests.simulator.vendors import Provider
+
+PRICES = (examples.EXAMPLES / "sprint/shop/prices.py").read_text()
+DISCOUNT = "\n\ndef discounted(cents, percent):\n    return cents * (100 - percent) // 100\n"
+TAX = "\n\ndef with_tax(cents, percent):\n    return cents * (100 + percent) // 100\n"
+RECEIPT = """\
+from shop.prices import discounted, total, with_tax
+from shop.text import money
+
+
+def receipt(prices):
+    return money(with_tax(discounted(total(prices), 10), 20))
+"""
+
+
+def write(file, content):
+    return Tools([ToolCall("Write", {"file_path": file, "content": content})])
+
+
+def test_a_sprint_lands_and_the_agent_resolves_its_own_conflict(project):
+    examples.copy("sprint", project)
+    repository = Repository(project, {})
+    read = Tools([ToolCall("Read", {"file_path": "shop/prices.py"})])
+    resolve = [read, write("shop/prices.py", PRICES + DISCOUNT + TAX), Answer("I kept both.")]
+    turns = {
+        "Apply a discount": [
+            read,
+            write("shop/prices.py", PRICES + DISCOUNT),
+            Answer("Discounts."),
+            *resolve,
+        ],
+        "Add tax": [read, write("shop/prices.py", PRICES + TAX), Answer("Tax."), *resolve],
+        "Format money": [
+            write("shop/text.py", 'def money(cents):\n    return f"${cents / 100:.2f}"\n'),
+            Answer("Money."),
+        ],
+        "Print a receipt": [write("shop/receipt.py", RECEIPT), Answer("Receipts.")],
+    }
+    both_started = threading.Barrier(2, timeout=100)
+
+    def script(request):
+        task = re.search(r"Your task: (.*)", request.user_text)[1]
+        if turns[task][0] is read and not request.tool_results:
+            both_started.wait()
+        return turns[task].pop(0)
+
+    with Provider(script) as provider:
+        log_in(project, provider)
+        log = project.run()
+
+    assert "Warning" not in log
+    assert sorted(unit.attempts for unit in units(project).values()) == [1, 1, 1, 2]
+    mended = [request for request in provider.requests if "- shop/prices.py" in request.user_text][-1]
+    assert "<<<<<<< HEAD" in str(mended.tool_results[2])
+    assert "Done before it: Money." in provider.requests[-1].user_text
+    subjects = repository.git("log", "--reverse", "--format=%s", "main..agents/sprint").splitlines()
+    assert (sorted(subjects), subjects[-1]) == (sorted(turns), "Print a receipt")
+    repository.git("switch", "agents/sprint")
+    code = "from shop.receipt import receipt; print(receipt([250, 750]))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=project.path) == b"$10.80\n"
+
+
+def test_one_change_lands_in_each_repository(project):
+    examples.copy("repositories", project)
+    repository = Repository(project, {})
+    subprocess.run(["sh", "make-repos.sh"], cwd=project.path, env=project.env, check=True)
+
+    def script(request):
+        return Answer("Done.") if request.tool_results else write(".editorconfig", "root = true\n")
+
+    with Provider(script) as provider:
+        log_in(project, provider)
+        log = project.run()
+
+    assert "Warning" not in log
+    for name in "api", "web", "worker":
+        arguments = "log", "--format=%s", "--name-only", "main..agents/editorconfig"
+        landed = repository.git(*arguments, cwd=project.path / "repos" / name)
+        assert landed == "Add an .editorconfig\n\n.editorconfig"
