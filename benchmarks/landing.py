@@ -5,7 +5,7 @@ from random import Random
 
 from benchmarks.tools import header, row, scratch, timed
 from fansup.core.phases import PhaseState
-from fansup.core.scheduler.decisions import Idle
+from fansup.core.scheduler.decisions import Idle, Start
 from tests.core.bench import Bench
 from tests.editing.repository import Repository
 from tests.project import FANSUP, toml
@@ -69,7 +69,8 @@ def gate(count):
         running, began = [], time.process_time()
         for _ in range(count):
             while not isinstance(decision := run.scheduler.decide(run.now), Idle):
-                running.append(decision.unit.id)
+                if isinstance(decision, Start):
+                    running.append(decision.unit.id)
             run.end(running.pop(0))
         seconds += time.process_time() - began
         assert run.over

@@ -114,10 +114,11 @@ class _MemoryRow:
         return True
 
 
-def run_together(runs):
+def run_together(runs, until=math.inf):
     """Run several simulations on one clock. Each wakes only when its own supervisor would."""
     wakes = [(run.time, number) for number, run in enumerate(runs)]
-    while wakes:
+    heapq.heapify(wakes)
+    while wakes and wakes[0][0] < until:
         time, number = heapq.heappop(wakes)
         runs[number].time = time
         if (due := runs[number].advance()) is None:

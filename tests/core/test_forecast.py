@@ -5,11 +5,13 @@ from statistics import fmean, median
 import pytest
 
 from benchmarks.accounts import COSTS, forecast_against_truth, over_windows
-from fansup.core.forecast import forecast
+from fansup.core.forecast import Estimate, Forecast, forecast
 from fansup.core.history import Earlier, Sample
 from fansup.core.model import Progress
+from fansup.core.overview import Overview
 from fansup.core.phases import PhaseState
 from fansup.core.states import State
+from fansup.engine.forecast import at_rest
 from fansup.simulator.account import Account
 from tests.core.bench import Bench
 from tests.core.simulation import Agents, Simulation, at, claude
@@ -34,6 +36,31 @@ def test_units_that_are_all_alike_give_their_product():
 def test_there_is_no_forecast_from_nothing_and_no_dollars_without_a_price():
     assert forecast([phase("work", [], 100)], (), 10, 1, 0) is None
     assert forecast([phase("work", [None], 100)], (), 10, 1, 0).cost_usd is None
+
+
+def test_agents_are_not_guessed_from_a_plain_command():
+    listing = phase("list", [None], 0, seconds=0.1, unstructured=True)
+
+    assert forecast([listing, phase("work", [], 100)], (), 10, 0, 0) is None
+    assert (
+        forecast([phase("work", [1], 9), phase("merge", [], 1, unstructured=True)], (), 10, 0, 0).units == 10
+    )
+
+
+def test_a_run_that_its_quota_holds_back_is_as_unsure_of_its_time_as_of_its_tokens():
+    ahead = Forecast(100, None, Estimate(10, 15), Estimate(60, 70), 5, later_waits=940)
+
+    ahead.wait(7)
+
+    assert ahead.seconds == Estimate(1007, 1507)
+
+
+def test_the_waits_that_a_supervisor_foresaw_shrink_with_the_work():
+    stored = Overview(forecast=Forecast(100, None, None, Estimate(1, 1), 5, resets=10, later_waits=9000))
+
+    ahead = at_rest([phase("work", [2] * 5, 50)], stored, 10, 0, 0)
+
+    assert (ahead.resets, ahead.seconds.median) == (5, 300 + 4500)
 
 
 def test_the_units_that_a_pipeline_will_add_are_included():

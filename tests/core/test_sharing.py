@@ -146,6 +146,34 @@ def test_a_gauge_that_one_run_reads_trips_the_reserve_of_another():
     assert careful.limits == [("reserve", True, HOUR)]
 
 
+def test_a_full_gauge_goes_with_a_limit_that_lifts_early():
+    pair = Pair(concurrency=1)
+    full = Usage((Window("five_hour", 1, EPOCH + HOUR), Window("seven_day", 0.4, EPOCH + 9 * HOUR)))
+    pair.one.scheduler.metered(pair.one.starts(), full, pair.one.now)
+    pair.one.end("a", "quota", resets_in=HOUR)
+    pair.wait(1)
+
+    pair.one.scheduler.probe(pair.one.now)
+    pair.one.end(pair.one.starts())
+    pair.wait(2)
+
+    for run in pair.one, pair.two:
+        assert [gauge.window for gauge in run.scheduler.overview(run.now).gauges] == ["seven_day"]
+
+
+def test_the_forecast_counts_the_turns_of_another_run():
+    store, agents = MemoryStore(), Agents(work=(5, 6))
+    runs = [
+        Simulation(200, Account(), agents, seed, store=store, run=f"r{seed}", stagger=2, concurrency=64)
+        for seed in range(2)
+    ]
+    run_together(runs, until=100)
+    foretold = runs[0].scheduler.overview(at(100)).forecast.seconds.median
+
+    run_together(runs)
+    assert foretold == pytest.approx(runs[0].time - 100, rel=0.1)
+
+
 def test_a_throttle_holds_the_other_run_for_as_long():
     pair = Pair(concurrency=1)
     pair.one.end(pair.one.starts(), "rate_limited", resets_in=30)

@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import closing
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -185,6 +186,26 @@ def test_a_store_that_cannot_be_used_is_warned_of_once_and_left_alone(project, s
         holder.close()
     elif spoil is not make_read_only:
         assert cause in project.fansup("accounts", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "spoil", [Path.unlink, lambda file: file.write_bytes(b"")], ids=["deleted", "emptied"]
+)
+def test_a_live_run_outlives_the_files_of_its_store(project, spoil):
+    project.shell(UNTIL_GO, "abc", POOL, run="concurrency = 1")
+    running = project.start()
+    project.until(running=1)
+
+    for file in store_path(project.env).parent.iterdir():
+        spoil(file)
+
+    if spoil is Path.unlink:
+        eventually(lambda: [len(account["runs"]) for account in listed(project, "accounts")] == [1])
+        assert [run["live"] for run in listed(project, "ls")] == [True]
+    else:
+        running.says(ALONE)
+    project.touch("go")
+    assert running.wait() == 0
 
 
 def test_the_store_holds_no_key_and_no_prompt(project):

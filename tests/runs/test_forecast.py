@@ -52,6 +52,8 @@ def test_a_live_budget_can_be_raised(project):
         project.ctl("set", "budget_usd=4")
 
         project.until(done=4, skipped=1)
+        said = project.fansup("status", "plan.toml").stdout
+        assert "The budget of $4.00 has $0.00 left, which will not cover that." in said
         project.touch("go")
         assert running.wait() == 75
 
@@ -84,6 +86,18 @@ def test_tokens_are_priced_and_marked_as_an_estimate(project, prices, cost):
     assert (unit["cost_usd"], unit["cost_estimated"]) == (pytest.approx(cost), True)
     for command in "status", "report":
         assert f"~${2 * cost:.2f}" in project.fansup(command, "plan.toml").stdout
+
+
+def test_a_price_holds_for_its_model_under_a_providers_name(project):
+    codex(project, "openai/gpt-5", '[prices."gpt-5"]\ninput = 2\noutput = 30')
+
+    assert project.units()["work:a"]["cost_usd"] == pytest.approx(6 + 3)
+
+
+def test_a_model_with_a_dot_in_its_name_needs_quotes(project):
+    project.shell("true", more="[prices.gpt-5.5]\ninput = 2\noutput = 30")
+
+    assert 'as in [prices."gpt-5.5"]' in project.fansup("check", "plan.toml", code=2).stderr
 
 
 def test_an_unknown_model_has_no_price_and_that_is_said_once(project):

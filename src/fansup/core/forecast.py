@@ -42,7 +42,11 @@ class Forecast(Struct):
     """The part of `seconds` that goes to waiting for limits which have not been met yet."""
 
     def wait(self, seconds: float) -> None:
-        self.seconds = Estimate(self.seconds.median + seconds, self.seconds.p90 + seconds)
+        """Add `later_waits`, and a wait that has begun. More tokens than expected fill more windows."""
+        median, p90 = self.seconds.median + self.later_waits, self.seconds.p90 + self.later_waits
+        if self.later_waits and self.tokens and self.tokens.median:
+            p90 = max(p90, median * self.tokens.p90 / self.tokens.median)
+        self.seconds = Estimate(median + seconds, p90 + seconds)
 
 
 class _Mean(NamedTuple):
@@ -89,6 +93,8 @@ def forecast(
     if not (based_on := sum(len(phase.history.samples) for phase in phases)):
         return None
     works = [work for work in _works(phases, list(running), wall) if work.left]
+    if not all(work.weighted for work in works):
+        return None
     seconds = []
     for work in works:
         mean = work.mean(lambda sample: sample.seconds) or _Mean(0, 0, 1)
@@ -123,11 +129,12 @@ def _works(phases: Sequence[PhaseState], running: list[Unit], wall: float) -> It
         unborn = 1 - phase.unfinished / left[phase.name] if left[phase.name] else 0
         doubt = unborn**2 / (phase.size + 1)
         if not weighted:
-            # A phase that has not run yet is guessed from the others, and a plain command costs nothing.
+            # A phase that has not run yet is guessed from the others, but no agent from a plain command.
             alike = [other for other in phases if other.unstructured == phase.unstructured]
             samples = [one for other in alike for one in other.history.samples]
-            others = (one for other in phases for one in other.history.samples)
-            samples = samples or [Sample(one.started_at, one.seconds, 0, None) for one in others]
+            if phase.unstructured and not samples:
+                others = (one for other in phases for one in other.history.samples)
+                samples = [Sample(one.started_at, one.seconds, 0, None) for one in others]
             weighted, doubt = [(one, 1) for one in samples], doubt + 1
         yield _Work(phase, left[phase.name], doubt, own, weighted)
 

@@ -119,6 +119,7 @@ class Overview(Struct, kw_only=True):
     tokens: int = 0
     cost_usd: float | None = None
     cost_estimated: bool = False
+    budget_usd: float | None = None
 
     @property
     def outages(self) -> list[Trouble]:

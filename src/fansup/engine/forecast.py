@@ -90,12 +90,15 @@ def tally(
 def at_rest(phases: list[PhaseState], stored: Overview, cap: int, gap: float, wall: float) -> Forecast | None:
     """Only a supervisor can size a quota window, so the later waits are those that the last one foresaw."""
     if ahead := forecast(phases, (), cap, gap, wall):
-        if (last := stored.forecast) and last.units == ahead.units:
-            ahead.resets, ahead.later_waits = last.resets, last.later_waits
+        if (last := stored.forecast) and last.units and last.resets is not None:
+            share, begun = ahead.units / last.units, bool(stored.awaited_resets)
+            if last.later_waits or share <= 1:
+                ahead.resets = begun + round(max(0, last.resets - begun) * share)
+                ahead.later_waits = last.later_waits * share
         awaited = [reset for reset in stored.awaited_resets if reset]
         if awaited and max(awaited) <= wall and ahead.resets:
             ahead.resets -= 1
-        ahead.wait(max([wall, *awaited]) - wall + ahead.later_waits)
+        ahead.wait(max([wall, *awaited]) - wall)
     return ahead
 
 

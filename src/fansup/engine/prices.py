@@ -24,12 +24,17 @@ class Prices:
                 continue
             if model is None:
                 self._warn(f"{agent} did not say which model it used, so its cost is unknown. Set `model`.")
-            elif price := self._own.get(model) or _listed(model):
+            elif price := self._own.get(model) or self._own.get(_bare(model)) or _listed(_bare(model)):
                 costs.append(_at(price, tokens))
             else:
                 shown = one_line(model, 100)
                 self._warn(f'{shown} has no known price, so its cost is not counted. Add [prices."{shown}"].')
         return round(sum(costs), 8) if costs else None
+
+
+def _bare(model: str) -> str:
+    """Leave out the provider, as in `openai/gpt-5`."""
+    return model.rpartition("/")[2]
 
 
 def _at(price: Price, tokens: Tokens) -> float:
@@ -42,7 +47,7 @@ def _listed(model: str) -> Price | None:
     from genai_prices import Usage, calc_price
 
     def rate(**tokens: int) -> float:
-        return float(calc_price(Usage(**tokens), model.rpartition("/")[2]).total_price) * 1e6 / _SAMPLE
+        return float(calc_price(Usage(**tokens), model).total_price) * 1e6 / _SAMPLE
 
     try:
         return Price(

@@ -19,7 +19,7 @@ from fansup.engine.attempt.launcher import Launcher
 from fansup.engine.controls import ControlRunner
 from fansup.engine.debug import log
 from fansup.engine.folder_watch import FolderWatch
-from fansup.engine.reporting.messages import describe_forecast
+from fansup.engine.reporting.messages import describe_rest
 from fansup.engine.reporting.notify import NOTIFY_GRACE, Notifier
 from fansup.engine.reporting.publisher import Publisher
 from fansup.engine.warnings import advice
@@ -237,8 +237,8 @@ class Supervisor:
             seen, seconds = publisher.overview(at), at.wall - publisher.started.wall
             spent = seen.tokens, seen.cost_usd, seen.cost_estimated
             self._events.append(RunEnded(seen.counts, code, seen.why, seconds, *spent))
-            if self._config.options.first and seen.forecast and seen.forecast.units:
-                self._events.append(Noticed(describe_forecast(seen.forecast)))
+            if self._config.options.first:
+                self._events.extend(map(Noticed, describe_rest(seen)))
 
     def _should_leave(self, at: Now) -> bool:
         if self._publisher.exit_code is None:

@@ -31,12 +31,13 @@ CREATE TABLE accounts (key TEXT PRIMARY KEY, pool TEXT, agent TEXT, stamp INTEGE
 CREATE TABLE runs (state_dir BLOB PRIMARY KEY, plan BLOB, id TEXT, started_at REAL);
 INSERT INTO salt VALUES (randomblob(32));
 PRAGMA user_version = {VERSION};
-PRAGMA journal_mode = WAL;
 """
 _SWAP = """
 INSERT INTO accounts VALUES (?, ?, ?, ?, ?)
 ON CONFLICT (key) DO UPDATE SET stamp = excluded.stamp, state = excluded.state WHERE stamp = ?
 """
+_SETTINGS = "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = OFF"
+"""A write-ahead log is mapped into memory, so whoever truncated it would kill every run with SIGBUS."""
 _PATIENCE, _PATIENCE_AGAIN = 2.0, 0.02
 """How long to wait for a lock: usually, and when the store has already failed."""
 _TRY_AGAIN_AFTER = 10.0
@@ -74,10 +75,13 @@ def read_store(path: Path) -> tuple[list[KnownAccount], list[KnownRun]]:
     if not os.path.exists(path):
         return [], []
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=_PATIENCE)) as db:
+        # Only a connection that may write can roll back what a killed run left half done.
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=_PATIENCE)) as db:
             _check_version(db)
-            accounts = db.execute("SELECT key, pool, agent, state FROM accounts ORDER BY pool, key")
-            runs = db.execute("SELECT state_dir, plan, id FROM runs ORDER BY started_at DESC")
+            accounts = db.execute(
+                "SELECT key, pool, agent, state FROM accounts ORDER BY pool, key"
+            ).fetchall()
+            runs = db.execute("SELECT state_dir, plan, id FROM runs ORDER BY started_at DESC").fetchall()
             return (
                 [KnownAccount(key, pool, agent, _decode(state)) for key, pool, agent, state in accounts],
                 [KnownRun(os.fsdecode(folder), os.fsdecode(plan), id) for folder, plan, id in runs],
@@ -91,18 +95,19 @@ class AccountStore:
         """`warn` is called at most once, and only if an account is wanted."""
         self._path, self._warn = path, warn
         self._db: sqlite3.Connection | None = None
+        self._file: os.stat_result | None = None
+        self._run: tuple[bytes, bytes, str, float] | None = None
         self._failed_at: float | None = None
         self._has_warned = False
         self._trouble = ""
         self.salt = b""
 
     def register(self, state_dir: Path, plan: Path, id: str) -> None:
+        """List this run in the store, and in any store that takes its place."""
+        self._run = os.fsencode(state_dir), os.fsencode(plan), id, time.time()
+        self.close()
         with self.guarded(quiet=True):
-            if db := self.connection(quiet=True):
-                row = os.fsencode(state_dir), os.fsencode(plan), id, time.time()
-                db.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?)", row)
-                newest = f"SELECT state_dir FROM runs ORDER BY started_at DESC LIMIT {_MOST_RUNS}"
-                db.execute(f"DELETE FROM runs WHERE state_dir NOT IN ({newest})")
+            self.connection(quiet=True)
 
     def account(self, identity: Identity) -> "AccountRow":
         return AccountRow(self, identity)
@@ -114,21 +119,35 @@ class AccountStore:
 
     def connection(self, quiet: bool = False) -> sqlite3.Connection | None:
         """Call this inside `guarded`. Returns None while the store is taken to be unusable."""
+        if self._db and not self._is_in_place():
+            self.close()
         if self._db is None and self._failed_at and time.monotonic() < self._failed_at + _TRY_AGAIN_AFTER:
             self._tell(quiet)
         elif self._db is None:
-            if not os.path.exists(self._path):
-                _create(self._path)
-            patience = _PATIENCE_AGAIN if self._failed_at else _PATIENCE
-            self._db = db = sqlite3.connect(
-                self._path, patience, isolation_level=None, check_same_thread=False
-            )
-            _check_version(db)
-            # The write shows at once if the file is locked or read-only.
-            db.executescript("PRAGMA synchronous = NORMAL; UPDATE salt SET value = value")
-            db.execute(f"PRAGMA busy_timeout = {_PATIENCE * 1000:.0f}")
-            (self.salt,) = db.execute("SELECT CAST(coalesce(max(value), '') AS BLOB) FROM salt").fetchone()
+            self._open()
         return self._db
+
+    def _is_in_place(self) -> bool:
+        """A deleted file goes on working, but only for the runs that already have it open."""
+        try:
+            return self._file is not None and os.path.samestat(self._file, os.stat(self._path))
+        except FileNotFoundError:
+            return False
+
+    def _open(self) -> None:
+        if not os.path.exists(self._path):
+            _create(self._path)
+        patience, self._file = _PATIENCE_AGAIN if self._failed_at else _PATIENCE, os.stat(self._path)
+        self._db = db = sqlite3.connect(self._path, patience, isolation_level=None, check_same_thread=False)
+        _check_version(db)
+        # The write shows at once if the file is locked or read-only.
+        db.executescript(f"{_SETTINGS}; UPDATE salt SET value = value")
+        db.execute(f"PRAGMA busy_timeout = {_PATIENCE * 1000:.0f}")
+        (self.salt,) = db.execute("SELECT CAST(coalesce(max(value), '') AS BLOB) FROM salt").fetchone()
+        if self._run:
+            db.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?)", self._run)
+            newest = f"SELECT state_dir FROM runs ORDER BY started_at DESC LIMIT {_MOST_RUNS}"
+            db.execute(f"DELETE FROM runs WHERE state_dir NOT IN ({newest})")
 
     @contextmanager
     def guarded(self, quiet: bool = False) -> Iterator[None]:

@@ -31,4 +31,4 @@ def describe(run: dict[str, Any]) -> str:
     is_usual = RunFolder.of(Path(run["plan"])).path == Path(run["state_dir"])
     where = run["plan"] + ("" if is_usual else f" --state-dir {run['state_dir']}")
     counts = tally(run["counts"]) if run["counts"] else "its journal cannot be read"
-    return one_line(f"{'live ' if run['live'] else 'ended'}  {where}: {counts}")
+    return one_line(f"{'live' if run['live'] else 'not running':11}  {where}: {counts}")

@@ -26,10 +26,8 @@ def status(plan: str, state_dir: str | None, as_json: bool) -> None:
         return
     life = f"live (pid {overview.pid})" if overview.pid else "not running"
     click.echo(one_line(f"{plan}: {life}; {overview.why}"))
-    for line in summary.headline(overview):
+    for line in *summary.headline(overview), *messages.describe_rest(overview):
         click.echo(line)
-    if overview.forecast and overview.forecast.units:
-        click.echo(messages.describe_forecast(overview.forecast))
     if len(overview.phases) > 1:
         for name, counts in overview.phases.items():
             click.echo(f"  {name}: {messages.tally(counts)}")

@@ -177,10 +177,23 @@ class Account(Struct):
         if (known := self.limits.get(scope)) and known.limit.active:
             self.limits[scope] = replace(known, limit=replace(known.limit, closed_at=now.wall))
 
+    def reopened(self, closed: Limit, now: Now) -> None:
+        self.windows = still_true(self.windows, closed, now)
+
     def pacing(self, pool: str) -> Pacing | None:
         """What has been learnt. A cap of 0 means that none has."""
         pace = self.pace
         return Pacing(pool, pace.cap or 0, pace.gap, pace.why) if pace.cap or pace.gap else None
+
+
+def still_true(windows: dict[str, Window], closed: Limit, now: Now) -> dict[str, Window]:
+    """A usage limit can lift before its stated reset, and then its window is no longer full."""
+    lifted = closed.scope if closed.kind is LimitKind.QUOTA else None
+    return {
+        name: window
+        for name, window in windows.items()
+        if window.is_current(now.wall) and not (window.scope == lifted and (window.used or 0) >= 1)
+    }
 
 
 def _outlasts_its_runs(shared: SharedLimit, now: Now) -> bool:

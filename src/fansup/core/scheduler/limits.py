@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from fansup.common.time import Now, countdown
-from fansup.core.accounts.account import SharedLimit
+from fansup.core.accounts.account import SharedLimit, still_true
 from fansup.core.accounts.link import Edit
 from fansup.core.events import Event, Noticed, ResetMoved, Resumed, Tripped
 from fansup.core.model import Limit, LimitKind, Unit
@@ -240,7 +240,8 @@ class LimitTracker:
         del pool.breakers[limit.scope]
         pool.closings += 1
         pool.last_closed[limit.scope] = pool.closings, limit
-        pool.windows = {name: window for name, window in pool.windows.items() if window.is_current(now.wall)}
+        pool.windows = still_true(pool.windows, limit, now)
+        pool.link.edit(lambda account: account.reopened(limit, now))
         if limit.kind is LimitKind.QUOTA and limit.scope == ACCOUNT:
             pool.quota.reopened(now.wall)
         if breaker.is_shared:

@@ -18,6 +18,7 @@ def describe(
     pools, phases = list(by_name.values()), list(queue.phases.values())
     overview = Overview(
         paused=gate.paused,
+        budget_usd=policy.budget_usd,
         stopping=gate.closed is not None,
         why=gate.why(now, over),
         pacing=gate.pacing(),
@@ -39,6 +40,7 @@ def describe(
         overview.active_limits.append(ActiveLimit(limit, *queue.held_by(limit), next_probe, probing))
     cap = min([policy.concurrency, *(pace.concurrency for pace in overview.pacing)])
     gap = max([policy.stagger * (1 + policy.jitter / 2), *(pace.stagger for pace in overview.pacing)])
+    gap *= 1 + max((_rivals(pool, gap, now) for pool in pools), default=0)
     overview.pace, running = (cap, gap), (slot.unit for slot in slots.values())
     if ahead := forecast(phases, running, cap, gap, now.wall):
         overview.forecast = ahead
@@ -46,6 +48,15 @@ def describe(
         if all(overview.awaited_resets) and not (over or gate.paused or overview.outages):
             overview.ends_at = now.wall + ahead.seconds.median
     return overview
+
+
+def _rivals(pool: Pool, gap: float, now: Now) -> int:
+    """How many other runs take turns with this one. Each is waiting for a turn, or has just had one."""
+    account = pool.link.account
+    return sum(
+        member.waits or now.mono - account.turns.get(id, -math.inf) < 2 * gap
+        for id, member in account.others(pool.run, now).items()
+    )
 
 
 def _trouble(pool: Pool) -> Trouble:
@@ -85,4 +96,4 @@ def _add_waits(
         counts.append(count)
     ahead.resets = bool(awaited) + max(counts, default=0) if awaited or counts else None
     ahead.later_waits = ends - reopens - work
-    ahead.wait(reopens - now.wall + ahead.later_waits)
+    ahead.wait(reopens - now.wall)

@@ -9,7 +9,7 @@ from fansup.core import events
 from fansup.core.forecast import Estimate, Forecast
 from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import Finding
-from fansup.core.overview import Chain, Trouble
+from fansup.core.overview import Chain, Overview, Trouble
 from fansup.core.states import State
 
 _KINDS = {
@@ -59,6 +59,19 @@ def describe_forecast(forecast: Forecast) -> str:
     takes = f"{', '.join(parts)} and {time}" if parts else time
     left = "the one left" if forecast.units == 1 else f"the {forecast.units:,} left"
     return f"Going by {plural(forecast.based_on, 'unit')}, {left} will take about {takes}{resets}."
+
+
+def describe_rest(overview: Overview) -> list[str]:
+    """The forecast, and whether the budget covers it."""
+    forecast, budget = overview.forecast, overview.budget_usd
+    if not (forecast and forecast.units):
+        return []
+    lines = [describe_forecast(forecast)]
+    if budget is not None and forecast.cost_usd:
+        left = max(0, budget - (overview.cost_usd or 0))
+        verdict = ", which will not cover that" if forecast.cost_usd.median > left else ""
+        lines.append(f"The budget of {dollars(budget)} has {dollars(left)} left{verdict}.")
+    return lines
 
 
 def pace(settings: Mapping[str, events.Setting]) -> str:

@@ -23,7 +23,9 @@ from fansup.engine.landing.queues import Queues
 from fansup.engine.store import Store
 from fansup.ipc.server import Server
 
-_PUBLISH_GAP, _STORE_GAP = 0.05, 5.0
+_PUBLISH_GAP = 0.05
+_STORE_GAP, _STORE_GAP_WITH_NEWS = 5.0, 0.5
+"""The second holds while the stored overview gives another reason why nothing starts."""
 _ROUTINE = (AttemptStarted, AttemptEnded, UnitSettled)
 _TIME_SPENT_ON = {
     WaitCause.HALTED: "paused",
@@ -60,6 +62,7 @@ class Publisher:
         self._ended_at: float | None = None
         self._seconds = defaultdict(float, store.journal.get("spent", dict[str, float]) or {})
         self._cause: WaitCause | None = None
+        self._stored_cause: WaitCause | None = None
         self._heading, self._since = "working", self.started
         self._published = self._stored = -math.inf
         self._progressed = self.started.mono, scheduler.overview(self.started).counts
@@ -99,8 +102,9 @@ class Publisher:
         if not urgent and at.mono < self._published + _PUBLISH_GAP:
             return
         self._published, overview = at.mono, self.overview(at)
-        if urgent or at.mono > self._stored + _STORE_GAP:
-            self._stored = at.mono
+        gap = _STORE_GAP if self._cause is self._stored_cause else _STORE_GAP_WITH_NEWS
+        if urgent or at.mono > self._stored + gap:
+            self._stored, self._stored_cause = at.mono, self._cause
             store.journal.put("overview", overview)
             store.journal.put("spent", self._seconds)
             store.journal.put("learnt", self._scheduler.pacing(settled=True))

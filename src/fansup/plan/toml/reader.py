@@ -126,6 +126,8 @@ class TomlFile:
                 if "fallback" in at and name in Shared.__struct_fields__:
                     raise self.error((*at, name), "all choices share this key. Set it in the phase.")
                 remedy = _home(name, fields) or _home(name, self._tables) or known
+                if len(at) == 2 and isinstance(at[1], str) and isinstance(value, dict):
+                    remedy += f' A name with a dot needs quotes, as in [{at[0]}."{at[1]}.{name}"].'
                 place = f" in {self._label(at) if len(at) > 1 else f'[{at[0]}]'}" if at else ""
                 raise UserError(f'{self._where((*at, name))}: unknown key "{name}"{place}. {remedy}')
             field = fields[name]
