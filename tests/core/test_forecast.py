@@ -7,7 +7,7 @@ import pytest
 from benchmarks.accounts import COSTS, forecast_against_truth, over_windows
 from fansup.core.forecast import Estimate, Forecast, forecast
 from fansup.core.history import Earlier, Sample
-from fansup.core.model import Progress
+from fansup.core.model import Progress, Unit
 from fansup.core.overview import Overview
 from fansup.core.phases import PhaseState
 from fansup.core.states import State
@@ -31,6 +31,12 @@ def test_units_that_are_all_alike_give_their_product():
     assert (ahead.cost_usd.median, ahead.cost_usd.p90, ahead.tokens.median) == (200, 200, 100_000)
     assert ahead.seconds.median == 600
     assert forecast([phase("work", [2] * 5, 100)], (), 10, 30, 0).seconds.median == 3000
+
+
+def test_a_chain_of_dependencies_takes_its_time_at_any_cap():
+    head = Unit("work:a", "work", chain=99, started_at=1)
+
+    assert forecast([phase("work", [2] * 5, 100)], [head], 100, 0, 1).seconds.median == 99 * 60
 
 
 def test_there_is_no_forecast_from_nothing_and_no_dollars_without_a_price():

@@ -102,7 +102,9 @@ def forecast(
         width = min(cap, work.phase.concurrency or cap, math.ceil(work.left))
         # At the end slots stand empty, while the longest of the last units finishes.
         tail = mean.value * math.sqrt(mean.variation * math.log(width))
-        seconds.append(work.total(left * max(mean.value / width, gap) + tail, mean))
+        # Long chains start first, so the longest begins at a running unit. No cap can shorten it.
+        chain = max((unit.chain for unit in work.running), default=0) * mean.value
+        seconds.append(work.total(max(left * max(mean.value / width, gap), chain) + tail, mean))
     cost = _spending(works, lambda one: one.cost_usd)
     tokens = _spending(works, lambda one: one.tokens or None)
     return Forecast(round(sum(work.left for work in works)), cost, tokens, _sum(seconds), based_on)
