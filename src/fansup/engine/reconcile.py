@@ -8,7 +8,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from fansup.common.errors import UserError
-from fansup.common.text import plural
+from fansup.common.text import plural, some_of
 from fansup.common.time import Now
 from fansup.core.events import EventQueue
 from fansup.core.model import Unit
@@ -106,6 +106,8 @@ class Reconciler:
                 scheduler.requeue(unit)
         self._jobs.faults.update(changes.faults)
         self._restart_if.update(dict.fromkeys(changes.restart_when_ended, (State.DONE, State.FAILED)))
+        if unlanded := [unit.id for unit in changes.gone if self._awaits_landing(unit)]:
+            self._events.warn(f"The plan no longer names {some_of(unlanded)}, whose work has not landed.")
         for unit in changes.gone:
             if not (scheduler.has_slot(unit.id) or scheduler.is_reserved(unit.id)):
                 self._retire(unit)
@@ -124,7 +126,8 @@ class Reconciler:
 
     def _awaits_landing(self, unit: Unit) -> bool:
         is_committed = unit.branch and unit.state is State.DONE
-        return bool(is_committed and self._plan.phases[unit.phase].spec.land and not unit.has_landed)
+        phase = self._plan.phases.get(unit.phase)
+        return bool(is_committed and phase and phase.spec.land and not unit.has_landed)
 
     def _restore(self, now: Now) -> None:
         journal = self._store.journal

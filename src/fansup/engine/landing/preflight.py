@@ -15,9 +15,12 @@ _MOST_PLACES = 200
 def check_branches(plan: Plan) -> None:
     for phase in plan.phases.values():
         land = phase.spec.land
-        if land is not None and Git(plan.root).ask("check-ref-format", "--branch", land) != land:
+        if land is not None and not _is_branch_name(Git(plan.root), land):
             remedy = "`land` is not a template." if "{{" in land else "Use letters, digits, - and /."
             raise phase.fault("land", f'"{one_line(land, 80)}" cannot be the name of a branch. {remedy}')
+        others = (other.spec.land or "" for other in plan.phases.values())
+        if land and (above := next((name for name in others if land.startswith(f"{name}/")), None)):
+            raise phase.fault("land", f"git cannot have {land} beside {above}. Choose another name.")
         for origin, base in _places(plan, phase) if land or phase.spec.base else ():
             git = Git(origin)
             if not git.common_dir():
@@ -27,6 +30,11 @@ def check_branches(plan: Plan) -> None:
             # An earlier phase may make the base.
             if base and not (phase.needs or phase.source or git.commit_of(base)):
                 raise phase.fault("base", f'{origin} has no branch or commit "{one_line(base, 80)}".')
+
+
+def _is_branch_name(git: Git, name: str) -> bool:
+    """Git would make `refs/heads/refs/heads/main` and `@`, but nobody means them."""
+    return git.ask("check-ref-format", "--branch", name) == name and name.split("/")[0] not in ("refs", "@")
 
 
 def _places(plan: Plan, phase: PhasePlan) -> list[tuple[Path, str | None]]:
@@ -55,3 +63,6 @@ def _check_land(phase: PhasePlan, git: Git, land: str) -> None:
     below = git.run("for-each-ref", "--count=1", "--format=%(refname:short)", f"refs/heads/{land}/")
     if other := next(above, below):
         raise phase.fault("land", f"git cannot have {land} beside the branch {other}. Choose another name.")
+    for kind, refs in ("a remote's branch", "remotes"), ("a tag", "tags"):
+        if git.commit_of(f"refs/{refs}/{land}") and not git.commit_of(f"refs/heads/{land}"):
+            raise phase.fault("land", f"{land} is {kind}. Name a local branch, and give this as `base`.")

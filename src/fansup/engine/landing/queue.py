@@ -3,7 +3,7 @@
 import math
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -56,6 +56,8 @@ class Queue:
     events: EventQueue
     store: Store
     children: Children
+    audit: Callable[[], Awaitable[None]]
+    """Warns if landed commits are no longer on their branch."""
     entries: dict[str, Entry] = field(default_factory=dict)
     held: str | None = None
     _batch: list[Entry] = field(default_factory=list)
@@ -66,6 +68,8 @@ class Queue:
     _is_idle: bool = False
     _seen: object = None
     """The branch's tip, or where it is checked out, as the present batch found it."""
+    _left_at: str | None = None
+    """The tip as the queue last found or made it."""
     _shown: str | None = None
     """The commit in the queue's worktree, if nothing has run there since it was checked out."""
 
@@ -205,6 +209,9 @@ class Queue:
         )
         if place := stacked.get("checked_out"):
             raise Held(f"it is checked out in {place}. Switch to another branch there")
+        if self._left_at != stacked["tip"]:
+            self._left_at = stacked["tip"]
+            await self.audit()
         if self.steps.intent:
             raise Aborted
         results, self._batch, self.held = zip(self._batch, stacked["units"], strict=True), [], None
@@ -238,7 +245,7 @@ class Queue:
             case {"error": error}:
                 self._leave(entry, UserError(f"it cannot land on {self.branch}: {error}"))
 
-    async def _check(self, commit: str, entries: list[Entry]) -> _Failure | None:
+    async def _check(self, commit: str, entries: list[Entry], only_setup: bool = False) -> _Failure | None:
         """Run each distinct `setup` and check of these units, on a fresh copy of the commit."""
         if not (checked := [entry for entry in entries if entry.task.job.check]):
             return None
@@ -250,7 +257,7 @@ class Queue:
             await self._git("checkout", commit=commit)
         self._shown = None
         setups = {entry.setup_key: entry for entry in checked if entry.task.job.setup}
-        checks = {entry.check_key: entry for entry in checked}
+        checks = {entry.check_key: entry for entry in checked if not only_setup}
         for step, entry in [
             *(("setup", e) for e in setups.values()),
             *(("check", e) for e in checks.values()),
@@ -298,7 +305,8 @@ class Queue:
         for entry in entries if moved else ():
             self.scheduler.landed(entry.task.unit, entry.commit, entry.head)
             self._leave(entry)
-        self._seen = entries[-1].commit if moved else self._seen
+        if moved:
+            self._seen = self._left_at = entries[-1].commit
         if any(entry.task.steps.intent for entry in self.entries.values()):
             raise Aborted
         return bool(moved)
@@ -308,10 +316,13 @@ class Queue:
         return self.store.journal.get(self.steps.owner, list[str]) or []
 
     async def _blame(self, culprit: Entry, failure: _Failure, tip: str) -> None:
-        if failure.owner.check_key in self._passed() and (alone := await self._check(tip, [failure.owner])):
+        # A check that has never passed may need the units' work. `setup` has passed without it.
+        has_passed = failure.owner.check_key in self._passed()
+        is_worth_trying = has_passed or failure.step == "setup"
+        if is_worth_trying and (alone := await self._check(tip, [failure.owner], only_setup=not has_passed)):
             log = self.children.folder.step(self.steps.owner, alone.step)
             raise Held(
-                f"on its tip alone, {alone.error}. The output is in {log}. Mend the branch or the check"
+                f"on its tip alone, {alone.error}. The output is in {log}. Mend the branch or the plan"
             )
         error = failure.error
         news = (

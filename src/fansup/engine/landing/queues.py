@@ -1,7 +1,7 @@
 """Finding the queue for a unit, and telling the supervisor when the queues cannot go on."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from fansup.core.overview import MergeQueue
 from fansup.core.scheduler import Scheduler
 from fansup.engine.children import Children
 from fansup.engine.config import RunConfig
+from fansup.engine.landing.audit import missing_work
 from fansup.engine.landing.entry import Entry
 from fansup.engine.landing.queue import Queue
 from fansup.engine.stages.step import Aborted, SentBack, StepRunner
@@ -37,6 +38,16 @@ class Queues:
 
     def start(self, tasks: TaskGroup, wake: Callable[[], None]) -> None:
         self._tasks, self._wake = tasks, wake
+        if any(phase.spec.land for phase in self.config.plan.phases.values()):
+            self._warn(missing_work(self.config.plan, self.scheduler.units.values()))
+
+    async def _audit(self) -> None:
+        found = missing_work(self.config.plan, list(self.scheduler.units.values()))
+        self._warn(await anyio.to_thread.run_sync(lambda: list(found)))
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self.events.warn(warning)
 
     async def land(self, task: Task) -> None:
         """Returns once the unit's work is on the branch. Raises SentBack, Aborted or UserError otherwise."""
@@ -77,7 +88,9 @@ class Queues:
             (journal.get(QUEUE_WORKTREES, dict[str, str]) or {}) | {str(path): str(repository)},
         )
         steps = StepRunner(owner, children, self.scheduler, self.events)
-        return Queue(branch, repository, path, steps, self.scheduler, self.events, self.store, children)
+        return Queue(
+            branch, repository, path, steps, self.scheduler, self.events, self.store, children, self._audit
+        )
 
     def withdraw(self, id: str) -> None:
         for queue in self._queues.values():

@@ -25,7 +25,9 @@ _MERGED = "\n\nThat branch has been merged into your worktree. Mend the cause, a
 _CONFLICTS = "\n\nThat branch is being merged into your worktree, and these files conflict:"
 _RESOLVE = (
     "Edit them so that both your change (HEAD) and the other are kept, and remove the conflict markers. "
-    "A file with no markers is binary, or was deleted or renamed on one side: leave it as it should be. "
+    "A file with no markers is binary, or one side has deleted, renamed or replaced it: `git status` says "
+    "which, and `git show MERGE_HEAD:PATH` has the other side. Write such a file as it should be, delete "
+    "it, or `touch` it to keep it as it is. "
     "Do not abort the merge. You need not run git."
 )
 _MOST_CONFLICTS = 200
@@ -89,7 +91,7 @@ async def _confirm_resolved(task: Task) -> None:
     path = str(worktrees.path_of(task.config.folder, task.unit))
     if files := await worktrees.run_git(task.steps, "add", path=path):
         reason = f"its conflict with {task.phase.spec.land} is not resolved in {some_of(files)}"
-        raise SentBack(reason, "Your work still has conflict markers, so it cannot land.")
+        raise SentBack(reason, "Your work still has conflicts, so it cannot land.")
 
 
 async def _land(task: Task) -> None:

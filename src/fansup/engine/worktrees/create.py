@@ -55,6 +55,7 @@ def _start(
         return tip_of(source, land, base)
     found = {id: next(filter(None, map(source.commit_of, names)), None) for id, names in after.items()}
     if heads := {id: head for id, head in found.items() if head}:
+        heads |= {base: resolve_base(source, base)} if base else {}
         return merge_dependencies(source, worktree.with_name(f"{worktree.name}.merge"), heads)
     return resolve_base(source, base)
 

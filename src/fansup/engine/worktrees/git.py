@@ -22,6 +22,8 @@ _SETTINGS = (
     *("core.ignoreStat=false", "diff.ignoreSubmodules=none", "core.safecrlf=false"),
     # A merge must not take a resolution that someone once made for another.
     "rerere.enabled=false",
+    # A message may begin with #.
+    "commit.cleanup=whitespace",
 )
 _REASON_LINES = 4
 
@@ -60,6 +62,16 @@ class Git:
     def unmerged(self) -> list[str]:
         return self.paths("diff", "--name-only", "--diff-filter=U")
 
+    def merge(self, *command: str) -> list[str]:
+        """Run a merge or a cherry-pick. Returns the files that conflict, and raises for any other failure."""
+        try:
+            self.run(*command)
+        except UserError:
+            if conflicts := self.unmerged():
+                return conflicts
+            raise
+        return []
+
     def with_identity(self) -> "Git":
         """Commits carry the user's identity, or else fansup's."""
         if self.ask("var", "GIT_AUTHOR_IDENT") and self.ask("var", "GIT_COMMITTER_IDENT"):
@@ -76,6 +88,10 @@ class Git:
     def index(self) -> dict[str, str]:
         """The mode of each path in the index."""
         return {entry.partition("\t")[2]: entry[:6] for entry in self.paths("ls-files", "--stage")}
+
+    def submodules(self) -> list[str]:
+        is_declared = (self.folder / ".gitmodules").exists()
+        return [path for path, mode in self.index().items() if mode == GITLINK] if is_declared else []
 
     def changes(self) -> list[str]:
         """The paths that differ from HEAD, whatever the user's config hides. Submodules are left out."""

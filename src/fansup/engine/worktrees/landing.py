@@ -36,7 +36,7 @@ def tip_of(git: Git, land: str, base: str | None) -> str:
 def checked_out_in(git: Git, land: str) -> str | None:
     """The worktree that is on the branch, or that is rebasing it."""
     ref, common = f"refs/heads/{land}", git.common_dir() or git.folder
-    place = None
+    ref, place = git.ask("symbolic-ref", "--quiet", ref) or ref, None
     for line in git.run("worktree", "list", "--porcelain").split("\n"):
         place = line.removeprefix("worktree ") if line.startswith("worktree ") else place
         if line == f"branch {ref}" and place and os.path.exists(place):
@@ -86,11 +86,7 @@ def _put_on(git: Git, tip: str, top: str, unit: dict[str, Any], reserved: set[st
     if not reserved.isdisjoint(files):
         return {"waits_for": sorted(reserved.intersection(files))}
     squashed = git.run("commit-tree", f"{head}^{{tree}}", "-p", since, "-m", unit["message"])
-    try:
-        git.run("cherry-pick", "--no-commit", squashed)
-    except UserError:
-        if not (conflicts := git.unmerged()):
-            raise
+    if conflicts := scratch.merge(git, "cherry-pick", "--no-commit", squashed):
         git.run("reset", "--quiet", "--hard")
         return {"conflicts": conflicts} if top == tip else {}
     if git.ask("diff", "--cached", "--quiet") is not None:

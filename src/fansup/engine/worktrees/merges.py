@@ -1,12 +1,16 @@
 """Bringing others' work to a unit: its dependencies' branches, or the tip of the landing branch."""
 
+import re
 from pathlib import Path
 
 from fansup.common.errors import UserError
 from fansup.common.text import some_of
 from fansup.engine.worktrees import scratch
 from fansup.engine.worktrees.git import Git
-from fansup.engine.worktrees.notes import Notes, record_of
+from fansup.engine.worktrees.notes import Notes, record_of, stamp
+
+_MERGE = "merge", "--quiet", "--no-commit", "--no-ff", "--no-verify-signatures", "--no-squash"
+_MARKER = re.compile(rb"<{7,} |>{7,} ")
 
 
 def merge_dependencies(source: Git, path: Path, heads: dict[str, str]) -> str:
@@ -18,7 +22,7 @@ def merge_dependencies(source: Git, path: Path, heads: dict[str, str]) -> str:
     try:
         git, merged = scratch.check_out(source, path, start).with_identity(), {first: start}
         for id, head in others:
-            if files := _merge(git, head):
+            if files := scratch.merge(git, *_MERGE, head):
                 rivals = [one for one in merged if _both_change(git, merged[one], head, files)] or [*merged]
                 raise UserError(f"its dependencies {some_of(rivals)} and {id} conflict in {some_of(files)}")
             git.run("commit", "--quiet", "--allow-empty", "--message", f"Merge {id[:200]}")
@@ -30,16 +34,6 @@ def merge_dependencies(source: Git, path: Path, heads: dict[str, str]) -> str:
 
 def _both_change(git: Git, one: str, other: str, files: list[str]) -> bool:
     return not set(files).isdisjoint(git.paths("diff", "--name-only", "--no-renames", f"{other}...{one}"))
-
-
-def _merge(git: Git, commit: str) -> list[str]:
-    """Merge without committing. Returns the files that conflict."""
-    try:
-        git.run("merge", "--quiet", "--no-commit", "--no-ff", "--no-verify-signatures", "--no-squash", commit)
-    except UserError:
-        if not git.unmerged():
-            raise
-    return git.unmerged()
 
 
 def fork_point(git: Git, head: str, tip: str, base: str, landed_head: str | None) -> str:
@@ -67,7 +61,9 @@ def catch_up(path: str, land: str, base: str, landed_head: str | None) -> dict[s
     notes.write(worktree)
     # Work is squashed as it lands, so git would not find the right base by itself. The stand-in has it.
     since = fork_point(git, "HEAD", tip, base, landed_head)
-    notes.conflicts = _merge(git, git.run("commit-tree", f"{tip}^{{tree}}", "-p", since, "-m", land))
+    notes.conflicts = git.merge(*_MERGE, git.run("commit-tree", f"{tip}^{{tree}}", "-p", since, "-m", land))
+    notes.as_merged = {name: then for name in notes.conflicts if (then := stamp(worktree / name))}
+    _follow_submodules(git)
     (record_of(worktree) / "MERGE_HEAD").write_text(f"{tip}\n")
     (record_of(worktree) / "MERGE_MSG").write_text(f"Merge {land}\n", "utf-8")
     if not notes.conflicts:
@@ -77,33 +73,50 @@ def catch_up(path: str, land: str, base: str, landed_head: str | None) -> dict[s
     return {"conflicts": notes.conflicts}
 
 
+def _follow_submodules(git: Git) -> None:
+    """Git leaves a submodule at its old commit, which the next `git add` would take for the unit's wish."""
+    if not (submodules := set(git.submodules())):
+        return
+    moved = git.paths("diff", "--name-only", "--diff-filter=M", "--ignore-submodules=dirty")
+    for path in submodules.intersection(moved).difference(git.unmerged()):
+        if git.ask("submodule", "update", "--checkout", "--recursive", "--", f":(literal){path}") is None:
+            git.run("update-index", "--skip-worktree", "--", path)
+
+
 def start_over(path: str, land: str, head: str | None) -> None:
     """Put a command's worktree at the tip of the landing branch, unless someone else has worked in it."""
     worktree = Path(path)
     git, notes = Git(worktree), Notes.read(worktree)
-    is_own = head is None or git.commit_of("HEAD") in (head, notes.merging)
-    if not notes.is_mid_merge and not (is_own and git.ask("diff", "--quiet", "HEAD") is not None):
+    at = git.commit_of("HEAD")
+    is_own = (head is None or at in (head, notes.merging)) and git.ask("diff", "--quiet", "HEAD") is not None
+    # The commit took all files but links. Once the worktree has been reset, new ones may be from `setup`.
+    has_new_files = at == head and any(not (worktree / name).is_symlink() for name in git.changes())
+    if not notes.is_mid_merge and (has_new_files or not is_own):
         raise UserError(f"it has changes that its command did not make. Merge {land} there, then `ctl done`")
     notes.merging, notes.is_mid_merge = git.run("rev-parse", "--verify", f"refs/heads/{land}"), True
     notes.write(worktree)
     git.run("reset", "--quiet", "--hard", notes.merging)
     git.run("clean", "--quiet", "-ffdx")
+    _follow_submodules(git)
     notes.is_mid_merge = False
     notes.write(worktree)
 
 
 def stage_resolved(path: str) -> list[str]:
-    """Do the `git add` that a sandboxed agent cannot. Returns the files of `catch_up` that have markers."""
+    """Do the `git add` that a sandboxed agent cannot. Returns the files of `catch_up` that still conflict."""
     worktree = Path(path)
     git, notes = Git(worktree), Notes.read(worktree)
-    marked = [name for name in notes.conflicts if has_markers(worktree / name)]
-    if notes.conflicts and (resolved := set(git.unmerged()).intersection(notes.conflicts).difference(marked)):
+    unmerged = set(git.unmerged()).intersection(notes.conflicts) if notes.conflicts else set()
+    # A binary or deleted file gets no markers, so only a touch shows that someone has decided on it.
+    untouched = {name for name in unmerged if stamp(worktree / name) == notes.as_merged.get(name)}
+    left = [name for name in notes.conflicts if name in untouched or has_markers(worktree / name)]
+    if resolved := unmerged.difference(left):
         git.run("update-index", "--add", "--remove", "-z", "--stdin", paths=resolved)
-    return marked
+    return left
 
 
 def has_markers(file: Path) -> bool:
     if not file.is_file():
         return False
     with file.open("rb") as lines:
-        return {b"<<<<<<< ", b">>>>>>> "} <= {line[:8] for line in lines if line[:1] in b"<>"}
+        return len({line[0] for line in lines if _MARKER.match(line)}) == 2

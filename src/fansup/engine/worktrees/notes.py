@@ -23,6 +23,8 @@ class Notes:
     """The tip of the landing branch that was last merged into the worktree."""
     conflicts: list[str] = field(default_factory=list)
     """The files in which that merge conflicted."""
+    as_merged: dict[str, list[int]] = field(default_factory=dict)
+    """The size and time with which the merge left each of them."""
     is_mid_merge: bool = False
     """fansup began that merge and has not finished, so the files may be in any state."""
     warning: str | None = None
@@ -40,7 +42,7 @@ class Notes:
 
     def left_by_setup(self, worktree: Path) -> set[str]:
         """The files that are still as `setup` left them."""
-        return {path for path, then in self.setup.items() if _stamp(worktree / path) == then}
+        return {path for path, then in self.setup.items() if stamp(worktree / path) == then}
 
 
 def record_of(worktree: Path) -> Path:
@@ -58,7 +60,7 @@ def stash_of(git: Git) -> dict[str, str]:
 def note_setup(path: str) -> None:
     worktree = Path(path)
     notes = Notes.read(worktree)
-    notes.setup = {changed: _stamp(worktree / changed) for changed in Git(worktree).changes()}
+    notes.setup = {changed: stamp(worktree / changed) for changed in Git(worktree).changes()}
     notes.write(worktree)
 
 
@@ -70,7 +72,7 @@ def note_changes(path: str) -> None:
         notes.write(worktree)
 
 
-def _stamp(file: Path) -> list[int]:
+def stamp(file: Path) -> list[int]:
     try:
         stat = file.lstat()
     except OSError:

@@ -16,10 +16,28 @@ def check_out(repository: Git, path: Path, commit: str) -> Git:
         with suppress(UserError):
             git.run("checkout", "--quiet", "--force", "--detach", commit)
             git.run("clean", "--quiet", "-ffdx")
+            for submodule in git.submodules():
+                shutil.rmtree(path / submodule, ignore_errors=True)
+                (path / submodule).mkdir(parents=True, exist_ok=True)
             return git
     remove(repository, path)
     repository.run("worktree", "add", "--quiet", "--force", "--force", "--detach", str(path), commit)
     return git
+
+
+def merge(git: Git, *command: str) -> list[str]:
+    """Run a merge or a cherry-pick here. Returns the files that conflict."""
+    try:
+        return git.merge(*command)
+    except UserError:
+        # A file that was committed with other line ends than its attributes ask for always looks changed.
+        if not (phantoms := git.paths("diff", "--name-only", "--diff-filter=M")):
+            raise
+    for name in phantoms:
+        (git.folder / name).unlink()
+    conflicts = git.merge(*command)
+    git.ask("checkout-index", "--all", "--quiet")
+    return conflicts
 
 
 def remove(repository: Git, path: Path) -> None:

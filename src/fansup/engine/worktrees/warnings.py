@@ -41,10 +41,8 @@ def foresee(plan: Plan, phase: PhasePlan, origin: Path | None, worktrees: Path) 
             "worktree",
             f"its worktrees will lack your uncommitted changes to {some_of(edited)}. Commit them first.",
         )
-    land = phase.spec.land
-    has_begun = land and not phase.spec.base and git.commit_of(f"refs/heads/{land}")
-    if behind := has_begun and int(git.run("rev-list", "--count", f"refs/heads/{land}..HEAD")):
-        phase.warn("land", f"units start from {land}, which lacks {plural(behind, 'commit')} of your HEAD.")
+    if phase.spec.land:
+        _foresee_landing(phase, git, phase.spec.land)
     if borrowed := None if phase.spec.setup else next(_borrowed(top, worktrees), None):
         phase.warn(
             "worktree",
@@ -54,6 +52,24 @@ def foresee(plan: Plan, phase: PhasePlan, origin: Path | None, worktrees: Path) 
         phase.warn(
             "worktree",
             f"its worktrees share your stash of {plural(entries, 'change')}, which an agent could pop.",
+        )
+
+
+def _foresee_landing(phase: PhasePlan, git: Git, land: str) -> None:
+    if not git.commit_of(ref := f"refs/heads/{land}"):
+        if remote := git.run(
+            "for-each-ref", "--count=1", "--format=%(refname:short)", f"refs/remotes/*/{land}"
+        ):
+            phase.warn(
+                "land", f"{land} will be made anew. To build on {remote}, `git branch {land} {remote}`."
+            )
+    elif behind := not phase.spec.base and int(git.run("rev-list", "--count", f"{ref}..HEAD")):
+        phase.warn("land", f"units start from {land}, which lacks {plural(behind, 'commit')} of your HEAD.")
+    if variable := re.search(r"FANSUP_(ITEM|UNIT)", str(phase.spec.check)):
+        phase.warn(
+            "check",
+            f"the merge queue runs it once for a batch, with one unit's {variable[0]}. "
+            "For a run for each unit, write it as a list that has {{ item }} in it.",
         )
 
 
@@ -101,6 +117,8 @@ def _not_committed(git: Git, origin: Path, names: Iterable[str]) -> tuple[list[s
     if not paths:
         return [], []
     committed = set(git.paths("ls-tree", "-r", "-t", "--name-only", "HEAD"))
+    inside = tuple(f"{submodule}/" for submodule in git.submodules())
+    committed.update(path for path in paths.values() if path.startswith(inside))
     changed = {str(part) for path in git.changes() for part in (Path(path), *Path(path).parents)}
     missing = [name for name, path in paths.items() if path not in committed]
     return missing, [name for name, path in paths.items() if path in committed and path in changed]
