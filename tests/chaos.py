@@ -1,6 +1,6 @@
 """Kill a run at random moments, and see that nothing is lost and nothing that had finished runs twice.
 
-`python -m tests.chaos [KILLS [SEED [KIND...]]]` kills each kind of run 500 times: one of plain `commands`,
+`python -m tests.chaos [KILLS [SEED [KIND...]]]` kills three kinds of run: one of plain `commands`,
 one with `worktrees` and checks, and one with `landing` too. A kill hits the supervisor alone or, like a
 reboot, every process of the run.
 """
@@ -19,6 +19,7 @@ from fansup.process.locks import is_held
 from tests.editing.repository import Repository
 from tests.project import Project, eventually, toml
 
+KILLS = {"commands": 500, "worktrees": 500, "landing": 100}
 # The short ones end while no supervisor is there, and the long ones are adopted.
 UNIT = (
     'n=$FANSUP_ITEM; echo "$n $FANSUP_ATTEMPT" >>$TEST_PROJECT/ran.log; echo "begun $n"; '
@@ -109,9 +110,18 @@ def chaos(project, kills, seed, worktrees=False):
     return adopted, len(lost)
 
 
+def count_landed(repository):
+    return int(repository.git("rev-list", "--count", "--ignore-missing", "landed", "^main"))
+
+
+def wait_for_a_landing(repository, run):
+    landed = count_landed(repository)
+    eventually(lambda: count_landed(repository) > landed or run.process.poll() is not None)
+
+
 def landing_chaos(project, kills, seed):
     """Returns how many kills found a unit in the merge queue."""
-    rng, items, in_the_queue = Random(seed), [str(n) for n in range(2 * kills + 8)], 0
+    rng, items, in_the_queue = Random(seed), [str(n) for n in range(5 * kills + 8)], 0
     project.shell(LANDER, items, LANDING, run="concurrency = 3")
     files = {"notes.txt": "", "union.txt": "", ".gitattributes": "union.txt merge=union\n"}
     repository = Repository(project, files)
@@ -119,6 +129,9 @@ def landing_chaos(project, kills, seed):
         launched = len(project.lines("ran.log"))
         run = project.start(wait=False)
         wait_for_launches(project, run, launched + 1)
+        # Left to chance, the kills come faster than the queue can land, and never meet its later steps.
+        if len(set(project.lines("ran.log"))) > 6 + count_landed(repository):
+            wait_for_a_landing(repository, run)
         time.sleep(rng.uniform(0, 1))
         if rng.random() < 0.3:
             kill_everything(project)
@@ -139,8 +152,9 @@ def landing_chaos(project, kills, seed):
     return in_the_queue
 
 
-def main(kills="500", seed="0", *kinds):
-    for kind in kinds or ("commands", "worktrees", "landing"):
+def main(count=None, seed="0", *kinds):
+    for kind in kinds or KILLS:
+        kills = count or KILLS[kind]
         with tempfile.TemporaryDirectory() as folder:
             project = Project(Path(folder))
             try:
