@@ -59,7 +59,7 @@ def test_an_old_agent_that_meets_the_next_limit_trips_again():
 
 def test_a_refused_probe_replaces_the_reset_and_spends_one_unit():
     bench = tripped(resets_in=1000)
-    bench.scheduler.probe(bench.now)
+    bench.scheduler.steering.probe(bench.now)
     assert bench.starts() == "c"
     bench.end("c", "quota", resets_in=200)
     assert bench.limits == [("quota", True, 200)]
@@ -110,7 +110,7 @@ def test_manual_stays_stopped_until_told():
     assert bench.wait(3600).starts() == ""
     assert not bench.over
     assert "waiting to be resumed" in bench.why
-    bench.scheduler.probe(bench.now)
+    bench.scheduler.steering.probe(bench.now)
     assert bench.starts() == "c"
 
 
@@ -124,7 +124,7 @@ def test_auth_waits_for_a_person_only_if_there_is_one(interactive):
 
 def test_a_probe_that_is_refused_for_another_reason_opens_a_new_limit():
     bench = tripped("auth", resets_in=None)
-    bench.scheduler.probe(bench.now)
+    bench.scheduler.steering.probe(bench.now)
     bench.end(bench.starts(), "quota", resets_in=50)
     assert bench.limits == [("auth", False, None), ("quota", True, 50)]
 
@@ -205,7 +205,7 @@ def test_a_streak_skips_its_units_and_stops_like_auth():
 
 def test_a_streaks_units_go_last_and_fail_for_good_the_second_time():
     bench = streak("abcde")
-    bench.scheduler.probe(bench.now)
+    bench.scheduler.steering.probe(bench.now)
     order = ""
     while id := bench.starts():
         order += id
@@ -243,9 +243,9 @@ def test_a_quiet_probe_admits_another_that_first_needs_the_guard():
         bench.end_locally(id := bench.starts()[0], "prepared")
         return id if id in bench.starts() else None
 
-    bench.scheduler.tune(1, None)
+    bench.scheduler.steering.tune(1, None)
     bench.end(start(), "quota", resets_in=60)
-    bench.scheduler.tune(2, None)
+    bench.scheduler.steering.tune(2, None)
     bench.wait(60)
     first = start()
     bench.wait(11)

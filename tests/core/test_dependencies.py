@@ -53,7 +53,7 @@ def test_a_long_chain_is_skipped_and_brought_back_without_recursion():
     assert run.over
     assert {unit.reason for unit in run.units.values()} == {None, "dependency"}
 
-    run.scheduler.requeue(run.units["0"])
+    run.scheduler.steering.requeue(run.units["0"])
     assert run.starts() == "0"
     assert set(run.states().split()) == {"running", "queued"}
 
@@ -78,13 +78,13 @@ def test_whatever_happens_only_units_with_done_dependencies_start_and_all_can_fi
             )
         elif unit.state != "done" and event in ("cancel", "requeue", "finish"):
             if event == "finish":
-                run.scheduler.finish(unit, run.now)
+                run.scheduler.steering.finish(unit, run.now)
             elif event == "requeue" or unit.state != "cancelled":
-                getattr(run.scheduler, event)(unit)
+                getattr(run.scheduler.steering, event)(unit)
         run.wait(3)
     for unit in run.units.values():
         if unit.state in ("failed", "cancelled"):
-            run.scheduler.requeue(unit)
+            run.scheduler.steering.requeue(unit)
     for _ in range(20):
         run.wait(1000)
         start()

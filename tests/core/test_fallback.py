@@ -73,7 +73,7 @@ def test_a_choice_that_shares_the_limit_is_passed_over(scope, expected):
 @pytest.mark.parametrize("on_limit", ["wait", "exit"])
 def test_work_returns_to_the_first_choice_once_a_probe_is_answered(on_limit):
     bench = at_a_limit(OPUS, CODEX, on_limit=on_limit, probe_every=9 * HOUR)
-    bench.scheduler.tune(3, None)
+    bench.scheduler.steering.tune(3, None)
     assert bench.starts() == "a1 b1 c1"
     bench.end("a"), bench.end("b")
 
@@ -131,12 +131,12 @@ def test_a_choice_is_taken_only_for_what_it_names(trigger):
 def test_a_unit_stays_with_the_agent_that_it_has_begun_with_while_that_is_open():
     bench = at_a_limit(OPUS, CODEX, probe_every=9 * HOUR, concurrency=1)
     bench.starts(), bench.works("a")
-    bench.scheduler.tune(2, None)
+    bench.scheduler.steering.tune(2, None)
     assert bench.wait(HOUR).starts() == "b0?"
     bench.works("b")
 
     bench.end("a", "overloaded")
-    bench.scheduler.pause(True), bench.wait(10).starts(), bench.scheduler.pause(False)
+    bench.scheduler.steering.pause(True), bench.wait(10).starts(), bench.scheduler.steering.pause(False)
 
     assert bench.starts() == "a1"
 
@@ -165,7 +165,7 @@ def test_a_failure_moves_a_unit_on_after_its_check_retries_never_back_and_fails_
     bench.end("b", "failed")
     assert (bench.starts(), bench.moves) == ("b1", ["opus failure"])
     bench.end("b")
-    bench.scheduler.requeue(bench.units["a"])
+    bench.scheduler.steering.requeue(bench.units["a"])
     assert bench.starts() == "a0"
 
 

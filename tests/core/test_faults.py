@@ -166,9 +166,9 @@ def test_a_pool_that_has_never_worked_stops_as_a_streak_with_the_evidence():
     assert (limit.kind, limit.message) == ("streak", "flux inverted")
     assert not bench.told(OutageBegan)
 
-    bench.scheduler.probe(bench.now)
+    bench.scheduler.steering.probe(bench.now)
     assert len(drive(bench, "failed", bad="abcdef")) == 2
-    bench.scheduler.probe(bench.now)
+    bench.scheduler.steering.probe(bench.now)
     drive(bench, "done")
     assert set(bench.states().split()) == {"done"}
 
@@ -200,9 +200,9 @@ def test_a_control_waits_for_the_pause_the_stagger_and_the_guard():
     bench.end_locally(bench.starts(), "prepared")
     fail(bench, bench.starts())
     assert bench.starts() == ""
-    bench.scheduler.pause(True)
+    bench.scheduler.steering.pause(True)
     assert bench.wait(5).starts() == ""
-    bench.scheduler.pause(False)
+    bench.scheduler.steering.pause(False)
     assert (bench.starts(), bench.control.prepare) == ("#", True)
     bench.scheduler.control_cleared(bench.control)
     assert (bench.starts(), bench.control.prepare) == ("#", False)

@@ -139,7 +139,7 @@ def test_the_budget_is_passed_by_less_than_one_unit_and_can_be_raised():
     assert (spent, run.over) == (31, True)
     assert widest > 20
 
-    run.scheduler.set_budget(100)
+    run.scheduler.steering.set_budget(100)
     assert spend_all()[0] == 100
 
 

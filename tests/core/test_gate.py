@@ -15,9 +15,9 @@ def test_a_stall_earns_no_burst():
 def test_the_cap_and_the_stagger_change_apart_and_at_once():
     bench = Bench(stagger=60, concurrency=3)
     assert bench.starts() == "a"
-    bench.scheduler.tune(None, 0)
+    bench.scheduler.steering.tune(None, 0)
     assert bench.starts() == "bc"
-    bench.scheduler.tune(1, None)
+    bench.scheduler.steering.tune(1, None)
     bench.end("a")
     assert (bench.starts(), bench.why) == ("", "the cap of 1 is reached")
 
@@ -51,9 +51,9 @@ def test_the_third_stall_fails_the_unit():
 def test_a_pause_holds_even_a_probe_and_does_not_end_the_run():
     bench = Bench(concurrency=1)
     bench.end(bench.starts(), "quota", resets_in=5)
-    bench.scheduler.pause(True)
+    bench.scheduler.steering.pause(True)
     assert not bench.wait(10).over
-    bench.scheduler.pause(False)
+    bench.scheduler.steering.pause(False)
     assert bench.starts() == "b"
 
 
@@ -126,7 +126,7 @@ def test_a_failure_up_a_pipeline_skips_what_needs_its_end_until_it_is_mended():
     bench.end(bench.starts(), "failed")
     assert bench.over
     assert bench.units["z"].reason == "dependency"
-    bench.scheduler.requeue(bench.units["b"])
+    bench.scheduler.steering.requeue(bench.units["b"])
     bench.end(bench.starts())
     assert bench.starts() == "z"
 
@@ -140,7 +140,7 @@ def test_allow_partial_runs_despite_failures():
 
 def test_a_cancelled_unit_never_blocks_and_a_limit_never_ends_a_phase():
     bench = staged()
-    bench.scheduler.cancel(bench.units["b"])
+    bench.scheduler.steering.cancel(bench.units["b"])
     bench.end(bench.starts(), "quota", resets_in=5)
     assert bench.wait(5).starts() == "m"
     bench.end("m")

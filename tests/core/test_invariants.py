@@ -194,19 +194,19 @@ class Run(RuleBasedStateMachine):
         scheduler, unit = self.scheduler, self.units[n % len(self.units)]
         if verb == "pause":
             self.paused = not self.paused and n % 2 == 0
-            scheduler.pause(self.paused)
+            scheduler.steering.pause(self.paused)
         elif verb == "probe":
-            scheduler.probe(self.now)
+            scheduler.steering.probe(self.now)
         elif verb in ("cap", "stagger"):
-            scheduler.tune(*((n % 6 + 1, None) if verb == "cap" else (None, n % 3)))
+            scheduler.steering.tune(*((n % 6 + 1, None) if verb == "cap" else (None, n % 3)))
         elif not scheduler.has_slot(unit.id) and unit.state != "done":
             if verb == "requeue":
-                scheduler.requeue(unit)
+                scheduler.steering.requeue(unit)
             elif verb == "finish":
-                scheduler.finish(unit, self.now)
+                scheduler.steering.finish(unit, self.now)
                 self.done.add(unit.id)
             elif unit.state != "cancelled":
-                scheduler.cancel(unit)
+                scheduler.steering.cancel(unit)
         self.decide()
 
     @invariant()
@@ -235,7 +235,7 @@ class Run(RuleBasedStateMachine):
         if not hasattr(self, "scheduler"):
             return
         scheduler, self.paused = self.scheduler, False
-        scheduler.pause(False)
+        scheduler.steering.pause(False)
         for _ in range(300):
             for unit in self.running:
                 scheduler.metered(unit.id, Usage(), self.now)
@@ -248,8 +248,8 @@ class Run(RuleBasedStateMachine):
             self.running, self.preparing, self.controls = [], [], []
             for unit in self.units:
                 if unit.state == "failed" or unit.reason == "guard":
-                    scheduler.requeue(unit)
-            scheduler.probe(self.now)
+                    scheduler.steering.requeue(unit)
+            scheduler.steering.probe(self.now)
             self.now = Now(self.now.mono + 400, self.now.wall + 400)
             self.decide()
             if scheduler.is_over(self.now) and all(unit.state != "failed" for unit in self.units):

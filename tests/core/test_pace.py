@@ -194,7 +194,7 @@ def test_the_users_settings_stay_the_bounds():
 def test_a_live_change_takes_effect_at_once(limits, agents, change):
     run = hasty(limits, agents).run(until=1500)
     before = len(run.launches)
-    run.scheduler.tune(*change)
+    run.scheduler.steering.tune(*change)
     assert not run.scheduler.pacing()
     assert len(run.run(until=1502).launches) > before
 

@@ -95,7 +95,7 @@ def test_a_paused_run_gives_up_its_lease():
     assert len(pair.one.wait(100).starts()) == 1
     assert pair.two.wait(100).starts() == ""
 
-    pair.one.scheduler.pause(True)
+    pair.one.scheduler.steering.pause(True)
 
     assert pair.starts() == "u"
 
@@ -153,7 +153,7 @@ def test_a_full_gauge_goes_with_a_limit_that_lifts_early():
     pair.one.end("a", "quota", resets_in=HOUR)
     pair.wait(1)
 
-    pair.one.scheduler.probe(pair.one.now)
+    pair.one.scheduler.steering.probe(pair.one.now)
     pair.one.end(pair.one.starts())
     pair.wait(2)
 

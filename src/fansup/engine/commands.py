@@ -45,13 +45,13 @@ class CommandHandler:
         scheduler, units = self.scheduler, self.scheduler.units.values()
         match command:
             case commands.Pause():
-                scheduler.pause(True)
+                scheduler.steering.pause(True)
                 return "Paused. Running agents go on."
             case commands.Unpause():
-                scheduler.pause(False)
+                scheduler.steering.pause(False)
                 return "Resumed."
             case commands.Resume():
-                scheduler.pause(False)
+                scheduler.steering.pause(False)
                 return "Resumed, and probing now." if self._probe() else "Resumed."
             case commands.Probe():
                 if not self._probe():
@@ -78,7 +78,7 @@ class CommandHandler:
                 return self.stop("stopped")
 
     def _probe(self) -> int:
-        return self.scheduler.probe(now()) + self.stages.queues.try_again()
+        return self.scheduler.steering.probe(now()) + self.stages.queues.try_again()
 
     def _find(self, ids: Iterable[str], unless: tuple[State, ...]) -> list[Unit]:
         """Every id is checked before any unit changes, so that a typo does not leave a command half done."""
@@ -94,7 +94,7 @@ class CommandHandler:
     def _tune(self, concurrency: int | None, stagger: float | None) -> str:
         if (concurrency is not None and concurrency < 1) or (stagger is not None and stagger < 0):
             raise UserError("the cap must be at least 1, and the stagger at least 0.")
-        self.scheduler.tune(concurrency, stagger)
+        self.scheduler.steering.tune(concurrency, stagger)
         for name, value in ("concurrency", concurrency), ("stagger", stagger):
             if value is not None:
                 self.config.plan.layers.set(f"run.{name}", value, "live")
@@ -102,7 +102,7 @@ class CommandHandler:
         return f"Cap {policy.concurrency}, stagger {format_duration(policy.stagger)}."
 
     def _set_budget(self, budget_usd: float) -> str:
-        self.scheduler.set_budget(budget_usd)
+        self.scheduler.steering.set_budget(budget_usd)
         return f"Budget ${budget_usd:g}, until this run ends."
 
     def _save(self) -> str:
@@ -121,11 +121,11 @@ class CommandHandler:
         if not units:
             return f"There are no {kind} units to re-queue."
         for unit in units:
-            scheduler.requeue(unit)
+            scheduler.steering.requeue(unit)
         done = f"Re-queued {plural(len(units), 'unit')}"
         if scheduler.closed:
             return f"{done}. `fansup run` starts them."
-        if scheduler.probe(now(), units):
+        if scheduler.steering.probe(now(), units):
             return f"{done}; one goes first, as a probe."
         held = next((unit.reason for unit in units if unit.reason), None)
         return f"{done}; the {held} still holds some." if held else f"{done}."
@@ -138,7 +138,7 @@ class CommandHandler:
         for unit in units:
             if not self.scheduler.has_slot(unit.id) and unit.state is not State.CANCELLED:
                 self._close_leftovers(unit, "cancelled")
-                self.scheduler.cancel(unit)
+                self.scheduler.steering.cancel(unit)
         return f"Cancelled {units[0].id if len(units) == 1 else plural(len(units), 'unit')}."
 
     def _close_leftovers(self, unit: Unit, outcome: str) -> None:
@@ -166,7 +166,7 @@ class CommandHandler:
         output = self.jobs.job(unit, scheduler.units).output if answer and phase.spec.output else None
         steps = StepRunner(unit.id, self.children, scheduler, self.events)
         # The commit and the write take time, in which an agent must not start on the unit.
-        scheduler.reserve(unit)
+        scheduler.steering.reserve(unit)
         try:
             if has_worktree:
                 job = self._job(unit)
@@ -179,16 +179,16 @@ class CommandHandler:
                 result.keep(self.journal, unit.id)
             if phase.spec.land and unit.branch and not unit.has_landed:
                 self._close_leftovers(unit, "done")
-                scheduler.send_to_land(unit, by_hand=True)
+                scheduler.steering.send_to_land(unit, by_hand=True)
                 when = " `fansup run` does that." if scheduler.closed else ""
                 return f"{unit.id} is done once it has landed on {phase.spec.land}.{when}"
             fed = self.reconciler.fed_by(unit, now())
             self._close_leftovers(unit, "done")
-            scheduler.finish(unit, now())
+            scheduler.steering.finish(unit, now())
         except StepFailed as failure:
             raise UserError(f"{unit.id} is unchanged: {failure}") from None
         finally:
-            scheduler.unreserve(unit)
+            scheduler.steering.unreserve(unit)
         self.reconciler.apply(fed, now(), warn=True)
         return f"{unit.id} is done." + (f" Warning: {unit.warning}." if unit.warning else "")
 
@@ -200,7 +200,7 @@ class CommandHandler:
             return None
 
     def drain(self) -> str:
-        self.scheduler.close(self.scheduler.closed or "stopped")
+        self.scheduler.steering.close(self.scheduler.closed or "stopped")
         holders = self.scheduler.slot_holders()
         preparing = [unit.id for unit in holders if unit.state is not State.RUNNING]
         self._end(preparing, Intent.STOP)
@@ -209,7 +209,7 @@ class CommandHandler:
         )
 
     def stop(self, why: str) -> str:
-        self.scheduler.close(why)
+        self.scheduler.steering.close(why)
         self.collector.stopping = True
         self._end(ids := [unit.id for unit in self.scheduler.slot_holders()], Intent.STOP)
         return f"Ending {plural(len(ids), 'running unit')}."

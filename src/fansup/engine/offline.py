@@ -29,7 +29,7 @@ def execute_offline(options: RunOptions, agents: Registry, command: Command) -> 
         # `for_each.command` has to run only if the user names a unit that it may have added since.
         stored = journal.units() if all(journal.unit(id) for id in named) else None
         engine = Engine(read_config(options, agents, stored=stored), journal)
-        engine.scheduler.close("no supervisor is running")
+        engine.scheduler.steering.close("no supervisor is running")
         engine.reconciler.load(now())
         return anyio.run(_execute, engine, command)
 
@@ -40,7 +40,7 @@ async def _execute(engine: Engine, command: Command) -> str:
         reply = await engine.commands.execute(command)
     finally:
         await _collect(engine)
-        engine.scheduler.wind_up()
+        engine.scheduler.steering.wind_up()
         saved = engine.store.commit()
         await engine.children.reap()
     if not saved:

@@ -85,7 +85,7 @@ class Reconciler:
 
     def attempt_ended(self, unit: Unit) -> None:
         if (State.FAILED if unit.doubt else unit.state) in self._restart_if.pop(unit.id, ()):
-            self._scheduler.requeue(unit)
+            self._scheduler.steering.requeue(unit)
 
     def apply(self, changes: Changes, now: Now, warn: bool = False) -> None:
         """With `warn`, tell the user of changed units that stay as they are."""
@@ -98,12 +98,12 @@ class Reconciler:
             if attempt:
                 self._adopt(unit, attempt)
             if id in changes.restart:
-                scheduler.requeue(unit)
+                scheduler.steering.requeue(unit)
             elif self._lands and self._awaits_landing(unit):
-                scheduler.send_to_land(unit)
+                scheduler.steering.send_to_land(unit)
         for unit in changes.changed:
             if unit.id in changes.restart and unit.id not in changes.units:
-                scheduler.requeue(unit)
+                scheduler.steering.requeue(unit)
         self._jobs.faults.update(changes.faults)
         self._restart_if.update(dict.fromkeys(changes.restart_when_ended, (State.DONE, State.FAILED)))
         if unlanded := [unit.id for unit in changes.gone if self._awaits_landing(unit)]:

@@ -101,7 +101,7 @@ class Supervisor:
         self._poll(now())
         while any(monitor.behind and not monitor.child.is_alive() for monitor in monitors):
             self._poll(now())
-        self._scheduler.probe(now())
+        self._scheduler.steering.probe(now())
         notices = advice(self._config)
         if tally["changed"] and not options.rerun_changed:
             notices.append(Noticed("Changed units that have ended stay as they are. See --rerun-changed."))
@@ -179,7 +179,7 @@ class Supervisor:
         if trouble and not was_known:
             self._events.warn(f"The run stops, because {trouble}. {self._watch.advice}")
             if self._watch.moved:
-                self._scheduler.close(trouble)
+                self._scheduler.steering.close(trouble)
                 self._end(WORK_LEFT, at)
             else:
                 self._engine.commands.stop(trouble)
@@ -213,7 +213,7 @@ class Supervisor:
         if not scheduler.is_over(at):
             self._publisher.resumed()
         elif self._publisher.exit_code is None or scheduler.has_changes:
-            scheduler.wind_up()
+            scheduler.steering.wind_up()
             # Exit 0 promises that `results` has everything, so the run waits for a disk that is full.
             if (saved := store.commit()) and self._fail_lost_results():
                 self._wake()
@@ -227,7 +227,7 @@ class Supervisor:
         lost = [units[id] for id in journal.lost_results() if id in units] if self._watch.is_sound else []
         lost = [unit for unit in lost if unit.state is State.DONE]
         for unit in lost:
-            self._scheduler.revoke(unit, "its result was deleted from the state folder")
+            self._scheduler.steering.revoke(unit, "its result was deleted from the state folder")
         return bool(lost)
 
     def _end(self, code: int, at: Now) -> None:
@@ -253,8 +253,8 @@ class Supervisor:
         since = now().mono
         if self._awake:
             self._awake.release()
-        self._scheduler.close(self._publisher.overview(now()).why)
-        self._scheduler.wind_up()
+        self._scheduler.steering.close(self._publisher.overview(now()).why)
+        self._scheduler.steering.wind_up()
         self._scheduler.leave_accounts(now())
         while self._notifier.pending and now().mono < since + NOTIFY_GRACE:
             self._reaper.sweep(now().mono)

@@ -1,20 +1,18 @@
 """The scheduler: it is told what happened and what time it is, and says what to do next.
 
 Only the scheduler changes a unit. A unit holds a slot from a `Prepare` or a `Start` until exactly one call of
-`ended`. The rules of scheduling are in docs/architecture.md.
+`ended`. Commands go to its `steering`. The rules of scheduling are in docs/architecture.md.
 """
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from random import Random
 
 from fansup.common.time import Now
 from fansup.core.events import EventQueue
 from fansup.core.history import Earlier
-from fansup.core.model import LAND, Limit, LimitKind, Progress, Target, Unit
+from fansup.core.model import Limit, LimitKind, Progress, Target, Unit
 from fansup.core.outcomes import ACCOUNT, PRESSURE, RETRIED, LocalVerdict, Outcome, Usage, Verdict
 from fansup.core.overview import Overview, Pacing
-from fansup.core.pacing.pacer import Pacer
 from fansup.core.phases import PhaseState, PhaseStatus
 from fansup.core.policy import Policy
 from fansup.core.scheduler import status
@@ -28,6 +26,7 @@ from fansup.core.scheduler.pools.pool import Pool, Pools
 from fansup.core.scheduler.queue import Lane, UnitQueue
 from fansup.core.scheduler.sharing import FindAccount, Sharing
 from fansup.core.scheduler.slots import Slot, Slots
+from fansup.core.scheduler.steering import Steering
 from fansup.core.states import SETTLED, Move, Reason, State
 
 SHORTAGE_PAUSE = 2.0
@@ -58,6 +57,7 @@ class Scheduler:
         self._endings = Endings(policy, queue, slots, pools, gate, limits, self._faults, rng)
         self._sharing = Sharing(policy, queue, slots, pools, gate, limits, self._faults, rng, find_account)
         self._tokens, self._cost_estimated = 0, False
+        self.steering = Steering(policy, queue, pools, gate, limits, self._faults)
         self.units: Mapping[str, Unit] = queue.units
         self.limits: Sequence[Limit] = limits.history
 
@@ -387,117 +387,9 @@ class Scheduler:
         self._gate.shortage = shortage, now.mono + SHORTAGE_PAUSE
         self._events.warn(f"Nothing starts while {shortage}. The run goes on by itself when that is mended.")
 
-    # The user's commands. A command on a unit requires that the unit holds no slot.
-
-    def pause(self, paused: bool) -> None:
-        self._gate.paused = paused
-        for pool in self._pools.values():
-            if pool.pace.searching and len(pool.link.account.members) <= 1:
-                pool.tell_pace(Pacer.interrupt)
-        for lane in self._queue.lanes.values():
-            lane.forget_clearances()
-
-    def close(self, why: str) -> None:
-        """Start nothing more in this process."""
-        self._gate.closed = why
-
-    def tune(self, concurrency: int | None, stagger: float | None) -> None:
-        self.policy.concurrency = concurrency or self.policy.concurrency
-        self.policy.stagger = self.policy.stagger if stagger is None else stagger
-        cap, gap = math.inf if concurrency is None else 0, -1 if stagger is None else math.inf
-        for pool in self._pools.values():
-            # The user has set a value and expects to see it in effect, so the learnt one is dropped.
-            pool.tell_pace(Pacer.interrupt)
-            pool.tell_pace(lambda pace: pace.forget(cap, gap))
-
-    def set_budget(self, budget_usd: float) -> None:
-        self.policy.budget_usd = budget_usd
-        self._limits.relabel(self._queue.lanes.values())
-
     def leave_accounts(self, now: Now) -> None:
         """The process is ending, so other runs need not wait to find that out."""
         self._sharing.leave(now)
-
-    def probe(self, now: Now, units: Iterable[Unit] | None = None) -> int:
-        """Ask for a probe of each limit and outage, or of those that hold `units`. Returns how many."""
-        if units is None:
-            lanes = {lane for lane in self._queue.lanes.values() if lane.waiting}
-        else:
-            lanes = set(map(self._queue.lane, units))
-        targets = {target for lane in lanes for target in lane.targets}
-        gates = {probes for pool, family in targets for probes in self._pools[pool].probe_gates(family)}
-        for probes in gates:
-            probes.request(now)
-        return len(gates)
-
-    def requeue(self, unit: Unit) -> None:
-        """Queue a unit again. One that had ended gets a fresh conversation, in the same directory."""
-        if unit.state in SETTLED or unit.doubt:
-            self._faults.drop_case(unit)
-            self._queue.update(unit, attempts_counted=0, stalls=0, check_retries_used=0, unknown_errors=0)
-            self._queue.take(unit)
-            self._queue.update(unit, land_retries_used=0, sent_back=False, stage=None)
-            self._queue.update(
-                unit, resumable=False, in_streak=False, floor=0, escalated_for=None, begun_on=None
-            )
-            self._queue.update(
-                unit, conversation=None, feedback=None, error=None, warning=None, warnings=None
-            )
-            self._queue.move(unit, Move.REQUEUE)
-        self._limits.park(unit)
-        if self.closed:
-            self._queue.move(unit, Move.REQUEUE)  # The next run probes its limits anew.
-
-    def revoke(self, unit: Unit, error: str) -> None:
-        """Fail a unit that was done, because its result is lost."""
-        self._queue.move(unit, Move.REQUEUE)
-        self._queue.update(unit, error=error)
-        self._queue.move(unit, Move.FAIL)
-
-    def cancel(self, unit: Unit) -> None:
-        self._faults.drop_case(unit)
-        self._queue.take(unit)
-        self._queue.move(unit, Move.CANCEL)
-        self._queue.update(unit, stage=None)
-
-    def send_to_land(self, unit: Unit, by_hand: bool = False) -> None:
-        """The unit's work is committed, and it is done once that has landed."""
-        self._faults.drop_case(unit)
-        self._queue.take(unit)
-        self._queue.move(unit, Move.REQUEUE)
-        self._queue.update(unit, stage=LAND, error=None, feedback=None, land_retries_used=0)
-        self._queue.update(unit, by_hand=unit.by_hand or by_hand)
-        self._limits.park(unit)
-
-    def reserve(self, unit: Unit) -> None:
-        """Keep a unit from starting, and the run from ending, until `unreserve`."""
-        self._queue.reserved.add(unit.id)
-        self._queue.lane(unit).unready(unit)
-
-    def unreserve(self, unit: Unit) -> None:
-        self._queue.reserved.remove(unit.id)
-        self._queue.update(unit, activity="")
-        if unit.id in self._queue.lane(unit).waiting:
-            self._limits.park(unit)
-
-    def finish(self, unit: Unit, now: Now) -> None:
-        """The user has done the unit's work by hand."""
-        self._queue.update(unit, by_hand=True)
-        if unit.state is State.DONE:
-            return
-        self._faults.drop_case(unit)
-        self._queue.take(unit)
-        self._queue.move(unit, Move.FINISH_BY_HAND)
-        self._queue.update(unit, error=None, feedback=None, stage=None, ended_at=now.wall)
-
-    def wind_up(self) -> None:
-        """The run is ending, so no unit is in backoff any more, and those that had begun are interrupted."""
-        for lane in self._queue.lanes.values():
-            for unit in list(lane.waiting.values()):
-                if unit.state is State.RETRYING:
-                    self._limits.park(unit)
-                if unit.state is State.QUEUED and unit.resumable:
-                    self._queue.move(unit, Move.INTERRUPT)
 
     # Queries.
 
