@@ -114,9 +114,11 @@ def count_landed(repository):
     return int(repository.git("rev-list", "--count", "--ignore-missing", "landed", "^main"))
 
 
-def wait_for_a_landing(repository, run):
-    landed = count_landed(repository)
-    eventually(lambda: count_landed(repository) > landed or run.process.poll() is not None)
+def let_the_queue_catch_up(project, repository, run):
+    """Left to chance, the kills come faster than the queue can land, and never meet its later steps."""
+    begun, landed = len(set(project.lines("ran.log"))), count_landed(repository)
+    if begun > 6 + landed:
+        eventually(lambda: count_landed(repository) > landed or run.process.poll() is not None)
 
 
 def landing_chaos(project, kills, seed):
@@ -129,9 +131,7 @@ def landing_chaos(project, kills, seed):
         launched = len(project.lines("ran.log"))
         run = project.start(wait=False)
         wait_for_launches(project, run, launched + 1)
-        # Left to chance, the kills come faster than the queue can land, and never meet its later steps.
-        if len(set(project.lines("ran.log"))) > 6 + count_landed(repository):
-            wait_for_a_landing(repository, run)
+        let_the_queue_catch_up(project, repository, run)
         time.sleep(rng.uniform(0, 1))
         if rng.random() < 0.3:
             kill_everything(project)
@@ -154,14 +154,14 @@ def landing_chaos(project, kills, seed):
 
 def main(count=None, seed="0", *kinds):
     for kind in kinds or KILLS:
-        kills = count or KILLS[kind]
+        kills = int(count or KILLS[kind])
         with tempfile.TemporaryDirectory() as folder:
             project = Project(Path(folder))
             try:
                 if kind == "landing":
-                    met = f"{landing_chaos(project, int(kills), int(seed))} with a unit in the queue"
+                    met = f"{landing_chaos(project, kills, int(seed))} with a unit in the queue"
                 else:
-                    adopted, lost = chaos(project, int(kills), int(seed), kind == "worktrees")
+                    adopted, lost = chaos(project, kills, int(seed), kind == "worktrees")
                     met = f"{adopted} adoptions, {lost} attempts cut off"
                 done = len(project.states())
             finally:
