@@ -23,14 +23,12 @@ class Noise(Struct):
         # Agents that retry ride out a storm unaided, so their starts must fare twice as badly to count.
         return 1 - (1 - share) ** 2 if self.midway else min(share, tuning.MOST_NOISE)
 
-    def explains_in_a_row(self, refused: int, serving: bool = False) -> bool:
+    def explains_in_a_row(self, refused: int) -> bool:
         """Whether chance could refuse that many requests with no answer between them.
 
-        An outage raises the share with each refusal, and would always pass for noise. So the share is capped,
-        unless the provider still seems to be `serving` some agent.
+        The share is capped, because an outage raises it with each refusal, and would always pass for noise.
         """
-        share = self.share if serving else min(self.share, tuning.MOST_NOISE)
-        return -refused * math.log(share) < tuning.BEYOND_CHANCE
+        return -refused * math.log(min(self.share, tuning.MOST_NOISE)) < tuning.BEYOND_CHANCE
 
     def surprise(self, refused: int, accepted: int = 0) -> float:
         """The log-likelihood ratio of these refusals against chance. A high value means a real limit."""

@@ -20,6 +20,7 @@ from fansup.core.error_text import same_words
 from fansup.core.events import ControlEnded, ControlStarted, Event, OutageBegan, OutageEnded
 from fansup.core.model import Doubt, LimitKind, Trigger, Unit
 from fansup.core.outcomes import PRESSURE, RETRIED, Basis, Finding, Outcome, Verdict
+from fansup.core.pacing.tuning import BEYOND_CHANCE
 from fansup.core.phases import PhaseStatus
 from fansup.core.policy import Policy
 from fansup.core.scheduler.decisions import CONTROL, Control
@@ -309,6 +310,13 @@ class Faults:
             if slot.lane.pool == pool.name and not slot.unit.stage
         )
 
+    def _may_be_chance(self, pool: Pool, now: Now) -> bool:
+        noise, unanswered = pool.pace.starts.noise, pool.unanswered
+        # Beside an agent that is being served, the others' own retries may only show a rate limit.
+        if self._is_serving(pool, now):
+            return noise.surprise(unanswered.attempts.total()) < BEYOND_CHANCE
+        return noise.explains_in_a_row(unanswered.requests)
+
     def _count_toward_outage(self, slot: Slot, verdict: Verdict, now: Now) -> None:
         unit, pool, pressure = slot.unit, self._pools[slot.lane.pool], verdict.outcome in PRESSURE
         # A 529 is never about one unit. Any other error may be, if it recurs although others were served.
@@ -325,10 +333,7 @@ class Faults:
             attempts.total() if has_fallback and self._is_near_the_end(pool) else len(attempts)
         ) < OUTAGE_UNITS:
             return
-        # Beside an agent that is being served, the others' own retries may only show a rate limit.
-        serving = self._is_serving(pool, now)
-        refused = attempts.total() if serving else pool.unanswered.requests
-        if pressure and pool.pace.starts.noise.explains_in_a_row(refused, serving):
+        if pressure and self._may_be_chance(pool, now):
             return
         outage = Outage(now, verdict.evidence, explained=True)
         outage.sample = copy(unit) if slot.lane.phase.has_control and not pressure else None

@@ -276,7 +276,7 @@ class Gate:
             return False
         windows = (window for window in pool.windows.values() if window.is_current(now.wall))
         room = quota.room(windows, lane.family)
-        if room is None or self._head(lane)[1].unit.resumable or pool.probe_gates(lane.family):
+        if room is None or pool.probe_gates(lane.family) or self._head(lane)[1].unit.resumable:
             return False
         if (room.resets_at or math.inf) < now.wall + _WORTH_WINDING_DOWN * lane.phase.history.mean_seconds:
             return False
