@@ -21,6 +21,7 @@ from fansup.journal.accounts import AccountStore
 from fansup.simulator.account import Account
 from fansup.simulator.workload import conversation
 from tests.core.simulation import Agents, MemoryStore, Simulation, claude, policy, run_together
+from tests.units import unit_with
 
 UNITS, CAP, RUNS, FIVE_HOURS = 320, 64, 4, 5 * 3600
 PROVIDERS = {
@@ -84,7 +85,7 @@ def forecast_against_truth(draw, seed, known=20, units=650):
     rng, phase = Random(seed), PhaseState("work", unfinished=units - known)
     costs = [draw(rng) for _ in range(units)]
     for cost in costs[:known]:
-        phase.history.add(Unit("", "work", state=State.DONE, started_at=1, ended_at=2, cost_usd=cost))
+        phase.history.add(unit_with("", "work", state=State.DONE, started_at=1, ended_at=2, cost_usd=cost))
     estimate, truth = forecast([phase], (), CAP, 0, 2).cost_usd, sum(costs[known:])
     return abs(estimate.median - truth) / truth, truth <= estimate.p90
 

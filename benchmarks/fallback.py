@@ -9,7 +9,8 @@ from collections import deque
 from statistics import median
 
 from benchmarks.tools import header, row
-from fansup.core.model import Choice, Trigger, Unit
+from fansup.core.choices import Choice, Trigger
+from fansup.core.model import Unit
 from fansup.simulator.account import Account
 from tests.core.simulation import Agents, Simulation, claude
 
@@ -46,7 +47,7 @@ def least_time(agents, seed):
 
 
 def run_time(agents, seed, choices):
-    units = [Unit(f"work:{n}", "work", position=n, pool="first", choices=choices) for n in range(UNITS)]
+    units = [Unit(f"work:{n}", "work", position=n, choices=choices) for n in range(UNITS)]
     run = Simulation(units, accounts(agents, seed), agents, seed, concurrency=CAP).run()
     assert run.counts == {"done": UNITS}
     return run.time

@@ -52,7 +52,7 @@ def measure(limits, agents, seed):
         "done": run.counts.get("done", 0),
         "ratio": run.time / least,
         "refused": sum(outcome in PRESSURE for outcome in outcomes) / len(outcomes),
-        "into_limit": outcomes.count(Outcome.QUOTA) / max(1, len(run.scheduler.limits)),
+        "into_limit": outcomes.count(Outcome.QUOTA) / max(1, len(run.scheduler.trips)),
     }
 
 

@@ -82,7 +82,9 @@ class Load:
     def work(self, journal, now):
         unit = random.choice(self.running)
         activity = f"Read src/other_{random.randrange(1000)}.py"
-        return change(unit, tokens=unit.tokens + 1234, tool_calls=unit.tool_calls + 1, activity=activity)
+        return change(
+            unit, tokens=unit.spent.tokens + 1234, tool_calls=unit.spent.tool_calls + 1, activity=activity
+        )
 
     async def supervise(self):
         server = Server(self.folder.socket, lambda: self.units, None, lambda: None)

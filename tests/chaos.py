@@ -89,8 +89,8 @@ def chaos(project, kills, seed, worktrees=False):
         }
     ), cut
     for unit in project.stored().units if repository else ():
-        assert (repository.changes(unit.branch), unit.warning) == (["work.txt"], None), unit
-        assert repository.show(unit.branch, "work.txt") == unit.item
+        assert (repository.changes(unit.checkout.branch), unit.warning) == (["work.txt"], None), unit
+        assert repository.show(unit.checkout.branch, "work.txt") == unit.item
     assert not project.processes()
     return adopted, len(lost)
 
@@ -127,14 +127,14 @@ def landing_chaos(project, kills, seed):
         if rng.random() < 0.3:
             project.kill_everything()
         run.kill()
-        in_the_queue += any(unit.stage == "land" for unit in project.stored().units)
+        in_the_queue += any(unit.work.stage == "land" for unit in project.stored().units)
     run = project.start()
     while run.process.poll() is None:
         wait_for_a_landing(repository, run)
     assert run.wait() == 0, run.output
 
     commits = repository.git("log", "--format=%s %H", "main..landed").splitlines()
-    assert sorted(commits) == sorted(f"{unit.id} {unit.landed}" for unit in project.stored().units)
+    assert sorted(commits) == sorted(f"{unit.id} {unit.checkout.landed}" for unit in project.stored().units)
     assert sorted(repository.show("landed", "union.txt").split()) == sorted(items)
     assert sorted(repository.show("landed", "notes.txt").split()) == sorted(items[::5])
     for tip in repository.git("reflog", "--format=%H", "landed").split():

@@ -68,7 +68,7 @@ def everything(project, other, count, seed):
 
     def reach(share):
         def begun():
-            return sum(bool(unit.tokens) for unit in project.stored().units)
+            return sum(bool(unit.spent.tokens) for unit in project.stored().units)
 
         eventually(lambda: begun() >= share * count, f"{share:.0%} of the units", LONGEST, every=0.2)
 
@@ -111,7 +111,7 @@ def everything(project, other, count, seed):
     units = project.stored().units
     assert sorted(repository.show("landed", "union.txt").split()) == sorted(items)
     commits = repository.git("log", "--format=%s %H", "main..landed").splitlines()
-    assert sorted(commits) == sorted(f"{unit.id} {unit.landed}" for unit in units)
+    assert sorted(commits) == sorted(f"{unit.id} {unit.checkout.landed}" for unit in units)
     assert not project.processes()
     return adds_up(project, count)
 

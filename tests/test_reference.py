@@ -12,8 +12,9 @@ import pytest
 from fansup.cli import fansup, manual
 from fansup.cli.output.json import limit_shape, status_shape, unit_shape
 from fansup.core.events import Event
-from fansup.core.model import Limit, Unit
+from fansup.core.model import Unit
 from fansup.core.overview import Overview
+from fansup.core.trips import Trip
 from fansup.plan import schema
 from fansup.plan.phase import check_keys
 from fansup.plan.templates.phase_templates import PhaseTemplates
@@ -73,7 +74,7 @@ def test_the_commands_page_names_every_command_flag_event_and_field():
     names = [f"fansup {command.name}" for command in commands] + [
         flag for one in options for flag in one.opts
     ]
-    shapes = unit_shape(Unit("", "")).__struct_fields__, limit_shape(Limit("", "", "quota", "", 0))
+    shapes = unit_shape(Unit("", "")).__struct_fields__, limit_shape(Trip("", "", "quota", "", 0))
     names += [f"`{field}`" for shape in (*shapes, status_shape(Overview(plan=""), [], [])) for field in shape]
     assert [name for name in names if name not in page] == []
     for event in typing.get_args(Event):

@@ -3,11 +3,11 @@
 from random import Random
 
 from fansup.core.events import EventQueue
-from fansup.core.model import Unit
 from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
 from fansup.core.phases import PhaseState
-from fansup.core.scheduler import Control, Idle, Open, Scheduler
+from fansup.core.scheduler import HealthCheck, Idle, Open, Scheduler, Start
 from tests.core.simulation import EPOCH, at, policy
+from tests.units import unit_with
 
 
 class Bench:
@@ -18,7 +18,7 @@ class Bench:
         self.events = EventQueue()
         self.scheduler = Scheduler(
             policy(**settings),
-            phases or [PhaseState("work", unstructured=unstructured, has_control=control)],
+            phases or [PhaseState("work", unstructured=unstructured, has_health_check=control)],
             self.events,
             Random(1),
             store,
@@ -30,7 +30,7 @@ class Bench:
             self.add(name)
 
     def add(self, id, phase="work", **fields):
-        self.scheduler.add(Unit(id, phase, position=len(self.units), **fields), self.now)
+        self.scheduler.add(unit_with(id, phase, position=len(self.units), **fields), self.now)
 
     def wait(self, seconds):
         self.now = self.now._replace(mono=self.now.mono + seconds, wall=self.now.wall + seconds)
@@ -40,10 +40,12 @@ class Bench:
         """The ids of all that the gate lets through now, joined. A control is a #."""
         started = ""
         while not isinstance(decision := self.scheduler.decide(self.now), Idle):
-            if isinstance(decision, Control):
+            if isinstance(decision, HealthCheck):
                 started, self.control = started + "#", decision
             elif not isinstance(decision, Open):
                 started += decision.unit.id
+            if isinstance(decision, Start):
+                self.scheduler.records.launched(decision.unit, decision.unit.target.agent, None)
         return started
 
     def end(self, id, outcome="done", evidence="words", resets_in=None, scope="account", basis=Basis.REPORT):
@@ -55,7 +57,7 @@ class Bench:
 
     def end_control(self, outcome):
         """None is a control that could not be run."""
-        self.scheduler.control_ended(self.control, outcome and Verdict(Outcome(outcome)), self.now)
+        self.scheduler.health_check_ended(self.control, outcome and Verdict(Outcome(outcome)), self.now)
 
     def told(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
@@ -74,5 +76,5 @@ class Bench:
     @property
     def limits(self):
         return [
-            (one.kind, one.active, one.resets_at and one.resets_at - EPOCH) for one in self.scheduler.limits
+            (one.kind, one.active, one.resets_at and one.resets_at - EPOCH) for one in self.scheduler.trips
         ]

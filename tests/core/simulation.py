@@ -16,7 +16,7 @@ from fansup.core.events import EventQueue
 from fansup.core.model import Progress, Unit
 from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Usage, Verdict, Window
 from fansup.core.phases import PhaseState
-from fansup.core.scheduler import Control, Idle, Prepare, Scheduler, Start
+from fansup.core.scheduler import HealthCheck, Idle, Prepare, Scheduler, Start
 from fansup.plan.settings import Layers
 from fansup.simulator.account import Account
 from fansup.simulator.agent import LONGEST_RETRY_AFTER, retry_delay
@@ -46,7 +46,7 @@ class Agents:
     tries: int = 1
     """How often the agent itself sends one request before it gives up."""
     unstructured: bool = False
-    has_control: bool = False
+    has_health_check: bool = False
     has_gauge: bool = False
 
     def turns(self, number, seed):
@@ -60,7 +60,7 @@ def _turns(work, seed):
 
 def claude(tries=11, **changes):
     """Agents that make many requests and retry them, as Claude Code does."""
-    return Agents(work=None, tries=tries, has_control=True, **changes)
+    return Agents(work=None, tries=tries, has_health_check=True, **changes)
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,9 @@ class Simulation:
     ):
         """`units` is how many, or the units of an earlier run. `account` may be one for each pool."""
         self.account, self.agents = account or Account(), agents or Agents()
-        phase = PhaseState("work", unstructured=self.agents.unstructured, has_control=self.agents.has_control)
+        phase = PhaseState(
+            "work", unstructured=self.agents.unstructured, has_health_check=self.agents.has_health_check
+        )
         phase.hands_over = isinstance(account, dict)
         self.events = EventQueue()
         self.scheduler = Scheduler(
@@ -190,7 +192,7 @@ class Simulation:
                 self._step(self._attempt(self.launches[-1], unit))
             elif isinstance(decision, Prepare):
                 self.scheduler.ended(decision.unit.id, LocalVerdict(LocalOutcome.PREPARED), at(self.time))
-            elif isinstance(decision, Control):
+            elif isinstance(decision, HealthCheck):
                 self._step(self._control(decision))
             elif isinstance(decision, Idle):
                 self.scheduler.take_changes()
@@ -206,7 +208,7 @@ class Simulation:
             heapq.heappush(self._agenda, (self.time + seconds, next(self._order), process))
 
     def _attempt(self, launch, unit):
-        self.scheduler.records.launched(unit, unit.pool, None)
+        self.scheduler.records.launched(unit, unit.target.pool, None)
         yield self._rng.uniform(*self.agents.start_up)
         verdict = yield from self._converse(unit)
         launch.outcome, launch.read_at = verdict.outcome, self.time
@@ -216,7 +218,7 @@ class Simulation:
         yield self._rng.uniform(*self.agents.start_up)
         if not (verdict := (yield from self._blacked_out())):
             yield 2
-        self.scheduler.control_ended(control, verdict or Verdict(Outcome.DONE), at(self.time))
+        self.scheduler.health_check_ended(control, verdict or Verdict(Outcome.DONE), at(self.time))
 
     def _blacked_out(self):
         if self.blackout and self.blackout.start <= self.time < self.blackout.end:
@@ -230,9 +232,9 @@ class Simulation:
         )
 
     def _converse(self, unit):
-        account = self.account[unit.pool] if isinstance(self.account, dict) else self.account
+        account = self.account[unit.target.pool] if isinstance(self.account, dict) else self.account
         # An agent that takes over has to read its way in.
-        repeated = 2 if unit.begun_on and unit.begun_on.pool != unit.pool else 0
+        repeated = 2 if unit.routing.begun_on and unit.routing.begun_on.pool != unit.target.pool else 0
         first = max(0, self._turns_taken[unit.id] - repeated)
         for number, turn in enumerate(self.agents.turns(unit.position, self._seed)[first:], first):
             if refusal := (yield from self._blacked_out()) or (yield from self._request(account, unit, turn)):
@@ -267,5 +269,5 @@ class Simulation:
             if retry == self.agents.tries or outcome is Outcome.QUOTA or retry_after > LONGEST_RETRY_AFTER:
                 return Verdict(outcome, refusal.kind, resets_at and EPOCH + resets_at)
             if not self.agents.unstructured:
-                self.scheduler.retried(unit.id, outcome, at(self.time))
+                self.scheduler.refused(unit.id, outcome, at(self.time))
             yield retry_delay(retry, retry_after, self._rng.random())

@@ -153,7 +153,7 @@ def test_a_limit_holds_only_its_pool_and_its_scope(scope, states):
 def test_a_limit_on_one_model_holds_the_default_model_only_if_that_was_refused(own, state):
     bench = Bench()
     bench.starts()
-    bench.scheduler.refused("a", Verdict(Outcome.QUOTA, scope="opus"), bench.now, own)
+    bench.scheduler.met_limit("a", Verdict(Outcome.QUOTA, scope="opus"), bench.now, own)
     assert bench.units["c"].state == state
 
 

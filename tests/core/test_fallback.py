@@ -2,11 +2,13 @@
 
 import pytest
 
+from fansup.core.choices import Choice, Trigger
 from fansup.core.events import FellBack
-from fansup.core.model import Choice, Progress, Trigger
+from fansup.core.model import Progress
 from fansup.core.outcomes import LocalOutcome, LocalVerdict
 from fansup.core.phases import PhaseState
-from fansup.core.scheduler import Control, Idle, Prepare, Start
+from fansup.core.records import Feedback, FeedbackKind
+from fansup.core.scheduler import HealthCheck, Idle, Prepare, Start
 from tests.core.bench import Bench
 
 USUAL, HOUR = (Trigger.LIMIT, Trigger.OUTAGE), 3600
@@ -21,10 +23,12 @@ def on(choice, *triggers):
 
 class Chained(Bench):
     def __init__(self, *choices, names="abcdefgh", check_retries=0, **settings):
-        phase = PhaseState("work", has_control=True, hands_over=True, check_retries=check_retries)
+        phase = PhaseState(
+            "work", has_health_check=True, hands_over=True, retries={FeedbackKind.CHECK: check_retries}
+        )
         super().__init__("", [phase], **{"concurrency": 1, **settings})
         for name in names:
-            self.add(name, pool=choices[0].pool, family=choices[0].family, choices=choices)
+            self.add(name, choices=choices)
 
     def starts(self):
         """Each start, as its unit and the number of its choice. A probe has a ? after it."""
@@ -32,12 +36,12 @@ class Chained(Bench):
         while not isinstance(decision := self.scheduler.decide(self.now), Idle):
             if isinstance(decision, Prepare):
                 self.end_locally(decision.unit.id, "prepared")
-            elif isinstance(decision, Control):
+            elif isinstance(decision, HealthCheck):
                 started, self.control = [*started, "#"], decision
             elif isinstance(decision, Start):
                 unit = decision.unit
-                self.scheduler.records.launched(unit, unit.choices[unit.choice].agent, None)
-                started.append(f"{unit.id}{unit.choice}{'?' * decision.probe}")
+                self.scheduler.records.launched(unit, unit.choices[unit.routing.choice].agent, None)
+                started.append(f"{unit.id}{unit.routing.choice}{'?' * decision.probe}")
         return " ".join(started)
 
     def works(self, id, conversation="c"):
@@ -62,7 +66,7 @@ def test_a_limit_moves_the_next_start_at_once_costs_nothing_and_is_told_once():
     assert (bench.states().split().count("skipped"), bench.starts()) == (0, "a1")
     bench.end("a")
     assert bench.starts() == "b1"
-    assert (bench.moves, bench.units["a"].attempts_counted) == (["codex limit"], 0)
+    assert (bench.moves, bench.units["a"].retries.attempts) == (["codex limit"], 0)
 
 
 @pytest.mark.parametrize(("scope", "expected"), [("opus", "a1"), ("account", "a2")])
@@ -120,7 +124,7 @@ def test_an_outage_is_waited_out_at_first_and_then_left_with_its_backoffs():
     assert (started[0][1:], {one[1:] for one in started[1:]}, bench.moves) == ("0?", {"1"}, ["codex outage"])
     bench.end(started[0][0], "transient")
     assert bench.starts()[1:] == "1"
-    assert not any(unit.attempts_counted for unit in bench.units.values())
+    assert not any(unit.retries.attempts for unit in bench.units.values())
 
 
 @pytest.mark.parametrize("trigger", ["outage", "failure"])
@@ -149,17 +153,20 @@ def test_an_agent_that_is_refused_at_once_leaves_the_first_ones_conversation_in_
 
     bench.scheduler.progressed(bench.units["a"], Progress(conversation="codex's"))
 
-    assert (bench.units["a"].conversation, bench.units["a"].begun_on.agent) == ("claude's", "claude")
+    assert (bench.units["a"].conversation.id, bench.units["a"].routing.begun_on.agent) == (
+        "claude's",
+        "claude",
+    )
 
 
 def test_a_failure_moves_a_unit_on_after_its_check_retries_never_back_and_fails_it_at_the_end():
     bench = Chained(SONNET, on(OPUS, "failure"), names="ab", check_retries=1)
-    order = []
+    order, feedback = [], Feedback(FeedbackKind.CHECK, "1 test failed")
     for _ in range(4):
         order.append(bench.starts())
         bench.works("a")
-        bench.scheduler.ended("a", LocalVerdict(LocalOutcome.CHECK_FAILED, "no", "1 test failed"), bench.now)
-        assert bench.units["a"].state == "failed" or bench.units["a"].feedback == "1 test failed"
+        bench.scheduler.ended("a", LocalVerdict(LocalOutcome.REJECTED, "no", feedback), bench.now)
+        assert bench.units["a"].state == "failed" or bench.units["a"].conversation.feedback == feedback
 
     assert (order, bench.units["a"].state, bench.starts()) == (["a0", "a0", "a1", "a1"], "failed", "b0")
     bench.end("b", "failed")
@@ -177,11 +184,10 @@ def test_a_unit_that_has_moved_on_waits_for_its_limit_and_does_not_go_back():
     assert (bench.starts(), bench.units["a"].limit) == ("", "L1")
 
 
-@pytest.mark.parametrize("stage", ["commit", "write"])
-def test_a_failure_that_no_agent_could_mend_is_not_escalated(stage):
+def test_a_failure_that_no_agent_could_mend_is_not_escalated():
     bench = Chained(SONNET, on(OPUS, "failure"), names="a")
-    bench.starts(), bench.scheduler.reached_stage(bench.units["a"], stage, True, bench.now)
-    bench.end_locally("a", "failed")
+    bench.starts()
+    bench.end_locally("a", "broken")
 
     assert bench.states() == "failed"
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 
 from fansup.core.error_text import suggest_rule
-from fansup.core.events import ControlEnded, ControlStarted, OutageBegan, OutageEnded
-from fansup.core.model import Doubt
+from fansup.core.events import HealthCheckEnded, HealthCheckStarted, OutageBegan, OutageEnded
 from fansup.core.outcomes import Basis
+from fansup.core.records import Doubt
 from fansup.core.states import State
 from tests.core.bench import Bench
 from tests.core.simulation import Agents, Blackout, Simulation, claude
 
 MODEL_CALL, NO_RESULT = Basis.UNKNOWN_ERROR, Basis.NOTHING
-COMMANDS = Agents(unstructured=True, has_control=True)
-KINDS = {"conversations": claude(), "one request": Agents(has_control=True), "commands": COMMANDS}
+COMMANDS = Agents(unstructured=True, has_health_check=True)
+KINDS = {"conversations": claude(), "one request": Agents(has_health_check=True), "commands": COMMANDS}
 
 
 def working(names="abcdef", **settings):
@@ -33,7 +33,7 @@ def fail(bench, id, basis=NO_RESULT, words="flux inverted"):
 
 
 def findings(bench):
-    return [(event.finding, "".join(event.units)) for event in bench.told(ControlEnded)]
+    return [(event.finding, "".join(event.units)) for event in bench.told(HealthCheckEnded)]
 
 
 def test_one_control_answers_for_all_in_doubt_and_its_success_lets_the_failures_stand():
@@ -85,7 +85,7 @@ def test_a_command_without_a_probe_is_not_run_again_and_its_streak_names_the_key
     assert bench.units["a"].state == "failed"
     for number in 1, 2:
         fail(bench, bench.starts(), words=f"lost 0DAE:25E807:1F2A3{number}")
-    assert "`probe`" in bench.scheduler.limits[0].advice
+    assert "`probe`" in bench.scheduler.trips[0].advice
 
 
 def in_an_outage(names="abcdef", **settings):
@@ -104,7 +104,7 @@ def test_a_failure_that_overlapped_an_outage_is_refunded_even_if_it_ends_after_i
     bench.end_control("done")
     fail(bench, "c")
     assert bench.starts() == "abc"
-    assert not any(unit.attempts_counted or unit.doubt for unit in bench.units.values())
+    assert not any(unit.retries.attempts or unit.failure.doubt for unit in bench.units.values())
     assert [event.explained for event in bench.told(OutageBegan)] == [False]
 
 
@@ -162,7 +162,7 @@ def test_a_pool_that_has_never_worked_stops_as_a_streak_with_the_evidence():
     bench = Bench(control=True)
     assert len(drive(bench, "failed", bad="abcdef")) <= 5
     assert set(bench.states().split()) == {"skipped"}
-    (limit,) = bench.scheduler.limits
+    (limit,) = bench.scheduler.trips
     assert (limit.kind, limit.message) == ("streak", "flux inverted")
     assert not bench.told(OutageBegan)
 
@@ -204,7 +204,7 @@ def test_a_control_waits_for_the_pause_the_stagger_and_the_guard():
     assert bench.wait(5).starts() == ""
     bench.scheduler.steering.pause(False)
     assert (bench.starts(), bench.control.prepare) == ("#", True)
-    bench.scheduler.control_cleared(bench.control)
+    bench.scheduler.health_check_stopped(bench.control, cleared=True)
     assert (bench.starts(), bench.control.prepare) == ("#", False)
 
 
@@ -247,7 +247,7 @@ def test_a_unit_that_is_first_to_meet_a_second_true_limit_is_not_failed():
         assert bench.starts() == expected
         bench.wait(1).end(expected, "quota", "limit reached", basis=Basis.TEXT)
     assert bench.states() == "skipped done skipped skipped skipped skipped"
-    assert not bench.units["a"].doubt
+    assert not bench.units["a"].failure.doubt
 
 
 @pytest.mark.parametrize(("names", "control"), [("abcdefgh", False), ("defghabc", True)])
@@ -282,7 +282,7 @@ def test_forty_true_failures_at_the_end_are_settled_within_a_minute(kind):
     run = Simulation(60, agents=quick, failing=range(20, 60)).run()
     assert run.counts == {"done": 20, "failed": 40}
     assert run.time < 60
-    assert len(run.told(ControlStarted)) < 30
+    assert len(run.told(HealthCheckStarted)) < 30
 
 
 @pytest.mark.parametrize(
@@ -293,7 +293,7 @@ def test_forty_true_failures_at_the_end_are_settled_within_a_minute(kind):
             "9F:11 edge can't\n  [spin] up",
             "API Error: 418",
         ),
-        ("exited 3: (flux) is inverted", "(flux) is inverted", "flux is inverted"),
+        ("(flux) is inverted", "(flux) is inverted", "flux is inverted"),
     ],
 )
 def test_a_suggested_rule_is_toml_and_matches_the_message_whatever_its_ids(error, recurs_as, other):
@@ -302,6 +302,6 @@ def test_a_suggested_rule_is_toml_and_matches_the_message_whatever_its_ids(error
     assert not re.search(rule["match"], other)
 
 
-@pytest.mark.parametrize("error", ["", "exited 1", "it ended without a result"])
+@pytest.mark.parametrize("error", ["", "it ended without a result"])
 def test_no_rule_is_suggested_for_a_silent_failure(error):
     assert suggest_rule(error) is None

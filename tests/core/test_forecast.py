@@ -7,14 +7,16 @@ import pytest
 from benchmarks.accounts import COSTS, forecast_against_truth, over_windows
 from fansup.core.forecast import Estimate, Forecast, forecast
 from fansup.core.history import Earlier, Sample
-from fansup.core.model import Progress, Unit
+from fansup.core.model import Progress
 from fansup.core.overview import Overview
 from fansup.core.phases import PhaseState
+from fansup.core.records import Spending
 from fansup.core.states import State
 from fansup.engine.reporting.forecast import at_rest
 from fansup.simulator.account import Account
 from tests.core.bench import Bench
 from tests.core.simulation import Agents, Simulation, at, claude
+from tests.units import unit_with
 
 
 def phase(name, costs, left, seconds=60, **fields):
@@ -34,13 +36,13 @@ def test_units_that_are_all_alike_give_their_product():
 
 
 def test_a_chain_of_dependencies_takes_its_time_at_any_cap():
-    head = Unit("work:a", "work", chain=99, started_at=1)
+    head = unit_with("work:a", "work", chain=99, started_at=1)
 
     assert forecast([phase("work", [2] * 5, 100)], [head], 100, 0, 1).seconds.median == 99 * 60
 
 
 def test_one_quick_unit_does_not_speak_for_those_that_have_run_far_longer():
-    running = [Unit(f"work:{n}", "work", state=State.RUNNING, started_at=1) for n in range(3)]
+    running = [unit_with(f"work:{n}", "work", state=State.RUNNING, started_at=1) for n in range(3)]
 
     def ahead(ended):
         return forecast([phase("work", [2] * ended, 30, seconds=1)], running, 3, 0, 601)
@@ -128,8 +130,8 @@ def test_the_resets_that_the_rest_will_wait_for_are_counted():
     whole, early = start().run(), start().run(until=900)
     ahead = early.scheduler.overview(at(900)).forecast
 
-    assert len(whole.scheduler.limits) >= 2
-    assert ahead.resets == pytest.approx(len(whole.scheduler.limits), abs=1)
+    assert len(whole.scheduler.trips) >= 2
+    assert ahead.resets == pytest.approx(len(whole.scheduler.trips), abs=1)
     assert ahead.seconds.median == pytest.approx(whole.time, abs=5.5 * 3600)
 
 
@@ -141,7 +143,7 @@ def test_the_budget_is_passed_by_less_than_one_unit_and_can_be_raised():
         while started := run.starts().split(",")[:-1]:
             widest = max(widest, len(started))
             for id in started:
-                run.scheduler.progressed(run.units[f"{id},"], Progress(cost_usd=1, tokens=1, worked=True))
+                run.scheduler.progressed(run.units[f"{id},"], Progress(Spending(1, cost_usd=1), worked=True))
                 run.wait(1).end(f"{id},")
             run.scheduler.take_changes()
         return run.scheduler.overview(run.now).cost_usd, widest

@@ -2,6 +2,7 @@ import pytest
 
 from fansup.core.model import Progress
 from fansup.core.phases import PhaseState
+from fansup.core.records import Spending
 from fansup.core.states import IllegalMove, Move
 from tests.core.bench import Bench
 
@@ -70,7 +71,7 @@ def test_first_tries_only_that_many_units_but_retries_those():
 def test_a_spent_budget_skips_what_waits_and_interrupts_what_had_begun():
     bench = Bench("abc", budget_usd=20)
     bench.starts()
-    bench.scheduler.spend(0, 20)
+    bench.scheduler.spend(Spending(cost_usd=20))
     bench.scheduler.progressed(bench.units["a"], Progress(worked=True))
     bench.end("a", "overloaded")
     bench.end("b")

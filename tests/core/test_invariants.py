@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from fansup.common.time import Now
-from fansup.core.events import EventQueue
-from fansup.core.model import Choice, Progress, Trigger, Unit
+from fansup.core.choices import Choice, Trigger
+from fansup.core.events import EventQueue, OutageBegan, OutageEnded
+from fansup.core.model import Progress, Unit
 from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Usage, Verdict, Window
 from fansup.core.phases import PhaseState
-from fansup.core.scheduler import Control, Idle, Prepare, Scheduler, Start
+from fansup.core.records import Feedback, FeedbackKind
+from fansup.core.scheduler import HealthCheck, Idle, Prepare, Scheduler, Start
 from tests.core.simulation import EPOCH, policy
 
 ACCOUNTS = [("claude", "opus"), ("claude", "sonnet"), ("claude", ""), ("codex", "")]
@@ -41,13 +43,17 @@ class Run(RuleBasedStateMachine):
         )
         self.policy.attempts, self.policy.failure_streak, self.policy.reserve = 3, 2, 0.1
         self.policy.interactive = True
-        first, rng = PhaseState("first", unstructured=unstructured, has_control=seed % 3 > 0), Random(seed)
+        first, rng = (
+            PhaseState("first", unstructured=unstructured, has_health_check=seed % 3 > 0),
+            Random(seed),
+        )
         phases = [
             first,
-            PhaseState("beside", concurrency=2, has_control=True, hands_over=seed % 2 == 1),
+            PhaseState("beside", concurrency=2, has_health_check=True, hands_over=seed % 2 == 1),
             PhaseState("after", needs=[first]),
         ]
-        self.scheduler = Scheduler(self.policy, phases, EventQueue(), rng)
+        self.events = EventQueue()
+        self.scheduler = Scheduler(self.policy, phases, self.events, rng)
         self.phases = {phase.name: phase for phase in phases}
         self.now, self.last_start = Now(0, EPOCH), None
         self.running, self.preparing, self.done = [], [], set()
@@ -56,19 +62,16 @@ class Run(RuleBasedStateMachine):
         self.units = []
         for number, phase in enumerate(["first"] * 6 + ["beside"] * 3 + ["after"] * 2):
             pool, family = rng.choice(ACCOUNTS)
-            choices = CHAIN if phase == "beside" and seed % 2 else ()
-            pool, family = (CHAIN[0].pool, CHAIN[0].family) if choices else (pool, family)
-            self.units.append(
-                Unit(f"u{number}", phase, position=number, pool=pool, family=family, choices=choices)
-            )
+            choices = CHAIN if phase == "beside" and seed % 2 else (Choice(pool, None, pool, family),)
+            self.units.append(Unit(f"u{number}", phase, position=number, choices=choices))
             self.scheduler.add(self.units[-1], self.now)
         self.decide()
 
     def decide(self):
         while True:
-            active = [limit for limit in self.scheduler.limits if limit.active]
+            active = [limit for limit in self.scheduler.trips if limit.active]
             due = {
-                breaker.limit.id: breaker.probes.opens_at(self.now) <= self.now.mono
+                breaker.trip.id: breaker.probes.opens_at(self.now) <= self.now.mono
                 for pool in self.scheduler._pools.values()
                 for breaker in pool.breakers.values()
             }
@@ -77,26 +80,28 @@ class Run(RuleBasedStateMachine):
                 assert decision.until > self.now.mono
                 assert self.scheduler.overview(self.now).why
                 return decision
-            if isinstance(decision, Control | Prepare | Start):
+            if isinstance(decision, HealthCheck | Prepare | Start):
                 assert not self.paused
                 assert len(self.running + self.preparing + self.controls) < self.policy.concurrency
-            if isinstance(decision, Control):
-                assert self.phases[decision.sample.phase].has_control
-                assert all(other.sample.pool != decision.sample.pool for other in self.controls)
+            if isinstance(decision, HealthCheck):
+                assert self.phases[decision.sample.phase].has_health_check
+                assert all(other.sample.target.pool != decision.sample.target.pool for other in self.controls)
                 self.controls.append(decision)
             if isinstance(decision, Prepare | Start):
                 unit = decision.unit
-                assert not unit.doubt
+                assert not unit.failure.doubt
                 assert unit not in self.running + self.preparing
                 assert unit.id not in self.done
                 if unit.phase == "after":
                     assert all(u.state in ("done", "cancelled") for u in self.units if u.phase == "first")
-                covering = [one for one in active if one.pool == unit.pool and one.covers(unit.family)]
+                covering = [
+                    one for one in active if one.pool == unit.target.pool and one.covers(unit.target.family)
+                ]
                 assert all(due[limit.id] for limit in covering)
                 (self.running if isinstance(decision, Start) else self.preparing).append(unit)
             if isinstance(decision, Start):
-                assert unit.choice >= unit.floor
-                self.scheduler.records.launched(unit, unit.pool, None)
+                assert unit.routing.choice >= unit.routing.floor
+                self.scheduler.records.launched(unit, unit.target.pool, None)
                 assert decision.probe or not any(limit.active for limit in covering)
                 assert self.last_start is None or self.now.mono >= self.last_start + self.policy.stagger
                 assert sum(unit.phase == "beside" for unit in self.running) <= 2
@@ -124,14 +129,14 @@ class Run(RuleBasedStateMachine):
     def ends(self, n, outcome, wait, scope, began, text):
         unit = self.running.pop(n % len(self.running))
         self.scheduler.progressed(unit, Progress(worked=began))
-        attempts_counted = unit.attempts_counted
+        attempts_counted = unit.retries.attempts
         self.scheduler.ended(
             unit.id, self.verdict(outcome, wait, scope, Basis.TEXT if text else Basis.REPORT), self.now
         )
         if outcome is Outcome.DONE:
             self.done.add(unit.id)
         if outcome in (Outcome.QUOTA, Outcome.AUTH):
-            assert (unit.state != "failed", unit.attempts_counted) == (True, attempts_counted)
+            assert (unit.state != "failed", unit.retries.attempts) == (True, attempts_counted)
         self.decide()
 
     @precondition(lambda self: self.running)
@@ -149,19 +154,21 @@ class Run(RuleBasedStateMachine):
 
     def end_control(self, control, outcome):
         if control.prepare and outcome:
-            self.scheduler.control_cleared(control)
+            self.scheduler.health_check_stopped(control, cleared=True)
         else:
-            self.scheduler.control_ended(control, outcome and Verdict(Outcome(outcome)), self.now)
+            self.scheduler.health_check_ended(control, outcome and Verdict(Outcome(outcome)), self.now)
 
     @precondition(lambda self: self.running)
     @rule(
         n=pick,
         how=st.sampled_from(
-            [how for how in LocalOutcome if how.name not in ("PREPARED", "GUARD_REFUSED", "LANDED")]
+            [how for how in LocalOutcome if how.name not in ("PREPARED", "GUARD_REFUSED", "DELIVERED")]
         ),
     )
     def is_cut_off(self, n, how):
-        self.scheduler.ended(self.running.pop(n % len(self.running)).id, LocalVerdict(how, "why"), self.now)
+        feedback = Feedback(list(FeedbackKind)[n % 3], "why") if how is LocalOutcome.REJECTED else None
+        unit = self.running.pop(n % len(self.running))
+        self.scheduler.ended(unit.id, LocalVerdict(how, "why", feedback), self.now)
         self.decide()
 
     @precondition(lambda self: self.running)
@@ -172,9 +179,9 @@ class Run(RuleBasedStateMachine):
         if news == "answer":
             self.scheduler.answered(id, self.now)
         elif news == "retry":
-            self.scheduler.retried(id, Outcome.OVERLOADED, self.now)
+            self.scheduler.refused(id, Outcome.OVERLOADED, self.now)
         elif news == "refusal":
-            self.scheduler.refused(id, verdict, self.now, own=bool(n % 2))
+            self.scheduler.met_limit(id, verdict, self.now, own=bool(n % 2))
         else:
             self.scheduler.metered(id, Usage((Window("w", news, verdict.resets_at, scope),)), self.now)
         self.decide()
@@ -182,7 +189,7 @@ class Run(RuleBasedStateMachine):
     @precondition(lambda self: self.preparing)
     @rule(
         n=pick,
-        how=st.sampled_from(["PREPARED"] * 4 + ["GUARD_REFUSED", "FAILED", "CANCELLED", "NOT_STARTED"]),
+        how=st.sampled_from(["PREPARED"] * 4 + ["GUARD_REFUSED", "BROKEN", "CANCELLED", "NOT_STARTED"]),
     )
     def is_prepared(self, n, how):
         unit = self.preparing.pop(n % len(self.preparing))
@@ -211,24 +218,36 @@ class Run(RuleBasedStateMachine):
 
     @invariant()
     def every_state_is_true(self):
-        active = [limit for limit in self.scheduler.limits if limit.active]
+        active = [limit for limit in self.scheduler.trips if limit.active]
         assert +Counter(self.scheduler.overview(self.now).counts) == Counter(
             unit.state for unit in self.units
         )
         assert len({(limit.pool, limit.scope) for limit in active}) == len(active)
         for unit in self.units:
-            targets = unit.choices[unit.floor :] or [unit]
+            targets = unit.choices[unit.routing.floor :]
             each = [
                 [one.id for one in active if one.pool == at.pool and one.covers(at.family)] for at in targets
             ]
+            health = self.scheduler._pools[unit.target.pool].health
             covering = [id for ids in each for id in ids]
             assert (unit.state == "running") == (unit in self.running)
             assert (unit.state == "done") == (unit.id in self.done)
-            assert bool(unit.doubt) == (unit.id in self.scheduler._pools[unit.pool].doubts.cases)
-            assert not unit.doubt or unit.state in ("queued", "skipped", "interrupted")
+            assert bool(unit.failure.doubt) == any(one.unit is unit for one in health.doubts)
+            assert not unit.failure.doubt or unit.state in ("queued", "skipped", "interrupted")
             assert unit.state != "skipped" or unit.reason
             assert unit.limit in covering if unit.reason == "limit" else unit.limit is None
             assert not (all(each) and unit.state in ("queued", "retrying"))
+
+    @invariant()
+    def each_outage_that_began_is_going_on_or_was_announced_as_over(self):
+        down = {trouble.pool for trouble in self.scheduler.overview(self.now).outages}
+        for pool in "claude", "codex":
+            told = [
+                type(one)
+                for one in self.events
+                if isinstance(one, OutageBegan | OutageEnded) and one.pool == pool
+            ]
+            assert told == [OutageBegan, OutageEnded] * (len(told) // 2) + [OutageBegan] * (pool in down)
 
     def teardown(self):
         """Whatever has happened, a provider that behaves and a user who resumes get every unit done."""

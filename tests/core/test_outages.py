@@ -79,7 +79,7 @@ def test_a_unit_in_a_long_tool_call_hides_an_outage_for_a_minute_at_most():
     for id in bench.starts():
         bench.scheduler.answered(id, bench.now)
     for id in "bcd" * 30:
-        bench.scheduler.retried(id, Outcome.OVERLOADED, bench.now)
+        bench.scheduler.refused(id, Outcome.OVERLOADED, bench.now)
     for id in "bcd":
         bench.end(id, "overloaded")
     assert not bench.told(OutageBegan)

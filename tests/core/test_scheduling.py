@@ -51,7 +51,7 @@ def test_a_limit_stops_every_start_and_skips_the_rest_under_one_id():
     assert {(unit.reason, unit.limit) for unit in units if unit.state == "skipped"} == {("limit", "L1")}
     assert len(run.told(Tripped)) == 1
     assert not run.told(ResetMoved)
-    assert not any(unit.attempts_counted for unit in units)
+    assert not any(unit.retries.attempts for unit in units)
     assert exit_code(units) == 75
 
 
@@ -83,7 +83,7 @@ def test_a_long_wait_is_probed_every_half_hour_and_told_once():
 def test_a_second_run_finishes_what_the_limit_left():
     first = limited(on_limit="exit").run()
     second = Simulation([], on_limit="exit")
-    second.scheduler.restore(first.scheduler.limits, at(0))
+    second.scheduler.restore(first.scheduler.trips, at(0))
     for unit in first.scheduler.units.values():
         second.scheduler.add(unit, at(0))
     second.run()

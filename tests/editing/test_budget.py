@@ -39,7 +39,7 @@ def test_the_budget_also_stops_the_mending_of_a_check_which_then_goes_on_where_i
         project.agents(provider, more=check, run="budget_usd = 2")
         project.run(code=75)
         unit = units(project)["work:a"]
-        assert (unit.state, unit.reason, unit.cost_usd) == ("interrupted", "budget", 2)
+        assert (unit.state, unit.reason, unit.spent.cost_usd) == ("interrupted", "budget", 2)
 
         project.agents(provider, more=check, run="budget_usd = 10")
         project.run()

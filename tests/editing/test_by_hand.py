@@ -31,11 +31,11 @@ def test_a_unit_is_opened_in_its_worktree_and_once_done_by_hand_unblocks_the_nex
     assert project.states() == {"work:a": "failed", "summary": "skipped"}
 
     opened = project.fansup("open", "plan.toml", "work:a", input="typed in")
-    assert opened.stdout == f"--resume {unit.conversation} terse\n"
+    assert opened.stdout == f"--resume {unit.conversation.id} terse\n"
     assert "fansup ctl plan.toml done work:a" in opened.stderr
     project.fansup("ctl", "plan.toml", "done", "work:a", "--result", "-", input="mended\n")
 
-    assert repository.show(unit.branch, "by-hand.txt") == "typed in"
+    assert repository.show(unit.checkout.branch, "by-hand.txt") == "typed in"
     assert project.lines("go-out") == ["mended"]
     project.run("--var", "style=terse")
     assert project.results() == {"work:a": "mended", "summary": "mended"}
@@ -54,7 +54,7 @@ def test_finishing_the_unit_that_a_live_run_waits_for_lets_the_run_go_on(project
 
     assert run.wait() == 0
     assert project.states() == {"work:a": "done", "summary": "done"}
-    assert repository.show(units(project)["work:a"].branch, "work.txt") == "half"
+    assert repository.show(units(project)["work:a"].checkout.branch, "work.txt") == "half"
     assert project.lines("go-out") == ["written by hand"]
 
 

@@ -24,7 +24,7 @@ def test_a_unit_has_the_code_of_all_its_dependencies(project, repository, land):
     project.run()
 
     assert project.results()["t:top"] == "left.task right.task root.task"
-    assert {unit.changed_files for unit in units(project).values()} == {1}
+    assert {unit.checkout.changed_files for unit in units(project).values()} == {1}
     assert not [path for path in repository.worktrees() if path.suffix == ".merge"]
 
 

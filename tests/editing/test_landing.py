@@ -49,7 +49,7 @@ def waiting_in_the_queue(project, count):
     """The deadline is for each further unit, so that a long queue has time to form on a busy machine."""
 
     def queued():
-        return sum(unit.stage == "land" for unit in project.stored().units)
+        return sum(unit.work.stage == "land" for unit in project.stored().units)
 
     while (so_far := queued()) != count:
         eventually(lambda: queued() != so_far, "another unit to join the queue", every=0.1)
@@ -105,7 +105,7 @@ def test_conflicts_go_back_one_at_a_time_so_that_six_in_one_file_all_land(projec
 
     assert sorted(repository.show(BRANCH, "notes.txt").split()) == [*"abcde", "f", "first"]
     assert sorted(unit.attempts for unit in units(project).values()) == [1, 2, 2, 2, 2, 2]
-    assert {(unit.changed_files, unit.warning) for unit in units(project).values()} == {(1, None)}
+    assert {(unit.checkout.changed_files, unit.warning) for unit in units(project).values()} == {(1, None)}
     assert len(subjects(repository)) == 6
     told = next(project.path.glob("prompt-*-2.log")).read_text()
     assert "- notes.txt" in told
@@ -117,12 +117,12 @@ def test_a_unit_that_cannot_land_fails_and_keeps_its_branch_until_it_is_finished
     project.run(code=1)
 
     (loser,) = (unit for unit in units(project).values() if unit.state == "failed")
-    assert (loser.attempts, loser.landed) == (3, None)
+    assert (loser.attempts, loser.checkout.landed) == (3, None)
     assert loser.error == f"its conflict with {BRANCH} is not resolved in notes.txt"
-    assert repository.show(loser.branch, "notes.txt") == f"first\n{loser.item}"
+    assert repository.show(loser.checkout.branch, "notes.txt") == f"first\n{loser.item}"
     assert "not resolved in notes.txt" in project.ctl("done", loser.id, code=2)
 
-    project.write(f"{loser.cwd}/notes.txt", "both\n")
+    project.write(f"{loser.checkout.cwd}/notes.txt", "both\n")
     assert "once it has landed" in project.ctl("done", loser.id)
     assert project.states()[loser.id] != "done"
     project.run()
@@ -242,7 +242,9 @@ def test_review_first_and_land_later(project, repository):
     assert [bool(unit["landed"]) for unit in project.units().values()] == [True, False, True, False]
     assert "has landed" in project.ctl("cancel", "work:a", code=2)
     assert "3 landed branches" in project.fansup("clean", "plan.toml", "--branches").stdout
-    assert repository.git("branch", "--list", "fansup/*").split() == [units(project)["work:bad"].branch]
+    assert repository.git("branch", "--list", "fansup/*").split() == [
+        units(project)["work:bad"].checkout.branch
+    ]
     assert repository.worktrees() == set()
     assert "+a" in project.fansup("diff", "plan.toml").stdout
     project.run()
@@ -253,7 +255,7 @@ def test_a_follow_up_lands_as_a_further_commit(project, repository):
     project.run()
     project.shell("echo 2 >>notes.txt", "a", LAND)
     project.run("--rerun-changed")
-    project.write(f"{units(project)['work:a'].cwd}/by-hand.txt", "3")
+    project.write(f"{units(project)['work:a'].checkout.cwd}/by-hand.txt", "3")
     project.ctl("done", "work:a")
     project.run()
 
@@ -302,7 +304,7 @@ def test_a_kill_just_after_the_branch_moved_lands_nothing_twice(project):
     project.run()
 
     assert subjects(repository) == ["work:a"]
-    assert units(project)["work:a"].landed == repository.git("rev-parse", BRANCH)
+    assert units(project)["work:a"].checkout.landed == repository.git("rev-parse", BRANCH)
     assert not project.processes()
 
 
@@ -360,7 +362,7 @@ def test_diff_shows_work_that_is_not_committed_and_can_be_applied(project, repos
     project.write("patch.log", project.fansup("diff", "plan.toml", "work:b").stdout)
     repository.git("apply", "patch.log")
     assert (project.lines("b.txt"), project.lines("notes.txt")) == (["b"], ["first", "more"])
-    assert repository.git("status", "--short", cwd=units(project)["work:b"].cwd).endswith("?? b.txt")
+    assert repository.git("status", "--short", cwd=units(project)["work:b"].checkout.cwd).endswith("?? b.txt")
 
 
 def test_clean_removes_earlier_runs_unless_one_holds_the_only_copy_of_work(project, repository):

@@ -106,7 +106,7 @@ def test_landing_later_deletes_no_file_of_a_reviewer_and_names_work_that_left_th
     line = "echo $FANSUP_ITEM >>notes.txt"
     project.shell(line, "abc", "worktree = true")
     project.run()
-    mine = project.write(f"{units(project)['work:b'].cwd}/mine.md", "Keep this.")
+    mine = project.write(f"{units(project)['work:b'].checkout.cwd}/mine.md", "Keep this.")
     project.shell(line, "ab", LAND)
 
     assert "no longer names work:c, whose work has not landed" in project.run(code=1)
@@ -153,7 +153,7 @@ def test_a_dependent_has_its_own_base_too(project, repository):
     project.plan(f'[[phase]]\nname = "work"\n{each}\n{keys}')
     project.run()
 
-    assert repository.changes(units(project)["work:b"].branch) == ["a", "b", "release.txt"]
+    assert repository.changes(units(project)["work:b"].checkout.branch) == ["a", "b", "release.txt"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def test_every_attempt_goes_through_the_launcher_to_a_program_that_only_it_can_f
 
     first, second = project.lines("launched")
     assert first.startswith("--node=any agent -p ")
-    assert second == f"{first} --resume {units(project)['work:a'].conversation}"
+    assert second == f"{first} --resume {units(project)['work:a'].conversation.id}"
     assert project.results() == {"work:a": "Fine."}
 
 

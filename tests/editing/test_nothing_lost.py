@@ -42,7 +42,7 @@ def test_work_in_a_submodule_is_warned_of_and_never_cleaned_away(project, line, 
 
     assert said in unit.warning
     assert said in clean(project)
-    assert Path(unit.cwd, "vendor/new.txt").exists()
+    assert Path(unit.checkout.cwd, "vendor/new.txt").exists()
 
 
 @pytest.mark.usefixtures("submodule")
@@ -80,7 +80,7 @@ def test_work_that_an_agent_has_put_beside_its_branch_is_warned_of(project, repo
 def test_a_worktree_that_was_deleted_does_not_become_a_commit_that_deletes_everything(project, repository):
     unit = run(project, 'W=$PWD; cd /; rm -rf "$W"; mkdir "$W"; touch "$W/work"')
 
-    assert repository.changes(unit.branch) == ["work"]
+    assert repository.changes(unit.checkout.branch) == ["work"]
     assert "was deleted and has been restored" in unit.warning
 
 
@@ -90,7 +90,10 @@ def test_a_run_that_takes_over_an_earlier_runs_worktree_says_so(project, reposit
 
     second = run(project, "true")
 
-    assert (second.changed_files, f"builds on {first.branch}" in second.warning) == (1, True)
+    assert (second.checkout.changed_files, f"builds on {first.checkout.branch}" in second.warning) == (
+        1,
+        True,
+    )
 
 
 @pytest.mark.usefixtures("submodule")
@@ -111,7 +114,7 @@ def test_an_untouched_submodule_brings_no_warning_and_does_not_stop_clean(projec
 def test_the_files_of_a_nested_repository_are_committed(project, repository, line, has_history):
     unit = run(project, f"mkdir web; cd web; echo x >index.html; touch a.cache; {line}")
 
-    assert repository.changes(unit.branch) == ["web/index.html"]
+    assert repository.changes(unit.checkout.branch) == ["web/index.html"]
     assert ("web is a repository of its own" in (unit.warning or "")) is has_history
     assert ("Kept" in clean(project)) is has_history
 
@@ -134,14 +137,14 @@ def test_an_unresolved_conflict_fails_the_unit(project, repository, then):
     unit = run(project, f"{MERGE}; {then}", code=1)
 
     assert "a conflict is not resolved in notes.txt" in unit.error
-    assert repository.show(unit.branch, "notes.txt") == "ours"
+    assert repository.show(unit.checkout.branch, "notes.txt") == "ours"
 
 
 @pytest.mark.usefixtures("side")
 def test_a_resolved_merge_is_concluded_even_if_it_changes_no_file(project, repository):
     unit = run(project, f"{MERGE}; git checkout -q --ours notes.txt; git add --all")
 
-    repository.git("merge-base", "--is-ancestor", "side", unit.branch)
+    repository.git("merge-base", "--is-ancestor", "side", unit.checkout.branch)
     assert unit.warning is None
 
 
@@ -168,10 +171,10 @@ def test_what_setup_left_is_committed_with_a_warning_but_not_a_link_that_leads_o
     setup = "ln -s $TEST_PROJECT/lib node_modules; ln -s lib/code.txt inside; touch package-lock.json"
     unit = run(project, line, f"setup = '{setup}'")
 
-    assert repository.changes(unit.branch) == ["inside", "package-lock.json", "work"]
+    assert repository.changes(unit.checkout.branch) == ["inside", "package-lock.json", "work"]
     assert "are not committed: node_modules" in unit.warning
     assert "committed too: inside, package-lock.json" in unit.warning
-    assert unit.changed_files == 1
+    assert unit.checkout.changed_files == 1
     assert "Removed 1 worktree" in clean(project)
     assert project.lines("lib/code.txt") == ["old"]
 
@@ -181,7 +184,7 @@ def test_what_setup_left_is_committed_with_a_warning_but_not_a_link_that_leads_o
 def test_the_files_of_a_step_do_not_hide_that_the_agent_changed_nothing(project, step):
     unit = run(project, "true", f"{step} = 'touch package-lock.json'")
 
-    assert (unit.changed_files, "it changed nothing" in unit.warning) == (0, True)
+    assert (unit.checkout.changed_files, "it changed nothing" in unit.warning) == (0, True)
 
 
 @pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
@@ -229,13 +232,17 @@ def test_a_rerun_says_that_it_builds_on_the_earlier_work(project, repository):
 
 def test_ctl_done_commits_an_edit_to_a_unit_that_is_done_already(project, repository):
     unit = run(project, "echo the answer")
-    Path(unit.cwd, "by-hand.txt").touch()
+    Path(unit.checkout.cwd, "by-hand.txt").touch()
 
     project.ctl("done", "work:a")
 
     after = units(project)["work:a"]
-    assert repository.changes(unit.branch) == ["by-hand.txt"]
-    assert (after.changed_files, after.warning, project.results()) == (1, None, {"work:a": "the answer"})
+    assert repository.changes(unit.checkout.branch) == ["by-hand.txt"]
+    assert (after.checkout.changed_files, after.warning, project.results()) == (
+        1,
+        None,
+        {"work:a": "the answer"},
+    )
 
 
 @pytest.mark.parametrize(
@@ -255,7 +262,7 @@ def test_ctl_done_commits_an_edit_to_a_unit_that_is_done_already(project, reposi
 def test_finished_work_is_committed_whatever_state_its_worktree_is_in(project, repository, line):
     unit = run(project, f"{line}; echo work >work.txt")
 
-    assert (repository.changes(unit.branch), unit.warning) == (["work.txt"], None)
+    assert (repository.changes(unit.checkout.branch), unit.warning) == (["work.txt"], None)
     assert repository.git("branch", "--show-current") == "main"
     assert "Removed 1 worktree" in clean(project)
 
@@ -265,7 +272,10 @@ def test_a_branch_named_fansup_is_no_obstacle(project, repository):
 
     unit = run(project, "touch work")
 
-    assert (unit.branch.split("-")[0], repository.changes(unit.branch)) == ("fansup", ["work"])
+    assert (unit.checkout.branch.split("-")[0], repository.changes(unit.checkout.branch)) == (
+        "fansup",
+        ["work"],
+    )
 
 
 def test_a_permanent_refusal_is_not_retried_and_shows_the_reason_of_the_tool_behind_it(project, repository):
@@ -287,16 +297,16 @@ def test_worktrees_go_where_the_plan_says_and_stay_there_if_it_changes(project, 
     before = repository.checkout()
     line = "echo x >>work.txt; test -e $TEST_PROJECT/go"
     unit = run(project, line, code=1, run=f"worktree_dir = {toml(folder)}")
-    assert Path(unit.cwd).is_relative_to(os.path.normpath(project.path / folder))
+    assert Path(unit.checkout.cwd).is_relative_to(os.path.normpath(project.path / folder))
     assert repository.checkout() == before
 
     project.shell(line, more=WORKTREE)
     project.touch("go")
     project.run("--retry-failed")
 
-    assert repository.show(unit.branch, "work.txt") == "x\nx"
+    assert repository.show(unit.checkout.branch, "work.txt") == "x\nx"
     assert "Removed 1 worktree" in clean(project)
-    assert not Path(unit.cwd).exists()
+    assert not Path(unit.checkout.cwd).exists()
 
 
 SCHEMA = '[[phase]]\nname = "schema"\nshell = "true"\nworktree = true\n'

@@ -53,7 +53,7 @@ def test_a_worktree_is_set_up_once_and_kept_across_attempts_and_runs(project, re
 
     project.run("--retry-failed")
 
-    branch = units(project)["work:a"].branch
+    branch = units(project)["work:a"].checkout.branch
     assert repository.show(branch, "attempts.txt").split() == ["1", "2", "3"]
     assert repository.show(branch, "setup.txt") == "ready"
     assert "later.txt" not in repository.git("ls-tree", branch)
@@ -84,7 +84,10 @@ def test_a_setup_that_outlives_the_supervisor_is_waited_for_and_not_repeated(pro
     project.touch("go")
 
     assert second.wait() == 0
-    assert repository.show(units(project)["work:a"].branch, "setup.txt").split() == ["ready", "whole"]
+    assert repository.show(units(project)["work:a"].checkout.branch, "setup.txt").split() == [
+        "ready",
+        "whole",
+    ]
 
 
 def test_a_worktree_that_a_power_cut_left_half_made_is_made_again(project, repository):
@@ -98,7 +101,7 @@ def test_a_worktree_that_a_power_cut_left_half_made_is_made_again(project, repos
     project.touch("go")
     project.run()
 
-    assert repository.changes(units(project)["work:a"].branch) == ["work.txt"]
+    assert repository.changes(units(project)["work:a"].checkout.branch) == ["work.txt"]
 
 
 def test_whatever_an_agent_does_with_git_its_work_goes_on_its_own_branch_or_stays_put(project, repository):
@@ -119,7 +122,7 @@ def test_whatever_an_agent_does_with_git_its_work_goes_on_its_own_branch_or_stay
 
     ended = {unit.item: unit for unit in units(project).values()}
     assert {
-        item: repository.changes(unit.branch) for item, unit in ended.items() if unit.state == "done"
+        item: repository.changes(unit.checkout.branch) for item, unit in ended.items() if unit.state == "done"
     } == {
         "idle": [],
         "commits": ["work.txt"],
@@ -127,7 +130,7 @@ def test_whatever_an_agent_does_with_git_its_work_goes_on_its_own_branch_or_stay
         "switches": ["work.txt"],
     }
     assert "lacks some of its commits" in ended["goes-back"].error
-    assert Path(ended["goes-back"].cwd, "more.txt").exists()
+    assert Path(ended["goes-back"].checkout.cwd, "more.txt").exists()
     assert "no longer a worktree" in ended["unlinks"].error
     assert repository.changes("develop") == []
     assert repository.checkout() == before
@@ -139,9 +142,11 @@ def test_a_lock_that_a_living_git_holds_is_waited_for_however_old_it_is(project,
     unit = units(project)["work:a"]
     editor = {"GIT_EDITOR": f"cd $TEST_PROJECT; touch go.began; {UNTIL_GO}; echo by hand >"}
     identity = ["-c", "user.name=a", "-c", "user.email=a@localhost"]
-    with subprocess.Popen(["git", *identity, "commit", "-qa"], cwd=unit.cwd, env=project.env | editor) as git:
+    with subprocess.Popen(
+        ["git", *identity, "commit", "-qa"], cwd=unit.checkout.cwd, env=project.env | editor
+    ) as git:
         eventually((project.path / "go.began").exists)
-        lock = Path(repository.git("rev-parse", "--git-path", "index.lock", cwd=unit.cwd))
+        lock = Path(repository.git("rev-parse", "--git-path", "index.lock", cwd=unit.checkout.cwd))
         os.utime(lock, (0, 0))
         project.shell("true", more=WORKTREE)
         run = project.start("--retry-failed")
@@ -156,7 +161,7 @@ def test_a_lock_that_a_living_git_holds_is_waited_for_however_old_it_is(project,
         project.touch("go")
 
     assert (git.returncode, run.wait()) == (0, 0)
-    assert repository.git("log", "-1", "--format=%s", unit.branch) == "by hand"
+    assert repository.git("log", "-1", "--format=%s", unit.checkout.branch) == "by hand"
 
 
 def test_later_phases_work_in_the_worktree_of_their_source_which_clean_keeps_for_them(project, repository):
@@ -181,9 +186,9 @@ def test_later_phases_work_in_the_worktree_of_their_source_which_clean_keeps_for
     project.run()
 
     ended = units(project)
-    assert project.results()["read:a"].split() == ["a", ended["work:a"].branch]
-    assert repository.changes(ended["work:a"].branch) == ["item.txt"]
-    assert repository.changes(ended["stack:a"].branch) == ["copy.txt", "item.txt"]
+    assert project.results()["read:a"].split() == ["a", ended["work:a"].checkout.branch]
+    assert repository.changes(ended["work:a"].checkout.branch) == ["item.txt"]
+    assert repository.changes(ended["stack:a"].checkout.branch) == ["copy.txt", "item.txt"]
 
 
 def test_clean_removes_only_what_is_committed_and_a_retry_makes_its_worktree_again(project, repository):
@@ -200,18 +205,20 @@ def test_clean_removes_only_what_is_committed_and_a_retry_makes_its_worktree_aga
     project.shell(line, items, WORKTREE + 'setup = ["touch", "setup.cache"]')
     project.run(code=1)
     ended = {unit.item: unit for unit in units(project).values()}
-    Path(ended["edited"].cwd, "by-hand.txt").write_text("mine")
+    Path(ended["edited"].checkout.cwd, "by-hand.txt").write_text("mine")
 
     said = project.fansup("clean", "plan.toml").stdout
 
     assert "Removed 2 worktrees" in said
     assert "(work:detached): it has commits that are on no branch" in said
-    assert repository.worktrees() == {Path(ended[item].cwd) for item in ("edited", "unfinished", "detached")}
-    assert repository.show(ended["done"].branch, "work.txt") == "work"
+    assert repository.worktrees() == {
+        Path(ended[item].checkout.cwd) for item in ("edited", "unfinished", "detached")
+    }
+    assert repository.show(ended["done"].checkout.branch, "work.txt") == "work"
     project.touch("go")
     project.run("--retry-failed")
-    assert units(project)["work:empty"].branch == ended["empty"].branch
-    assert repository.show(ended["unfinished"].branch, "work.txt") == "half"
+    assert units(project)["work:empty"].checkout.branch == ended["empty"].checkout.branch
+    assert repository.show(ended["unfinished"].checkout.branch, "work.txt") == "half"
 
 
 def test_uncommitted_work_survives_a_fresh_start_a_lost_journal_and_a_move(project, repository):
@@ -221,8 +228,8 @@ def test_uncommitted_work_survives_a_fresh_start_a_lost_journal_and_a_move(proje
 
     project.run("--fresh", code=1)
     new = units(project)["work:a"]
-    (aside,) = repository.worktrees() - {Path(new.cwd).parent}
-    assert new.branch != old.branch
+    (aside,) = repository.worktrees() - {Path(new.checkout.cwd).parent}
+    assert new.checkout.branch != old.checkout.branch
     assert repository.git("status", "--short", cwd=aside) == "?? lib/work.txt"
 
     for file in project.folder.path.glob("journal.db*"):
@@ -234,7 +241,7 @@ def test_uncommitted_work_survives_a_fresh_start_a_lost_journal_and_a_move(proje
     project.env["TEST_PROJECT"] = str(project.path)
     project.touch("go")
     project.run("--retry-failed")
-    assert repository.show(units(project)["work:a"].branch, "lib/work.txt").split() == ["work"] * 3
+    assert repository.show(units(project)["work:a"].checkout.branch, "lib/work.txt").split() == ["work"] * 3
 
 
 def test_a_unit_follows_its_plan_into_a_worktree_and_a_copy_of_the_project_cannot_take_it(
@@ -246,7 +253,7 @@ def test_a_unit_follows_its_plan_into_a_worktree_and_a_copy_of_the_project_canno
     project.shell(line, more=setup + WORKTREE)
     project.run("--retry-failed", code=1)
     assert not project.lines("work.txt")
-    assert Path(units(project)["work:a"].cwd, "setup.cache").exists()
+    assert Path(units(project)["work:a"].checkout.cwd, "setup.cache").exists()
 
     shutil.copytree(project.path, project.path.with_name("copy"))
     copied = project.fansup("run", "../copy/plan.toml", "--retry-failed", code=1)
@@ -255,7 +262,7 @@ def test_a_unit_follows_its_plan_into_a_worktree_and_a_copy_of_the_project_canno
     project.shell(line, more=setup + WORKTREE + 'cwd = "lib"')
     project.touch("go")
     project.run("--retry-failed")
-    assert repository.changes(units(project)["work:a"].branch) == ["lib/work.txt", "work.txt"]
+    assert repository.changes(units(project)["work:a"].checkout.branch) == ["lib/work.txt", "work.txt"]
 
 
 def test_a_worktree_needs_a_repository_and_nothing_starts_without_one(project):

@@ -4,10 +4,13 @@ from copy import deepcopy
 
 import pytest
 
-from fansup.core.model import Doubt, Target, Unit
+from fansup.core.choices import Target
+from fansup.core.model import Unit
+from fansup.core.records import Doubt
 from fansup.core.states import Reason, State
 from fansup.engine.units.plan_diff import Differ
 from fansup.journal.rows import Attempt
+from tests.units import unit_with
 
 
 def by_id(units):
@@ -27,7 +30,7 @@ def differ(stored=(), active=(), attempts=(), changed="", **flags):
 
 
 def ran(id, state=State.DONE, phase="work", **fields):
-    return Unit(id, phase, state=state, definition="d", **fields)
+    return unit_with(id, phase, state=state, definition="d", **fields)
 
 
 def test_units_are_new_kept_edited_or_gone_and_no_input_changes():
@@ -38,7 +41,7 @@ def test_units_are_new_kept_edited_or_gone_and_no_input_changes():
     assert list(changes.units) == ["kept", "new", "moved", "kept+"]
     assert (changes.new, changes.unsaved) == (2, {"new", "moved", "kept+"})
     assert (changes.units["moved"].position, changes.units["moved"].state) == (2, State.FAILED)
-    assert changes.units["new"].queued_at == 7
+    assert changes.units["new"].times.queued_at == 7
     assert [unit.id for unit in changes.gone] == ["dropped"]
     assert [stored, planned] == before
 
@@ -70,13 +73,12 @@ def test_a_unit_that_runs_again_feeds_nothing_until_it_has():
     assert (list(changes.units), changes.gone) == (["a"], stored[1:])
 
 
-@pytest.mark.parametrize(("recorded", "pool"), [({}, "stored"), ({"pool": "launched"}, "launched")])
-def test_an_adopted_attempt_keeps_its_target_when_the_plan_moves_its_unit(recorded, pool):
-    attempt = Attempt("a", 1, "claude", [], "", "", 0, **recorded)
+def test_an_adopted_attempt_keeps_its_target_when_the_plan_moves_its_unit():
+    attempt = Attempt("a", 1, "claude", [], "", "", 0, pool="launched")
     stored = ran("a", State.INTERRUPTED, pool="stored")
-    changes = differ([stored], attempts=[attempt]).whole_plan([Unit("a", "work", pool="new")], 0)
-    assert changes.adopted["a"].target == Target("claude", None, pool, "")
-    assert (changes.units["a"].pool, changes.units["a"].state) == ("new", State.RUNNING)
+    changes = differ([stored], attempts=[attempt]).whole_plan([unit_with("a", "work", pool="new")], 0)
+    assert changes.adopted["a"].target == Target("claude", None, "launched", "")
+    assert (changes.units["a"].target.pool, changes.units["a"].state) == ("new", State.RUNNING)
 
 
 def test_a_unit_that_the_run_has_is_revised_and_not_added_again():

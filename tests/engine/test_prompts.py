@@ -1,11 +1,12 @@
 """Which / and @ signs in a prompt are the plan's own, and what becomes of the others."""
 
 import pytest
-from msgspec.structs import replace
 
 from fansup.common.time import now
+from fansup.core.records import Feedback, FeedbackKind
 from fansup.engine.attempt.invocation import prompt
 from tests.project import toml
+from tests.units import edited
 
 
 @pytest.fixture
@@ -16,7 +17,12 @@ def sent(rig):
         rig.project.plan(f'[[phase]]\nname = "w"\n{keys}\n{more}')
         unit = rig.open().scheduler.decide(now()).unit
         job = rig.engine.jobs.job(unit, rig.units)
-        text, warning = prompt(rig.agents[agent], job, replace(unit, feedback=feedback), continuing=False)
+        text, warning = prompt(
+            rig.agents[agent],
+            job,
+            edited(unit, feedback=feedback and Feedback(FeedbackKind.CHECK, feedback)),
+            continuing=False,
+        )
         assert bool(warning) == (text.partition("\n\n")[0] != job.prompt or "(In the text" in text)
         return text.partition("\n\n(In the text")[0]
 

@@ -21,8 +21,8 @@ class Crash(BaseException):
 @pytest.fixture
 def add_stage():
     before = AFTER_THE_AGENT[:]
-    yield lambda run, holds=Resource.SLOT: AFTER_THE_AGENT.insert(
-        AFTER_THE_AGENT.index(CHECK) + 1, Stage("extra", run, lambda *_: True, holds)
+    yield lambda run, name="commit": AFTER_THE_AGENT.insert(
+        AFTER_THE_AGENT.index(CHECK) + 1, Stage(name, run, lambda *_: True, Resource.SLOT)
     )
     AFTER_THE_AGENT[:] = before
 
@@ -31,14 +31,14 @@ async def test_a_unit_passes_its_stages_in_order(rig, project):
     project.shell("work", more=f'setup = "true"\n{CHECKED}\n[hooks]\nbefore_launch = "true"')
     assert await rig.open().run() == "done"
     assert (rig.spawned, project.lines("out/a")) == (["setup", "guard", "1", "1.check"], ["answer"])
-    assert rig.units["work:a"].stage is None
+    assert rig.units["work:a"].work.stage is None
 
 
 async def test_a_restart_goes_on_from_the_stored_stage(rig, project, add_stage):
     calls = []
 
     async def crash_once(task):
-        calls.append(task.unit.stage)
+        calls.append(task.unit.work.stage)
         if len(calls) == 1:
             raise Crash
 
@@ -48,10 +48,14 @@ async def test_a_restart_goes_on_from_the_stored_stage(rig, project, add_stage):
         await rig.open().run()
     (project.folder.step("work:a", "1.check") / "exit").unlink()
     assert await rig.open().run() == "done"
-    assert (rig.spawned, calls, project.lines("out/a")) == (["1", "1.check"], ["extra", "extra"], ["answer"])
+    assert (rig.spawned, calls, project.lines("out/a")) == (
+        ["1", "1.check"],
+        ["commit", "commit"],
+        ["answer"],
+    )
 
 
-@pytest.mark.parametrize(("holds", "next_decision"), [(Resource.SLOT, Idle), (Resource(0), Start)])
+@pytest.mark.parametrize(("holds", "next_decision"), [("commit", Idle), ("land", Start)])
 async def test_only_a_stage_that_holds_a_slot_counts_toward_the_cap(
     rig, project, add_stage, holds, next_decision
 ):

@@ -63,7 +63,7 @@ def test_an_agent_that_is_like_a_built_in_one_has_its_own_pool_and_its_keys_unde
         desk, phase('agent = "kilo"\nprompt = "Go."\nargs = ["-b"]\nenv = { B = "phase" }') + kilo
     )
 
-    assert (unit.pool, job.program, job.args, job.env) == (
+    assert (unit.target.pool, job.program, job.args, job.env) == (
         "kilo",
         ["true"],
         ["-a", "-b"],

@@ -112,8 +112,8 @@ def test_paths_start_at_the_root_and_only_the_plans_own_tilde_is_home(desk):
 def test_a_pool_is_the_agents_unless_the_phase_has_its_own_address(desk):
     def pool(keys):
         text = phase(CAT, "first") + phase(f'agent = "claude"\nprogram = ["true"]\nprompt = "x"\n{keys}')
-        return desk.load(text).units["work"][0].pool
+        return desk.load(text).units["work"][0].target.pool
 
     own = 'env = { ANTHROPIC_BASE_URL = "https://me:secret@llm.example:8443/v1", N = "{{ phases.first }}" }\n'
     assert [pool(""), pool(own), pool(own + 'pool = "team"')] == ["claude", "claude@llm.example:8443", "team"]
-    assert desk.load(WORK).units["work"][0].pool == "command"
+    assert desk.load(WORK).units["work"][0].target.pool == "command"

@@ -31,7 +31,7 @@ def claude_then_codex(project, reached=lambda step: None):
 
     def script(request):
         if "messages" in request.path and not request.tool_results:
-            cwd = units(project)["work"].cwd
+            cwd = units(project)["work"].checkout.cwd
             return Tools(
                 [ToolCall("Write", {"file_path": f"{cwd}/first.txt", "content": "hello"})], "Half one."
             )
@@ -158,6 +158,6 @@ def test_the_sandbox_recipe_lets_claude_write_in_its_worktree_and_nowhere_else(p
         plan(project, "claude", provider, f"{keys}\n[vars]\nclaude_home = {json.dumps(str(home))}")
         project.run()
 
-    assert repository.changes(units(project)["work"].branch) == ["inside"]
+    assert repository.changes(units(project)["work"].checkout.branch) == ["inside"]
     assert not (project.path / "outside").exists()
     assert "?? inside" in provider.requests[-1].tool_results[0]

@@ -90,24 +90,27 @@ def test_units_pass_are_mended_are_continued_after_a_limit_or_fail_and_keep_thei
         "uploads": ("failed", 3),
     }
     for name in ("images", "invoices", "backups"):
-        assert repository.changes(ended[name].branch) == [f"shop/{name}.py"]
+        assert repository.changes(ended[name].checkout.branch) == [f"shop/{name}.py"]
         assert (
-            f"({ended[name].branch})\n{name} uses pathlib." in project.fansup("results", "plan.toml").stdout
+            f"({ended[name].checkout.branch})\n{name} uses pathlib."
+            in project.fansup("results", "plan.toml").stdout
         )
     last = {subject(request): request for request in provider.requests}
 
     assert "FAIL: test_an_invoice_file_is_a_string" in last["invoices"].user_text
     assert len(last["invoices"].tool_results) == 4
-    assert "str(Path(folder" in repository.show(ended["invoices"].branch, "shop/invoices.py")
+    assert "str(Path(folder" in repository.show(ended["invoices"].checkout.branch, "shop/invoices.py")
 
     assert [limit["kind"] for limit in project.status()["limits"]] == ["quota"]
     assert "You were cut off" in last["backups"].user_text
     assert len(last["backups"].tool_results) == 2
 
     assert ended["uploads"].error == "the check exited 1: FAILED (failures=1)"
-    assert repository.changes(ended["uploads"].branch) == []
+    assert repository.changes(ended["uploads"].checkout.branch) == []
     assert "Removed 3 worktrees" in project.fansup("clean", "plan.toml").stdout
-    assert Path(ended["uploads"].cwd, "shop/uploads.py").read_text() == module("uploads", "str(Path(path))")
+    assert Path(ended["uploads"].checkout.cwd, "shop/uploads.py").read_text() == module(
+        "uploads", "str(Path(path))"
+    )
     assert repository.checkout() == before
 
 
@@ -146,4 +149,4 @@ def test_a_conversation_goes_on_in_the_next_job_from_what_the_ci_guide_caches(pr
     assert "You were cut off" in provider.requests[-1].user_text
     assert len(provider.requests[-1].tool_results) == len(turns)
     if worktree:
-        assert BACKUP_NAME in repository.show(unit.branch, "shop/backups.py")
+        assert BACKUP_NAME in repository.show(unit.checkout.branch, "shop/backups.py")

@@ -93,7 +93,7 @@ def test_claude_can_neither_leave_its_worktree_nor_end_with_a_wake_up_pending(pr
     offered = {tool["name"] for tool in provider.requests[0].body["tools"]}
     assert "Read" in offered
     assert not offered & {"EnterWorktree", "ScheduleWakeup", "CronCreate", "Write"}
-    assert {str(path) for path in repository.worktrees()} == {units(project)["work"].cwd}
+    assert {str(path) for path in repository.worktrees()} == {units(project)["work"].checkout.cwd}
 
 
 @pytest.mark.parametrize("gateway", [False, True])

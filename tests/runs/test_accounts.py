@@ -132,7 +132,7 @@ def test_twenty_supervisors_keep_one_stagger(project, neighbour):
 
     assert [run.wait() for run in runs] == [0] * 20
     assert not any(ALONE in run.output for run in runs)
-    starts = sorted(unit.started_at for one in projects for unit in one.stored().units)
+    starts = sorted(unit.times.started_at for one in projects for unit in one.stored().units)
     assert min(later - earlier for earlier, later in pairwise(starts)) > 0.19
     assert [run["counts"]["done"] for run in listed(project, "ls")] == [3] * 20
 

@@ -68,7 +68,9 @@ def test_a_unit_whose_output_a_reboot_cut_short_is_not_done_with_a_part_of_it(pr
     project.shell(f"echo begun; {UNTIL_GO}; echo ended")
     run = project.start()
     eventually(
-        lambda: (project.folder.step("work:a", 1) / "stdout").exists() and project.stored().units[0].activity
+        lambda: (
+            (project.folder.step("work:a", 1) / "stdout").exists() and project.stored().units[0].work.activity
+        )
     )
     run.kill()
     for process in project.processes():

@@ -171,7 +171,7 @@ def test_a_long_answer_is_searched_beside_the_loop(project):
     line = f"[ $FANSUP_ITEM = long ] && yes '[1x' | head -c 30000000 || ({UNTIL_GO}; echo [])"
     project.shell(line, ["long", "short"], 'result = "json"')
     run = project.start()
-    eventually(lambda: project.stored().units[0].activity == "reading its answer")
+    eventually(lambda: project.stored().units[0].work.activity == "reading its answer")
     project.touch("go")
     project.until(done=1, running=1)
 

@@ -83,7 +83,7 @@ def test_a_throttle_holds_the_pool_and_is_no_silence(project):
     with Provider(in_turn(Throttled(7), Answer())) as provider:
         project.agents(provider, "ab", "idle_timeout = 6", run=f"{ON}\nstagger = 4")
         run = project.start()
-        eventually(lambda: project.stored().units[0].activity == "1 request waiting in the gateway")
+        eventually(lambda: project.stored().units[0].work.activity == "1 request waiting in the gateway")
         assert run.wait() == 0
 
     assert [unit["attempts"] for unit in project.units().values()] == [1, 1]

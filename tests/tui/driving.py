@@ -13,7 +13,6 @@ from fansup.agents.registry import load_registry
 from fansup.cli.host import host_for
 from fansup.core.commands import Command
 from fansup.core.events import Setting
-from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.core.states import State
 from fansup.engine.options import RunOptions
@@ -24,6 +23,7 @@ from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 from fansup.tui.app import Cockpit
 from fansup.tui.config import load_ui_config
+from tests.units import edited, unit_with
 
 SMALL, LARGE = (80, 24), (200, 60)
 
@@ -92,7 +92,7 @@ def watching(project, **options):
 
 
 def units(count, phase="work", **fields):
-    return [Unit(f"{phase}:u{n}", phase, f"u{n}", n, **fields) for n in range(count)]
+    return [unit_with(f"{phase}:u{n}", phase, f"u{n}", n, **fields) for n in range(count)]
 
 
 class Stage:
@@ -126,7 +126,7 @@ class Stage:
         self.send(Update(self._sent, self.overview, list(changed), list(events)))
 
     def set(self, unit, state, **fields):
-        self.publish([msgspec.structs.replace(unit, state=state, **fields)])
+        self.publish([edited(unit, state=state, **fields)])
 
     def output(self, unit, step, name, data):
         path = self.folder.step(unit.id, step) / name

@@ -4,13 +4,14 @@ import time
 
 import pytest
 
+from fansup.core.choices import Choice
 from fansup.core.commands import Pause, Stop, Tune, Unpause
 from fansup.core.events import Noticed, OutageBegan, Setting
 from fansup.core.forecast import Estimate, Forecast
-from fansup.core.model import Choice, Limit, LimitKind
 from fansup.core.outcomes import Finding
 from fansup.core.overview import ActiveLimit, Gauge, Pacing, Trouble
 from fansup.core.states import State
+from fansup.core.trips import Trip, TripKind
 from fansup.ipc.messages import Reply
 from fansup.tui.app import ExitReason
 from tests.tui.driving import LARGE, SMALL, units
@@ -44,8 +45,8 @@ async def test_the_header_tells_progress_pace_and_why(stage, size):
 async def test_each_limit_has_one_entry(stage):
     stage.publish(units(2))
     async with stage.seated() as seat:
-        key = Limit("L1", "codex", LimitKind.AUTH, "Invalid API key", 0)
-        opus = Limit("L2", "claude", LimitKind.QUOTA, "Opus limit", 0, "opus", time.time() + 90)
+        key = Trip("L1", "codex", TripKind.AUTH, "Invalid API key", 0)
+        opus = Trip("L2", "claude", TripKind.QUOTA, "Opus limit", 0, "opus", time.time() + 90)
         stage.publish(active_limits=[ActiveLimit(key, 7), ActiveLimit(opus, 5, 2, probing=True)])
         await seat.sees(r"(?s)2 limits.*L1 Account needs you · codex.*Invalid API key.*L2 .*opus only")
         stage.publish(active_limits=[])

@@ -3,16 +3,16 @@ import json
 import pytest
 
 from fansup.agents.claude import Claude
-from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.journal.rows import Attempt
 from fansup.tui.render.spans import length
 from fansup.tui.widgets.detail.transcript import Transcript
 from tests.tui.driving import LARGE
+from tests.units import unit_with
 
 pytestmark = pytest.mark.anyio
 
-UNIT = Unit("review:a.py", "review", "a.py", state=State.RUNNING, attempts=2)
+UNIT = unit_with("review:a.py", "review", "a.py", state=State.RUNNING, attempts=2)
 
 
 def attempt(number, agent="claude", **fields):
@@ -73,7 +73,7 @@ async def test_a_log_follows_until_it_is_scrolled(retried):
 
 
 async def test_the_preview_marks_where_it_cuts_an_error(stage):
-    stage.publish([Unit("work:a", "work", state=State.FAILED, error="unpronounceable " * 20)])
+    stage.publish([unit_with("work:a", "work", state=State.FAILED, error="unpronounceable " * 20)])
     async with stage.seated(size=LARGE) as seat:
         await seat.sees(r"││ (unpronounceable )+… +│")
 

@@ -5,10 +5,12 @@ from msgspec.structs import replace
 from textual import events
 
 from fansup.core.commands import Cancel
-from fansup.core.model import Limit, LimitKind, Unit
+from fansup.core.model import Unit
 from fansup.core.overview import ActiveLimit, Pacing
 from fansup.core.states import State
+from fansup.core.trips import Trip, TripKind
 from tests.tui.driving import LARGE, SMALL, units
+from tests.units import edited, unit_with
 
 pytestmark = pytest.mark.anyio
 
@@ -87,16 +89,14 @@ async def test_following_leaps_to_another_phase_only_for_many_more_running_units
 async def test_a_row_keeps_the_file_of_a_finding_rather_than_its_hash(stage, size):
     id = "verify:src/billing/workers/queries.py#a84d20d069c5"
     stage.publish(
-        [Unit(id, "verify", source="review:src/billing/workers/queries.py", resumable=True)], tokens=1
+        [unit_with(id, "verify", source="review:src/billing/workers/queries.py", resumable=True)], tokens=1
     )
     async with stage.seated(size=size) as seat:
         await seat.sees(r"(?s)UNIT \(verify\).*/queries.py#a84d +will be continued")
 
 
 async def test_tiles_stay_small_while_most_of_them_fit(stage):
-    limit = Limit(
-        "L1", "claude", LimitKind.QUOTA, "You've hit your limit " * 2, 0, resets_at=time.time() + 99
-    )
+    limit = Trip("L1", "claude", TripKind.QUOTA, "You've hit your limit " * 2, 0, resets_at=time.time() + 99)
     held = units(650, state=State.SKIPPED) + units(300, "later", state=State.SKIPPED)
     stage.publish(
         held, active_limits=[ActiveLimit(limit, 950)], pacing=[Pacing("claude", 4, 1, "it refuses bursts")]
@@ -122,8 +122,8 @@ async def test_switching_views_keeps_the_place_while_nothing_runs(stage):
 
 async def test_units_are_searched_and_filtered(stage):
     work = units(12)
-    work[3] = replace(work[3], state=State.FAILED, error="Disk Full")
-    work[5] = replace(work[5], state=State.DONE, warning="tools were denied: Bash")
+    work[3] = edited(work[3], state=State.FAILED, error="Disk Full")
+    work[5] = edited(work[5], state=State.DONE, warning="tools were denied: Bash")
     stage.publish(work)
     async with stage.seated() as seat:
         await seat.sees("! done +work:u5 .*tools were denied: Bash")
@@ -143,7 +143,7 @@ async def test_units_are_searched_and_filtered(stage):
 
 
 async def test_650_tiles_fit_on_the_smallest_screen_beside_a_limit(stage):
-    limit = Limit("L1", "claude", LimitKind.QUOTA, "You've hit your limit", 0, resets_at=time.time() + 7300)
+    limit = Trip("L1", "claude", TripKind.QUOTA, "You've hit your limit", 0, resets_at=time.time() + 7300)
     held = units(600, state=State.SKIPPED, limit="L1") + units(50, "later", state=State.SKIPPED, limit="L1")
     stage.publish(held, active_limits=[ActiveLimit(limit, 650, 0, time.time() + 1500)])
     async with stage.seated() as seat:
@@ -161,7 +161,7 @@ async def test_650_tiles_fit_on_the_smallest_screen_beside_a_limit(stage):
 
 async def test_the_mouse_selects_opens_scrolls_and_presses(stage):
     work = units(200)
-    stage.publish([*work[:-1], replace(work[-1], state=State.FAILED, error="boom")])
+    stage.publish([*work[:-1], edited(work[-1], state=State.FAILED, error="boom")])
     async with stage.seated(size=LARGE) as seat:
         await seat.click("work:u7 ")
         await seat.until(lambda: seat.selected == "work:u7")
@@ -177,7 +177,9 @@ async def test_the_mouse_selects_opens_scrolls_and_presses(stage):
 
 async def test_nobodys_text_is_markup_or_obeyed_by_the_terminal(stage):
     nasty = "[b]x[/i]\x1b]0;t\x07"
-    stage.publish([Unit(f"work:{nasty}", "work", state=State.FAILED, error=nasty)], why=nasty, plan=nasty)
+    stage.publish(
+        [unit_with(f"work:{nasty}", "work", state=State.FAILED, error=nasty)], why=nasty, plan=nasty
+    )
     async with stage.seated(size=LARGE) as seat:
         for key in ("k", "v", "enter", "e"):
             await seat.press(key)

@@ -12,6 +12,7 @@ from fansup.tui.commands import longer, shorter
 from fansup.tui.render.spans import Span, fill, length, meter, wrap
 from fansup.tui.timeline_series import TimelineSeries
 from fansup.tui.unit_list import UnitFilter, UnitList
+from tests.units import unit_with
 
 PHASES = ["a", "b"]
 changes = st.builds(
@@ -44,7 +45,7 @@ def test_updates_leave_the_list_as_a_fresh_one_would_be(updates, state):
 
 def test_a_cause_ignores_names_and_numbers_but_not_codes():
     def cause(item, error):
-        return cause_of(Unit(f"work:{item}", "work", item, error=error))
+        return cause_of(unit_with(f"work:{item}", "work", item, error=error))
 
     assert cause("a.py", "a.py:12: bad (req_011A)") == cause("b.py", "b.py:7: bad (req_9xZ)")
     assert cause("a", "a bad value") != cause("a", "a bad type")

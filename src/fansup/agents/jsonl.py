@@ -29,7 +29,7 @@ from fansup.classify.classify import classify_error, classify_output, is_only_er
 from fansup.classify.rules import Rule, apply_rules
 from fansup.common.json_fields import Record, parse_json, record, records, string
 from fansup.common.text import EXCERPT_LENGTH, condense, excerpt
-from fansup.core.outcomes import RETRIED, Basis, Outcome, Verdict
+from fansup.core.outcomes import NO_RESULT, RETRIED, Basis, Outcome, Verdict
 
 _ACTIVITY = 100
 _UNREAD_LINES = 40
@@ -129,7 +129,7 @@ class StreamReader(Reader):
         if only_error and verdict.basis is Basis.NOTHING:
             return replace(verdict, basis=Basis.UNKNOWN_ERROR)
         if ending.exit_code == 0 and verdict.basis is Basis.NOTHING:
-            return Verdict(Outcome.FAILED, "it ended without a result", basis=Basis.NOTHING)
+            return Verdict(Outcome.FAILED, NO_RESULT, basis=Basis.NOTHING)
         return verdict
 
     def _loose_output(self, ending: Ending) -> str:

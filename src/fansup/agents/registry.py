@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fansup.agents.base import Adapter
-    from fansup.core.model import AgentDefinition
+    from fansup.core.custom_agents import AgentDefinition
 
 AGENTS = {
     "claude": "fansup.agents.claude:Claude",

@@ -8,7 +8,7 @@ from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Reade
 from fansup.classify.classify import classify_output, is_only_error
 from fansup.classify.rules import Rule, apply_rules
 from fansup.common.text import EXCERPT_LENGTH, condense, excerpt, strip_escapes
-from fansup.core.model import AgentDefinition
+from fansup.core.custom_agents import AgentDefinition
 from fansup.core.outcomes import Basis, Outcome, Verdict
 
 BY_DIRECTORY = "latest"

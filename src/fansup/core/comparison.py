@@ -52,7 +52,7 @@ class Row(Struct):
 
 def passed(unit: Unit) -> bool | None:
     """None for a unit that counts in no rate."""
-    if unit.state is State.FAILED and not unit.blameless:
+    if unit.state is State.FAILED and not unit.failure.blameless:
         return False
     return True if unit.state is State.DONE else None
 
@@ -128,18 +128,20 @@ def _row(cell: list[Unit], sample: list[Score]) -> Row:
         interval=tuple(round(bound, 6) for bound in interval(sample)) if rated else None,
         pass_at_k={k: pass_at(k, by_item) for k in sorted({*_USUAL_K, repeats}) if k <= repeats},
         cost_usd=_cost(cell),
-        cost_estimated=any(unit.cost_estimated for unit in cell),
-        seconds=round(sum(unit.seconds for unit in cell), 3),
+        cost_estimated=any(unit.spent.cost_estimated for unit in cell),
+        seconds=round(sum(unit.times.seconds for unit in cell), 3),
         cost_usd_per_pass=round(cost / passes, 6) if passes and cost is not None else None,
-        seconds_per_pass=round(sum(unit.seconds for unit in rated) / passes, 3) if passes else None,
-        retried=sum(unit.second_chance or unit.by_hand for unit in cell if unit.state is not State.CANCELLED),
+        seconds_per_pass=round(sum(unit.times.seconds for unit in rated) / passes, 3) if passes else None,
+        retried=sum(
+            unit.work.second_chance or unit.work.by_hand for unit in cell if unit.state is not State.CANCELLED
+        ),
         items=len(sample),
-        fallback=dict(Counter(str(unit.ran_on) for unit in rated if unit.choice)),
+        fallback=dict(Counter(str(unit.ran_on) for unit in rated if unit.routing.choice)),
     )
 
 
 def _cost(units: list[Unit]) -> float | None:
-    costs = [unit.cost_usd for unit in units if unit.cost_usd is not None]
+    costs = [unit.spent.cost_usd for unit in units if unit.spent.cost_usd is not None]
     return round(sum(costs), 6) if costs else None
 
 

@@ -4,6 +4,7 @@ import re
 
 from fansup.common.text import one_line
 from fansup.core.model import Unit
+from fansup.core.outcomes import NO_RESULT
 
 _VARYING = re.compile(r"\b(?:req_\w+|[0-9a-f]{8}[0-9a-f-]*)\b|(?<![\w.])\d+(?:\.\d+)?")
 _CODE = re.compile(r"(?:code|status|error|exit|exited|signal|with|HTTP)\W{1,3}$", re.IGNORECASE)
@@ -11,17 +12,14 @@ _REQUEST_ID = re.compile(
     r"\breq_\w+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9A-F]{4,}(?::[0-9A-F]{4,}){2,}\b"
 )
 _STEADY_WORD = re.compile(r"[^\d…]+|\W*\d{3}\W*")
-_OUR_OWN_WORDS = re.compile(r"^exited \d+(?:: |$)|^it ended without a result$")
 _WORDS_IN_A_RULE = 10
-BLAME = " This comes from the result of "
-"""Begins the part of an error that names an earlier unit."""
 
 
 def cause_of(unit: Unit) -> str:
     """The unit's error, without what differs between units: names, ids, and numbers other than codes."""
-    error = (unit.error or "")[:400].partition(BLAME)[0]
+    error = (unit.failure.message or "")[:400]
     error = error.replace(unit.id, "…") if ":" in unit.id else error
-    error = error.replace(unit.source, "…") if unit.bad_input and unit.source else error
+    error = error.replace(unit.source, "…") if unit.failure.bad_input and unit.source else error
     if isinstance(unit.item, str) and unit.item and not unit.item.isdecimal() and unit.item in error:
         error = re.sub(rf"(?<!\w){re.escape(unit.item)}(?!\w)", "…", error)
     error = _VARYING.sub(lambda found: found[0] if _CODE.search(error[: found.start()][-12:]) else "…", error)
@@ -33,15 +31,10 @@ def same_words(one: str, other: str) -> bool:
     return _REQUEST_ID.sub("", one) == _REQUEST_ID.sub("", other)
 
 
-def is_wordless(error: str) -> bool:
-    """Whether an error gives only the exit code, as for a process that printed nothing."""
-    return bool(re.fullmatch(r"(exited \d+)?", error))
-
-
 def suggest_rule(error: str) -> str | None:
     """A `[[rule]]` that would have an error retried. It matches the longest run of words without an id."""
     runs: list[list[str]] = [[]]
-    for word in _OUR_OWN_WORDS.sub("", error).split():
+    for word in () if error == NO_RESULT else error.split():
         if _STEADY_WORD.fullmatch(word):
             runs[-1].append(word)
         else:

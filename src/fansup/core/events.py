@@ -2,9 +2,10 @@
 
 from msgspec import Struct, field
 
-from fansup.core.model import ChoiceName, Limit
+from fansup.core.choices import ChoiceName
 from fansup.core.outcomes import Finding
 from fansup.core.states import State
+from fansup.core.trips import Trip
 
 
 class _Event(Struct, frozen=True, tag_field="type"):
@@ -60,7 +61,7 @@ class UnitSettled(_Event, frozen=True, tag="unit_ended"):
 
 
 class Tripped(_Event, frozen=True, tag="tripped"):
-    limit: Limit
+    limit: Trip
     skipped: int
     interrupted: int
     waits: bool
@@ -68,11 +69,11 @@ class Tripped(_Event, frozen=True, tag="tripped"):
 
 
 class ResetMoved(_Event, frozen=True, tag="reset_moved"):
-    limit: Limit
+    limit: Trip
 
 
 class Resumed(_Event, frozen=True, tag="resumed"):
-    limit: Limit
+    limit: Trip
     requeued: int
 
 
@@ -98,13 +99,13 @@ class OutageEnded(_Event, frozen=True, tag="outage_ended"):
     seconds: float
 
 
-class ControlStarted(_Event, frozen=True, tag="control_started"):
+class HealthCheckStarted(_Event, frozen=True, tag="control_started"):
     pool: str
     units: list[str]
     """The units whose failures the control is to settle. A control that probes an outage has none."""
 
 
-class ControlEnded(_Event, frozen=True, tag="control_ended"):
+class HealthCheckEnded(_Event, frozen=True, tag="control_ended"):
     pool: str
     units: list[str]
     finding: Finding
@@ -142,8 +143,8 @@ Event = (
     | FellBack
     | OutageBegan
     | OutageEnded
-    | ControlStarted
-    | ControlEnded
+    | HealthCheckStarted
+    | HealthCheckEnded
     | Progressed
     | RunEnded
 )

@@ -15,12 +15,13 @@ from msgspec import Struct
 from fansup.core.history import Sample
 from fansup.core.model import Unit
 from fansup.core.phases import PhaseState
+from fansup.core.records import Spending
 from fansup.core.states import State
 
 _Z = 1.2816
 """The 90th percentile of the normal distribution."""
 _SKEW = 2.5
-"""A sample that lacks the rare dear unit understates the spread too. This makes up for it."""
+"""A small sample tends to miss the rare expensive unit, and so understates the spread. This corrects it."""
 _HEAVIEST = 10
 """The most units that one sample may stand for."""
 
@@ -142,28 +143,32 @@ def _works(phases: Sequence[PhaseState], running: list[Unit], wall: float) -> It
 
 
 def _weigh(samples: Sequence[Sample], running: list[Unit], wall: float) -> list[tuple[Sample, float]]:
-    """Short units end first, so a long one also stands for those that started too lately to be that long."""
+    """Long units are still running while short ones have ended (censoring), so weight the long samples up."""
     if not running:
         return [(one, 1) for one in samples]
-    starts = [*(one.started_at for one in samples), *(unit.started_at or wall for unit in running)]
+    starts = [*(one.started_at for one in samples), *(unit.times.started_at or wall for unit in running)]
     ages = sorted(wall - start for start in starts)
     old_enough = (max(1, len(ages) - bisect_left(ages, one.seconds)) for one in samples)
     return [(one, min(len(ages) / count, _HEAVIEST)) for one, count in zip(samples, old_enough, strict=True)]
 
 
 def _overdue(samples: Sequence[Sample], running: list[Unit], wall: float) -> list[tuple[Sample, float]]:
-    """If most attempts have outlasted every sample, those were flukes, and the time so far says more."""
+    """If most running attempts have outlasted every sample, add their ages as samples."""
     longest = max((one.seconds for one in samples), default=math.inf)
-    starts = [unit.started_at or wall for unit in running if unit.state is State.RUNNING and not unit.stage]
+    starts = [
+        unit.times.started_at or wall
+        for unit in running
+        if unit.state is State.RUNNING and not unit.work.stage
+    ]
     late = [(Sample(start, wall - start, 0, None), 1.0) for start in starts if wall - start > longest]
     return late if len(late) > len(samples) else []
 
 
-def _spending(works: list[_Work], measure: Callable[[Sample | Unit], float | None]) -> Estimate | None:
+def _spending(works: list[_Work], measure: Callable[[Sample | Spending], float | None]) -> Estimate | None:
     totals = []
     for work in works:
         if mean := work.mean(measure):
-            paid = sum(min(measure(unit) or 0, mean.value) for unit in work.running)
+            paid = sum(min(measure(unit.spent) or 0, mean.value) for unit in work.running)
             totals.append(work.total(work.left * mean.value - paid, mean))
     return _sum(totals) if totals else None
 

@@ -23,11 +23,11 @@ class Sample(Struct, frozen=True, array_like=True, gc=False):
     @classmethod
     def of(cls, unit: Unit) -> "Sample | None":
         """Returns None unless the unit is done, or has failed after some work."""
-        worked = unit.state is State.DONE or (unit.state is State.FAILED and unit.tokens)
-        if not (worked and unit.started_at and unit.ended_at):
+        worked = unit.state is State.DONE or (unit.state is State.FAILED and unit.spent.tokens)
+        if not (worked and unit.times.started_at and unit.times.ended_at):
             return None
-        seconds = unit.seconds or max(0, unit.ended_at - unit.started_at)
-        return cls(unit.started_at, seconds, unit.tokens, unit.cost_usd)
+        seconds = unit.times.seconds or max(0, unit.times.ended_at - unit.times.started_at)
+        return cls(unit.times.started_at, seconds, unit.spent.tokens, unit.spent.cost_usd)
 
 
 class Earlier(Struct, frozen=True):

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
+from fansup.core.records import Failure, Feedback
+
 ACCOUNT = "account"
 """The scope of a limit that covers every model. Any other scope names a model family."""
+NO_RESULT = "it ended without a result"
 
 
 class Outcome(StrEnum):
@@ -23,7 +26,7 @@ TRIPPING = frozenset({Outcome.QUOTA, Outcome.AUTH})
 
 
 class Finding(StrEnum):
-    """What a control showed."""
+    """What a health check showed. Users know a health check as a control."""
 
     WORKING = "working"
     OUTAGE = "outage"
@@ -64,6 +67,12 @@ class Verdict:
     """The stated end of the wait, in epoch seconds, with no margin added."""
     scope: str = ACCOUNT
     basis: Basis = Basis.REPORT
+    words: str | None = None
+    """The part of the evidence that the process itself printed, if that is not all of it."""
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.evidence, words=self.words)
 
     @property
     def is_providers_word(self) -> bool:
@@ -80,8 +89,6 @@ class LocalOutcome(Enum):
     NOT_STARTED = auto()
     NEEDS_SETUP = auto()
     """No process started, because the unit's directory is gone or its plan has changed since `setup`."""
-    INVALID = auto()
-    """No process started, because the unit's templates cannot be rendered."""
     BAD_INPUT = auto()
     """No process started, because the unit's templates cannot use an earlier unit's result."""
     FILE_GONE = auto()
@@ -95,24 +102,27 @@ class LocalOutcome(Enum):
     CANCELLED = auto()
     STALLED = auto()
     """The process went silent, or something other than fansup killed it."""
-    CHECK_FAILED = auto()
-    MISFIT = auto()
-    """The answer holds no JSON, or none that fits the schema."""
-    SENT_BACK = auto()
-    """The work conflicts with the landing branch, or fails the check together with it."""
-    LANDED = auto()
-    """A unit whose work was finished earlier has landed, with no attempt."""
+    REJECTED = auto()
+    """The check, the schema or the merge queue has turned the work down, and the verdict has its feedback."""
+    DELIVERED = auto()
+    """A parked unit has passed its remaining stages, with no attempt."""
     TIMED_OUT = auto()
     FAILED = auto()
-    """The unit failed on fansup's own terms, such as a result that cannot be kept."""
+    """The attempt failed in a way that its output does not show, as when Slurm ends it."""
+    BROKEN = auto()
+    """Something that no agent could mend has failed, such as a template, `setup` or the commit."""
 
 
 @dataclass(frozen=True, slots=True)
 class LocalVerdict:
     outcome: LocalOutcome
     evidence: str = ""
-    feedback: str | None = None
-    """What a failed check printed, for the agent."""
+    feedback: Feedback | None = None
+    advice: str = ""
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.evidence, self.advice)
 
 
 @dataclass(frozen=True, slots=True)

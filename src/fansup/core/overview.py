@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
+from fansup.common.records import replace
+from fansup.core.choices import ChoiceName
 from fansup.core.events import Setting
 from fansup.core.forecast import Forecast
-from fansup.core.model import ChoiceName, Limit, Unit
+from fansup.core.model import Unit
 from fansup.core.outcomes import Finding
 from fansup.core.states import SETTLED, Reason, State
+from fansup.core.trips import Trip
 
 WORK_LEFT, FAILURES, ALL_DONE = 75, 1, 0
 
@@ -17,7 +19,7 @@ WORK_LEFT, FAILURES, ALL_DONE = 75, 1, 0
 class ActiveLimit(Struct):
     """An active limit, and what it is holding."""
 
-    limit: Limit
+    limit: Trip
     skipped: int = 0
     interrupted: int = 0
     next_probe: float | None = None

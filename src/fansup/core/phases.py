@@ -10,6 +10,7 @@ from enum import Enum, auto
 from itertools import takewhile
 
 from fansup.core.history import History
+from fansup.core.records import FeedbackKind
 from fansup.core.states import State
 
 
@@ -28,15 +29,13 @@ class PhaseState:
     concurrency: int | None = None
     unstructured: bool = False
     """The phase's processes report nothing until they exit, as with a plain command."""
-    has_control: bool = False
-    """The phase runs an agent or has a `probe`, so a control can test its provider."""
+    has_health_check: bool = False
+    """The phase runs an agent or has a `probe`, so a health check can test its provider."""
     sets_up: bool = False
     hands_over: bool = False
     """A unit that has begun may have to go on without its conversation, and then needs a brief."""
-    check_retries: int = 0
-    misfit_retries: int | None = None
-    """None in a phase without a schema, where an answer with no JSON uses up `check_retries`."""
-    land_retries: int = 0
+    retries: dict[FeedbackKind, int] = field(default_factory=dict)
+    """How often work may be sent back. A kind that has no entry uses the allowance of the check."""
     has_dependencies: bool = False
 
     # The plan sets the fields above, and the run those below.

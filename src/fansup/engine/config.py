@@ -10,7 +10,8 @@ from fansup.agents.base import Adapter
 from fansup.agents.registry import Registry, adapter_of
 from fansup.classify.rules import Rule
 from fansup.common.errors import UserError
-from fansup.core.model import AgentRule, Unit
+from fansup.core.custom_agents import AgentRule
+from fansup.core.model import Unit
 from fansup.engine.options import RunOptions
 from fansup.engine.units.edit_watch import EditWatch
 from fansup.engine.worktrees.git import Git

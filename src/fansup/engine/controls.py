@@ -14,7 +14,8 @@ from fansup.common.time import now
 from fansup.core.events import EventQueue
 from fansup.core.model import Unit
 from fansup.core.outcomes import Outcome, Verdict
-from fansup.core.scheduler import CONTROL, Control, Scheduler
+from fansup.core.records import Spending
+from fansup.core.scheduler import HEALTH_CHECK, HealthCheck, Scheduler
 from fansup.engine.attempt import invocation
 from fansup.engine.attempt.prices import Prices
 from fansup.engine.children import Children
@@ -26,7 +27,7 @@ from fansup.engine.stages.task import Task
 from fansup.engine.units.jobs import JobFactory
 from fansup.journal.database import Journal
 from fansup.journal.folder import slug
-from fansup.journal.rows import ControlTotals, Intent
+from fansup.journal.rows import HealthCheckTotals, Intent
 from fansup.process import output
 
 PROMPT = "Reply with the single word OK. Use no tools."
@@ -38,7 +39,7 @@ _COULD_NOT_RUN = (None, 126, 127)
 
 
 @dataclass
-class ControlRunner:
+class HealthCheckRunner:
     config: RunConfig
     scheduler: Scheduler
     events: EventQueue
@@ -47,11 +48,10 @@ class ControlRunner:
     jobs: JobFactory
     prices: Prices
     _by_pool: dict[str, StepRunner] = field(default_factory=dict)
-    _totals: ControlTotals | None = None
 
-    def start(self, control: Control) -> Awaitable[None]:
-        self._by_pool[control.sample.pool] = steps = StepRunner(
-            CONTROL, self.children, self.scheduler, self.events
+    def start(self, control: HealthCheck) -> Awaitable[None]:
+        self._by_pool[control.sample.target.pool] = steps = StepRunner(
+            HEALTH_CHECK, self.children, self.scheduler, self.events
         )
         return self._run(control, steps)
 
@@ -59,29 +59,29 @@ class ControlRunner:
         for steps in self._by_pool.values():
             steps.intent = Intent.STOP
 
-    async def _run(self, control: Control, steps: StepRunner) -> None:
+    async def _run(self, control: HealthCheck, steps: StepRunner) -> None:
         scheduler, sample = self.scheduler, control.sample
-        stand_in, verdict = Unit(CONTROL, sample.phase, pool=sample.pool), None
+        stand_in, verdict = Unit(HEALTH_CHECK, sample.phase, choices=(sample.target,)), None
         try:
             task = Task(self.config, scheduler, steps, stand_in, self.jobs.job(sample, scheduler.units))
             if control.prepare:
-                await ask_guard(task, step=f"{slug(stand_in.pool)}.guard")
-                scheduler.control_cleared(control)
+                await ask_guard(task, step=f"{slug(stand_in.target.pool)}.guard")
+                scheduler.health_check_stopped(control, cleared=True)
                 return
             verdict = await (self._ask_agent(task, sample) if task.phase.spec.agent else self._probe(task))
         except Aborted:
-            scheduler.control_aborted(control)
+            scheduler.health_check_stopped(control)
             return
         except Exception as error:
             self.events.warn(f"A control could not be run: {explain(error)}")
         finally:
-            del self._by_pool[stand_in.pool]
-        scheduler.control_ended(control, verdict, now())
+            del self._by_pool[stand_in.target.pool]
+        scheduler.health_check_ended(control, verdict, now())
 
     async def _probe(self, task: Task) -> Verdict:
         assert task.job.probe
-        name, env, root = slug(task.unit.pool), task.environment(1), str(self.config.plan.root)
-        self._count(launches=1)
+        name, env, root = slug(task.unit.target.pool), task.environment(1), str(self.config.plan.root)
+        self._count(1, Spending())
         try:
             await task.steps.run(name, "the probe", task.job.probe, cwd=root, env=env, timeout=PROBE_TIMEOUT)
         except StepFailed as failure:
@@ -91,12 +91,12 @@ class ControlRunner:
         return Verdict(Outcome.DONE)
 
     async def _ask_agent(self, task: Task, sample: Unit) -> Verdict:
-        adapter, name, code = self.config.adapter(task.job), slug(task.unit.pool), 0
-        self._count(launches=1)
+        adapter, name, code = self.config.adapter(task.job), slug(task.unit.target.pool), 0
+        self._count(1, Spending())
         with tempfile.TemporaryDirectory(prefix="fansup-control-", ignore_cleanup_errors=True) as cwd:
             job, call = self.jobs.job(sample, self.scheduler.units, cwd=cwd), Call(task.job.model, "read")
             env = invocation.environment(adapter, task.phase, job, task.unit, 1, call)
-            file = self.children.child(CONTROL, name).give("prompt", PROMPT.encode())
+            file = self.children.child(HEALTH_CHECK, name).give("prompt", PROMPT.encode())
             program, *arguments = invocation.command_line(adapter, job, call, PROMPT, str(file))
             # A program such as ./wrapper may exist only in the directory of its unit.
             argv = [os.path.join(job.cwd, program) if "/" in program else program, *arguments]
@@ -109,26 +109,23 @@ class ControlRunner:
                 if failure.code is None:
                     raise
                 code = failure.code
-        child, reader = self.children.child(CONTROL, name), adapter.reader()
+        child, reader = self.children.child(HEALTH_CHECK, name), adapter.reader()
         ending = Ending(code, output.tail(child.stdout, output.CHUNK), output.tail(child.stderr), now().wall)
         for line in ending.stdout.encode().split(b"\n"):
             reader.feed(line, ending.now)
         # The log in which an agent names its default model is not read for a control.
         estimate = self.prices.cost(reader, job.agent, job.model) if job.model or reader.model else None
-        self._count(tokens=reader.tokens, cost_usd=reader.cost_usd or estimate, estimated=bool(estimate))
+        self._count(0, Spending(reader.tokens, 0, reader.cost_usd or estimate, bool(estimate)))
         verdict = reader.verdict(ending, self.config.rules_for(job))
         # Any answer from the model shows that the provider works, whatever the agent made of it.
         return (
             replace(verdict, outcome=Outcome.DONE) if reader.worked and not adapter.prints_text else verdict
         )
 
-    def _count(
-        self, launches: int = 0, tokens: int = 0, cost_usd: float | None = None, estimated: bool = False
-    ) -> None:
-        self._totals = totals = self._totals or self.journal.get("controls", ControlTotals) or ControlTotals()
-        totals.launches, totals.tokens = totals.launches + launches, totals.tokens + tokens
-        if cost_usd is not None:
-            totals.cost_usd = round((totals.cost_usd or 0) + cost_usd, 8)
-        totals.cost_estimated |= estimated
-        self.journal.put("controls", totals)
-        self.scheduler.spend(tokens, cost_usd, estimated)
+    def _count(self, launches: int, spent: Spending) -> None:
+        before = self.journal.health_checks()
+        self.journal.put(
+            "health checks",
+            HealthCheckTotals(before.launches + launches, Spending.total([before.spent, spent])),
+        )
+        self.scheduler.spend(spent)

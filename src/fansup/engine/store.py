@@ -3,8 +3,9 @@
 from copy import deepcopy
 
 from fansup.common.time import now
-from fansup.core.model import Limit, Unit
+from fansup.core.model import Unit
 from fansup.core.scheduler import Scheduler
+from fansup.core.trips import Trip
 from fansup.journal.database import Journal, Unwritable
 
 
@@ -13,15 +14,15 @@ class Store:
         self.journal, self._scheduler = journal, scheduler
         self.unpublished: dict[str, Unit] = {}
         """The units that have been saved since the socket's clients last heard."""
-        self._saved_limits: list[Limit] = []
+        self._saved_limits: list[Trip] = []
 
     def commit(self) -> bool:
         """Returns False if the journal cannot be written. Then nothing starts, and the changes wait."""
-        units, limits = self._scheduler.take_changes(), list(self._scheduler.limits)
+        units, limits = self._scheduler.take_changes(), list(self._scheduler.trips)
         self.journal.put_units(units)
         self.unpublished.update(units)
         if limits != self._saved_limits:
-            self.journal.put_limits(limits)
+            self.journal.put_trips(limits)
             self._saved_limits = deepcopy(limits)
         try:
             self.journal.commit()

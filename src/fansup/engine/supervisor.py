@@ -13,11 +13,11 @@ from fansup.common.time import Now, format_duration, now
 from fansup.core.commands import Command, Redo, Reload, Send
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
 from fansup.core.overview import WORK_LEFT, exit_code
-from fansup.core.scheduler import Control, Idle, Land, Open, Prepare, Start
+from fansup.core.scheduler import HealthCheck, Idle, Open, Prepare, Start, Unpark
 from fansup.core.states import State
 from fansup.engine.assembly import Engine
 from fansup.engine.attempt.launcher import Launcher
-from fansup.engine.controls import ControlRunner
+from fansup.engine.controls import HealthCheckRunner
 from fansup.engine.folder_watch import FolderWatch
 from fansup.engine.reporting.debug import log
 from fansup.engine.reporting.hints import Hints
@@ -56,7 +56,7 @@ class Supervisor:
         self._launcher = Launcher(
             config, scheduler, events, store, engine.jobs, engine.collector, engine.inputs, self._gateway
         )
-        self._controls = ControlRunner(
+        self._controls = HealthCheckRunner(
             config, scheduler, events, store.journal, engine.children, engine.jobs, engine.prices
         )
         self._notifier = Notifier(config, events, engine.children.mark("notify:"), self._wake)
@@ -164,13 +164,13 @@ class Supervisor:
             case Prepare(unit):
                 self._publisher.resumed()
                 self._in_background(engine.stages.prepare(unit))
-            case Land(unit):
+            case Unpark(unit):
                 self._publisher.resumed()
                 self._in_background(engine.stages.land(unit))
             case Start(unit, probe):
                 self._publisher.resumed()
                 self._launcher.start(unit, probe, at)
-            case Control() as control:
+            case HealthCheck() as control:
                 self._publisher.resumed()
                 self._in_background(self._controls.start(control))
             case Idle(cause, until) if not engine.reconciler.to_adopt:

@@ -7,13 +7,12 @@ from collections import Counter
 from functools import partial
 from random import Random
 
-from msgspec.structs import replace
-
+from fansup.common.records import replace
 from fansup.common.time import now
 from fansup.core.accounts.account import HEARTBEAT, Account, LastStart, Member
 from fansup.core.accounts.link import AccountLink, Edit
-from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import ACCOUNT, Outcome, Usage, Verdict
+from fansup.core.trips import Trip, TripKind
 
 TAG = "command"
 _IN_FLIGHT = 30.0
@@ -38,11 +37,11 @@ class StandaloneListener:
         self._has_fallback = has_fallback
         self._upstream, self._stagger, self._jitter = upstream, stagger, jitter
         self._pool, self._link, self._id, self._rng = pool, link, secrets.token_hex(4), Random()
-        self._met: dict[tuple[LimitKind, str], Limit] = {}
+        self._met: dict[tuple[TripKind, str], Trip] = {}
         self.retries: Counter[Outcome] = Counter()
 
     @property
-    def limits(self) -> list[Limit]:
+    def limits(self) -> list[Trip]:
         """What the command met, by kind and scope. One is closed if an answer followed its last refusal."""
         return list(self._met.values())
 
@@ -108,14 +107,14 @@ class StandaloneListener:
             self._tell(lambda account: account.throttle(until))
 
     def refused(self, tag: str, verdict: Verdict) -> None:
-        kind, at = LimitKind(verdict.outcome), now()
-        new = Limit("L1", self._pool, kind, verdict.evidence, at.wall, verdict.scope, verdict.resets_at)
+        kind, at = TripKind(verdict.outcome), now()
+        new = Trip("L1", self._pool, kind, verdict.evidence, at.wall, verdict.scope, verdict.resets_at)
         limit = self._met.setdefault((kind, verdict.scope), replace(new))
         limit.closed_at = None
         if (verdict.resets_at or 0) >= (limit.resets_at or 0):
             limit.resets_at, limit.message = verdict.resets_at, verdict.evidence
         # A client may renew its login and go on, so only a usage limit holds the runs.
-        if kind is LimitKind.QUOTA:
+        if kind is TripKind.QUOTA:
             self._tell(lambda account: account.refuse(new, at))
 
     def metered(self, tag: str, usage: Usage) -> None:

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.core.accounts.account import Account, Identity
 
 VERSION = 1

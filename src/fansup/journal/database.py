@@ -15,11 +15,12 @@ import msgspec
 
 from fansup.common.errors import UserError
 from fansup.common.json_codec import decoder, encode
-from fansup.core.model import Limit, Unit
+from fansup.core.model import Unit
 from fansup.core.states import State
+from fansup.core.trips import Trip
 from fansup.journal import schema
 from fansup.journal.folder import RunFolder
-from fansup.journal.rows import Attempt, TimelinePoint
+from fansup.journal.rows import Attempt, HealthCheckTotals, TimelinePoint
 
 T = TypeVar("T")
 LARGEST_INLINE_RESULT = 1 << 20
@@ -41,7 +42,7 @@ class Journal:
         self._results: dict[str, tuple[bool, str | None, str | None]] = {}
         self._statements: list[tuple[str, tuple[object, ...]]] = []
         self._meta: dict[str, object] = {}
-        self._limits: dict[str, Limit] = {}
+        self._limits: dict[str, Trip] = {}
         self.damage: str | None = None
         """What SQLite said, once a commit has found the file damaged."""
 
@@ -148,8 +149,11 @@ class Journal:
         """The attempts that are running, have ended unread, or still await their check."""
         return self._records(Attempt, "SELECT record FROM attempts WHERE outcome IS NULL")
 
-    def limits(self) -> list[Limit]:
-        return self._records(Limit, "SELECT record FROM limits ORDER BY rowid")
+    def trips(self) -> list[Trip]:
+        return self._records(Trip, "SELECT record FROM limits ORDER BY rowid")
+
+    def health_checks(self) -> HealthCheckTotals:
+        return self.get("health checks", HealthCheckTotals) or HealthCheckTotals()
 
     def timeline(self, since: float = 0) -> list[TimelinePoint]:
         with _damage(self.folder):
@@ -165,12 +169,7 @@ class Journal:
 
     def result(self, unit: str, most: int | None = None) -> Any:
         """Return a unit's answer, parsed if it is JSON. Of a large text, only `most` bytes are read."""
-        with _damage(self.folder):
-            sql = "SELECT is_json, text, file FROM results WHERE unit = ?"
-            row = self._results.get(unit) or self._db.execute(sql, (unit,)).fetchone()
-        if row is None:
-            return None
-        is_json, text, file = row
+        is_json, text, file = self._result_row(unit)
         if file:
             try:
                 with (self.folder.path / file).open("rb") as stream:
@@ -178,6 +177,14 @@ class Journal:
             except OSError as error:
                 raise UserError(f"the result of {unit} is in {error.filename}: {error.strerror}.") from None
         return decoder()(text or "null") if is_json else text
+
+    def has_json_result(self, unit: str) -> bool:
+        return bool(self._result_row(unit)[0])
+
+    def _result_row(self, unit: str) -> tuple[bool, str | None, str | None]:
+        with _damage(self.folder):
+            sql = "SELECT is_json, text, file FROM results WHERE unit = ?"
+            return self._results.get(unit) or self._db.execute(sql, (unit,)).fetchone() or (False, None, None)
 
     def lost_results(self) -> list[str]:
         """The units whose result was too large for the journal, and whose file has been deleted since."""
@@ -197,7 +204,7 @@ class Journal:
         self._attempts.pop(key, None)
         self._statements.append(("DELETE FROM attempts WHERE unit = ? AND number = ?", key))
 
-    def put_limits(self, limits: Iterable[Limit]) -> None:
+    def put_trips(self, limits: Iterable[Trip]) -> None:
         self._limits.update((limit.id, limit) for limit in limits)
 
     def put_point(self, point: TimelinePoint) -> None:
@@ -292,9 +299,13 @@ def _version(db: sqlite3.Connection, folder: RunFolder) -> int:
 
 
 def _migrate(db: sqlite3.Connection, version: int) -> None:
-    for number, script in enumerate(schema.MIGRATIONS[version:], start=version + 1):
-        stamp = f"PRAGMA application_id={schema.APPLICATION_ID}; PRAGMA user_version={number}"
-        db.executescript(f"BEGIN; {script}; {stamp}; COMMIT")
+    """Each step is one transaction with its stamp, so a kill leaves the journal whole in one format."""
+    for number, step in enumerate(schema.MIGRATIONS[version:], start=version + 1):
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            step(db)
+            db.execute(f"PRAGMA application_id={schema.APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version={number}")
 
 
 @contextmanager

@@ -1,12 +1,13 @@
 """What the journal keeps beside units and limits."""
 
 from enum import StrEnum, auto
-from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from fansup.core.model import AgentDefinition, Target
+from fansup.core.choices import Target
+from fansup.core.custom_agents import AgentDefinition
+from fansup.core.records import FeedbackKind, Spending
 
 
 class Intent(StrEnum):
@@ -37,8 +38,7 @@ class Attempt(Struct, omit_defaults=True):
     """If the attempt used the gateway, this is a digest of the gateway's address and its upstream."""
     intent: Intent | None = None
     model: str | None = None
-    pool: str | None = None
-    """The first release stored no pool. A later one fills it in when it adopts the attempt."""
+    pool: str = ""
     family: str = ""
     agent_definition: AgentDefinition | None = None
     choice: int = 0
@@ -52,32 +52,20 @@ class Attempt(Struct, omit_defaults=True):
     outcome: str | None = None
     """An `Outcome`, `interrupted` or `cancelled`. None until it has been read, and its check has run."""
     evidence: str = ""
+    rejected_by: FeedbackKind | None = None
     conversation: str | None = None
-    tokens: int = 0
-    tool_calls: int = 0
-    cost_usd: float | None = None
-    cost_estimated: bool = False
-
-    @property
-    def model_used(self) -> str | None:
-        """The first release stored a model only in the command line."""
-        if self.model or self.agent == "command" or self.agent_definition:
-            return self.model
-        return dict(pairwise(self.argv)).get("--model")
+    spent: Spending = Spending()
 
     @property
     def target(self) -> Target:
-        assert self.pool is not None
         return Target(self.agent, self.model, self.pool, self.family)
 
 
-class ControlTotals(Struct):
-    """What a run's controls have cost. They belong to no unit."""
+class HealthCheckTotals(Struct, frozen=True):
+    """What a run's health checks have cost. They belong to no unit."""
 
     launches: int = 0
-    tokens: int = 0
-    cost_usd: float | None = None
-    cost_estimated: bool = False
+    spent: Spending = Spending()
 
 
 class TimelinePoint(NamedTuple):

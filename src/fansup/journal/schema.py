@@ -3,10 +3,14 @@
 Never edit a step that has been released: add one, and keep a run of the old format in tests/journal/stored.
 """
 
+import sqlite3
+from collections.abc import Callable
+
+from fansup.journal.format_2 import group_into_records
+
 APPLICATION_ID = 0x46414E53
 
-MIGRATIONS = [
-    """
+_TABLES = """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 
     CREATE TABLE units (
@@ -29,6 +33,13 @@ MIGRATIONS = [
     CREATE TABLE limits (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 
     CREATE TABLE moments (time REAL NOT NULL, kind TEXT NOT NULL, unit TEXT NOT NULL);
-    """,
-]
+"""
+
+
+def _create(db: sqlite3.Connection) -> None:
+    for statement in _TABLES.split(";"):
+        db.execute(statement)
+
+
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create, group_into_records]
 VERSION = len(MIGRATIONS)

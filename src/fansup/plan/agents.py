@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fansup.common.text import suggest
-from fansup.core.model import AgentDefinition, AgentRule
+from fansup.core.custom_agents import AgentDefinition, AgentRule
 from fansup.plan import schema
 from fansup.plan.toml.reader import Key, TomlFile
 

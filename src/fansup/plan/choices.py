@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec import structs
 
-from fansup.core.model import Choice, Trigger
+from fansup.core.choices import Choice, Trigger
 from fansup.plan import schema
 from fansup.plan.agents import Agent, Agents
 from fansup.plan.jobs.job import ErrorAt, JobError

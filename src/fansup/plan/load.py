@@ -8,8 +8,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fansup.common.errors import UserError
-from fansup.core.model import AgentDefinition, Unit
+from fansup.core.custom_agents import AgentDefinition
+from fansup.core.model import Unit
 from fansup.core.phases import PhaseState
+from fansup.core.records import FeedbackKind
 from fansup.plan import schema
 from fansup.plan.agents import PLAIN, Agents, AgentTraits, check_rules
 from fansup.plan.graph import link
@@ -67,10 +69,12 @@ class Plan:
                 concurrency=phase.spec.concurrency,
                 unstructured=phase.is_unstructured,
                 hands_over=phase.hands_over,
-                has_control=bool(phase.spec.agent or phase.spec.probe),
-                check_retries=phase.spec.check_retries,
-                misfit_retries=phase.spec.schema_retries if phase.answer_schema else None,
-                land_retries=phase.spec.land_retries,
+                has_health_check=bool(phase.spec.agent or phase.spec.probe),
+                retries={
+                    FeedbackKind.CHECK: phase.spec.check_retries,
+                    FeedbackKind.LANDING: phase.spec.land_retries,
+                    **({FeedbackKind.SCHEMA: phase.spec.schema_retries} if phase.answer_schema else {}),
+                },
                 has_dependencies=bool(phase.for_each and phase.for_each.after),
                 sets_up=phase.spec.worktree or phase.spec.setup is not None,
             )

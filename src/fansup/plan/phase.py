@@ -10,7 +10,8 @@ from typing import Any
 from msgspec import structs
 
 from fansup.common.errors import UserError
-from fansup.core.model import Choice, Trigger, Unit
+from fansup.core.choices import COMMAND, Choice, Trigger
+from fansup.core.model import Unit
 from fansup.plan import schema
 from fansup.plan.agents import Agents
 from fansup.plan.answer_schema import AnswerSchema
@@ -84,9 +85,9 @@ class PhasePlan:
             self.choices.append(
                 self._choice(agents, overlay(spec, fallback), on, fallback.env or {}, error_at)
             )
-        self._targets_by_cell: dict[int, tuple[Choice, tuple[Choice, ...]]] = {}
+        self._targets_by_cell: dict[int, tuple[Choice, ...]] = {}
         """What `targets` gave, by the identity of a cell, if that is all that they depend on."""
-        self._chains: dict[tuple[Choice, ...], tuple[Choice, ...]] = {}
+        self._chains: dict[tuple[Choice, ...], tuple[Choice, ...]] = {COMMAND: COMMAND}
         if self.when_awaits:
             self.is_wanted(self.trial_context())
         if spec.prompt_file and self.templates.uses("prompt_file") <= {"vars"} and not self.is_off:
@@ -208,24 +209,19 @@ class PhasePlan:
         """The unit for an item. With a matrix or repeats, `trials.multiply` makes the real ones from it."""
         if self.matrix.is_used:
             return Unit(id, self.name, context.get("item"), position, source)
-        first, choices = self.targets(context, id)
-        return Unit(
-            id, self.name, context.get("item"), position, source, first.pool, first.family, choices=choices
-        )
+        return Unit(id, self.name, context.get("item"), position, source, self.targets(context, id))
 
-    def targets(self, context: Context, who: str) -> tuple[Choice, tuple[Choice, ...]]:
-        """A unit's first choice, and all of its choices if it has several."""
+    def targets(self, context: Context, who: str) -> tuple[Choice, ...]:
         if known := self._targets_by_cell.get(cell := id(context.get("matrix") or None)):
             return known
         plans = self._agent_plans(context, who)
         targets = tuple(plan.target(context, who) for plan in plans)
         # Most units have the same choices, and then share one tuple.
         targets = self._chains.setdefault(targets, targets)
-        found = targets[0], targets if len(targets) > 1 else ()
         names = [*(choice.names for choice in self.choices), *(plan.target_names for plan in plans)]
         if all(some <= {"vars", "matrix"} for some in names):
-            self._targets_by_cell[cell] = found
-        return found
+            self._targets_by_cell[cell] = targets
+        return targets
 
     def _agent_plans(self, context: Context, who: str) -> list[AgentPlan]:
         if any("cwd" in choice.names for choice in self.choices):

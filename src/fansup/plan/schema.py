@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from fansup.core.model import Trigger
+from fansup.core.choices import Trigger
 from fansup.core.outcomes import Outcome
 from fansup.core.policy import OnLimit
 

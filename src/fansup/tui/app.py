@@ -9,7 +9,6 @@ from enum import Enum, auto
 from functools import partial
 from typing import ClassVar
 
-from msgspec.structs import replace
 from rich.text import Text
 from textual import events
 from textual.app import App
@@ -21,6 +20,7 @@ from textual.screen import Screen
 
 from fansup.agents.registry import Registry
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.common.text import escape_controls
 from fansup.core.commands import Drain, Stop
 from fansup.core.events import Event, Noticed, OutageBegan, RunStarted, Tripped

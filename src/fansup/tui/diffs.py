@@ -23,7 +23,7 @@ class Diffs:
 
     def of(self, unit: Unit) -> str | None:
         """Returns None until the unit's diff has been read."""
-        (known, at, text), stamp = self._known, (unit.id, unit.state, unit.head)
+        (known, at, text), stamp = self._known, (unit.id, unit.state, unit.checkout.head)
         is_stale = known != stamp or (unit.state is State.RUNNING and time.monotonic() > at + _FRESH_FOR)
         if is_stale and not self._thread.is_alive():
             self._thread = Thread(target=self._fetch, args=(unit, stamp), daemon=True)

@@ -54,7 +54,7 @@ class JournalReader:
 
     def result_preview(self, unit: Unit) -> str:
         """The start of a done unit's result."""
-        key = unit.id, unit.ended_at
+        key = unit.id, unit.times.ended_at
         if key not in self._previews:
             if (result := self.result(unit.id, 2 * _PREVIEW, indent=None)) is None:
                 return ""

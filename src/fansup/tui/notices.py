@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 from fansup.common.text import plural
 from fansup.common.time import format_duration
 from fansup.core.events import (
-    ControlEnded,
     Event,
     FellBack,
+    HealthCheckEnded,
     Noticed,
     OutageBegan,
     OutageEnded,
@@ -59,7 +59,7 @@ def notice_of(event: Event, now: float, fresh: bool) -> Notice | None:
             }.get(why)
             text = f"{phase} goes on with {to}: {source} {cause}." if cause else f"{phase} is back on {to}."
             return Notice(text, "warning" if cause else "information", time)
-        case ControlEnded(pool, units, finding) if units:
+        case HealthCheckEnded(pool, units, finding) if units:
             return Notice(
                 f"{plural(len(units), 'failure')} on {pool} in doubt. {finding.sentence}", time=time
             )

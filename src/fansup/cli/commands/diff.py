@@ -23,7 +23,7 @@ def diff(plan: str, state_dir: str | None, unit: str | None, stat: bool) -> int:
 
     folder = parameters.existing_run(plan, state_dir)
     units = stored_units(folder, unit) if unit else snapshot(folder)[0].units
-    if not (units := [one for one in units if one.branch]):
+    if not (units := [one for one in units if one.checkout.branch]):
         who = f"{unit} has no" if unit else "no unit has a"
         raise UserError(f"{who} branch. A unit gets one as it starts, in a phase with worktree = true.")
     code, is_terminal = 0, sys.stdout.isatty()
@@ -35,7 +35,11 @@ def diff(plan: str, state_dir: str | None, unit: str | None, stat: bool) -> int:
             code = 2
             continue
         if one.id != unit:
-            state = f"landed as {one.landed[:12]}" if one.landed and one.has_landed else one.state
+            state = (
+                f"landed as {one.checkout.landed[:12]}"
+                if one.checkout.landed and one.checkout.has_landed
+                else one.state
+            )
             click.secho(f"== {one_line(one.id)} ({state}){'' if text else ': no change'}", bold=True)
         if text and is_terminal:
             for line in escape_controls(text).split("\n"):

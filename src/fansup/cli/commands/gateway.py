@@ -130,7 +130,7 @@ def _with(arguments: list[str], command: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _report(listener: "StandaloneListener") -> list[str]:
-    from fansup.core.model import LimitKind
+    from fansup.core.trips import TripKind
     from fansup.engine.reporting.messages import reset
 
     lines = []
@@ -140,7 +140,7 @@ def _report(listener: "StandaloneListener") -> list[str]:
         )
         lines.append(f"requests that the gateway retried: {', '.join(causes)}.")
     for limit in listener.limits:
-        what = "usage limit" if limit.kind is LimitKind.QUOTA else "a person is needed"
+        what = "usage limit" if limit.kind is TripKind.QUOTA else "a person is needed"
         later = "" if limit.active else "Other requests were answered afterwards."
         lines.append(" ".join(filter(None, (f'{what}: "{one_line(limit.message)}".', reset(limit), later))))
     return lines

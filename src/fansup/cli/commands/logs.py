@@ -99,7 +99,7 @@ def _print(
     folder: "RunFolder", unit: "Unit", number: int, step: str | None, follow: bool, text: bool
 ) -> None:
     from fansup.cli.output.transcript import Transcript
-    from fansup.core.model import describe_agent
+    from fansup.core.choices import describe_agent
     from fansup.journal.database import Journal
     from fansup.process.locks import is_held
 
@@ -107,7 +107,7 @@ def _print(
         attempt = (
             None if step else next((one for one in journal.attempts(unit.id) if one.number == number), None)
         )
-    if attempt and unit.choices and sys.stderr.isatty():
+    if attempt and unit.choices[1:] and sys.stderr.isatty():
         click.echo(
             one_line(f"Attempt {number}, by {describe_agent(attempt.agent, attempt.model)}:"), err=True
         )

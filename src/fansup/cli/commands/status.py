@@ -43,7 +43,7 @@ def status(
         for unit in units:
             note = (
                 unit.error if unit.state is State.FAILED else unit.reason or unit.warning
-            ) or unit.activity
+            ) or unit.work.activity
             click.echo("\t".join(one_line(cell) for cell in (unit.id, unit.state, note) if cell))
         return
     life = f"live (pid {overview.pid})" if overview.pid else "not running"

@@ -3,7 +3,6 @@
 import sys
 import time
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,8 +10,9 @@ import msgspec
 from fansup.common.json_codec import encode
 from fansup.common.text import CONTROLS
 from fansup.core.forecast import Estimate, Forecast
-from fansup.core.model import Limit, Unit
+from fansup.core.model import Unit, public_fields
 from fansup.core.overview import Overview, Trouble
+from fansup.core.trips import Trip
 
 
 @lru_cache(maxsize=4096)
@@ -24,7 +24,7 @@ def iso(wall: float | None) -> str | None:
     return None if wall is None else _iso(int(wall))
 
 
-def limit_shape(limit: Limit) -> dict[str, Any]:
+def limit_shape(limit: Trip) -> dict[str, Any]:
     return {
         "id": limit.id,
         "pool": limit.pool,
@@ -77,14 +77,15 @@ _COPIED = (
 )
 # For 100,000 units, a struct takes a fraction of the time and memory of a dict.
 UnitShape = msgspec.defstruct("UnitShape", [*_COPIED, *_TIMES], gc=False)
-_copy = attrgetter(*_COPIED)
+_copy = public_fields(*_COPIED)
 
 
 def unit_shape(unit: Unit) -> msgspec.Struct:
-    return UnitShape(*_copy(unit), iso(unit.queued_at), iso(unit.started_at), iso(unit.ended_at))
+    times = unit.times
+    return UnitShape(*_copy(unit), iso(times.queued_at), iso(times.started_at), iso(times.ended_at))
 
 
-def status_shape(overview: Overview, limits: list[Limit], units: list[Unit]) -> dict[str, Any]:
+def status_shape(overview: Overview, limits: list[Trip], units: list[Unit]) -> dict[str, Any]:
     return {
         "schema": 1,
         "live": overview.pid is not None,

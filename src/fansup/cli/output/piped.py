@@ -82,7 +82,7 @@ class _InOrder(threading.Thread):
     def _print(self, unit: Unit, journal: Journal) -> None:
         """A pipe gets a command's own bytes. Each result that is not empty ends in a line break."""
         out, printed = sys.stdout.buffer, self._folder.step(unit.id, unit.attempts) / "stdout"
-        if unit.agent == "command" and not (unit.by_hand or out.isatty()) and printed.exists():
+        if unit.routing.agent == "command" and not (unit.work.by_hand or out.isatty()) and printed.exists():
             with printed.open("rb") as file:
                 shutil.copyfileobj(file, out)
                 if file.tell() and file.seek(-1, 1) >= 0 and file.read(1) != b"\n":

@@ -98,13 +98,13 @@ def _first_unit(config: RunConfig, phase: PhasePlan, known: Unit | None) -> dict
         "model": job.model,
         "command": command(job),
         "cwd": one_line(str(phase.spec.cwd if phase.templates.awaits("cwd", context) else job.cwd)),
-        "pool": known and known.pool,
+        "pool": known and known.target.pool,
         "prompt": phase.spec.prompt if phase.spec.prompt and awaits else job.prompt,
         "inputs": phase.spec.inputs if phase.templates.awaits("inputs", context) else job.inputs,
         "fallback": [
             {
                 "on": phase.choices[number].on,
-                "pool": unit.choices[number].pool if unit.choices else None,
+                "pool": known and known.choices[number].pool,
                 "command": command(other),
             }
             for number, other in enumerate(others, 1)

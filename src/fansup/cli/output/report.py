@@ -4,18 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
-
 from fansup.cli.output.json import iso, limit_shape
 from fansup.cli.output.summary import failures
 from fansup.core.comparison import compare
 from fansup.core.model import Unit
 from fansup.core.overview import Overview, Pacing
+from fansup.core.records import Spending
 from fansup.core.states import State
 from fansup.engine.reporting.snapshot import snapshot
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
-from fansup.journal.rows import Attempt, ControlTotals, TimelinePoint
+from fansup.journal.rows import Attempt, HealthCheckTotals, TimelinePoint
 
 _TIMES = ("working", "paced", "backoff", "waiting_for_reset", "paused", "asleep")
 _REFUSALS = ("overloaded", "rate_limited")
@@ -27,7 +26,7 @@ def figures(folder: RunFolder) -> dict[str, Any]:
     with Journal.read(folder) as journal:
         spent = journal.get("spent", dict[str, float]) or {}
         learnt = journal.get("learnt", list[Pacing]) or []
-        controls = journal.get("controls", ControlTotals) or ControlTotals()
+        checks = journal.health_checks()
         points, attempts = journal.timeline(), journal.attempts()
     times = {name: round(spent.get(name, 0), 3) for name in _TIMES}
     by_id = {unit.id: unit for unit in units}
@@ -57,7 +56,7 @@ def figures(folder: RunFolder) -> dict[str, Any]:
         "phases": phases,
         "matrix": compare(by_id),
         "agents": _by_agent(attempts),
-        "controls": msgspec.to_builtins(controls),
+        "controls": {"launches": checks.launches, **_spent([checks])},
         "failures": [
             {"cause": cause, "units": [unit.id for unit in group]} for cause, group in failures(units)
         ],
@@ -67,13 +66,10 @@ def figures(folder: RunFolder) -> dict[str, Any]:
     }
 
 
-def _spent(spenders: Sequence[Attempt | Unit]) -> dict[str, Any]:
-    costs = [one.cost_usd for one in spenders if one.cost_usd is not None]
-    return {
-        "tokens": sum(one.tokens for one in spenders),
-        "cost_usd": round(sum(costs), 6) if costs else None,
-        "cost_estimated": any(one.cost_estimated for one in spenders),
-    }
+def _spent(spenders: Sequence[Attempt | Unit | HealthCheckTotals]) -> dict[str, Any]:
+    total = Spending.total(one.spent for one in spenders)
+    cost = total.cost_usd and round(total.cost_usd, 6)
+    return {"tokens": total.tokens, "cost_usd": cost, "cost_estimated": total.cost_estimated}
 
 
 def _share(attempts: list[Attempt]) -> dict[str, Any]:
@@ -84,7 +80,7 @@ def _by_agent(attempts: list[Attempt]) -> list[dict[str, Any]]:
     groups, taken_over = defaultdict(list), defaultdict(set)
     first: dict[str, object] = {}
     for one in attempts:
-        groups[key := (one.agent, one.model_used, one.pool)].append(one)
+        groups[key := (one.agent, one.model, one.pool)].append(one)
         if first.setdefault(one.unit, key) != key and one.handed_over:
             taken_over[key].add(one.unit)
     return [

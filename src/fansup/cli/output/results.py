@@ -14,7 +14,7 @@ from fansup.common.json_codec import encode
 from fansup.common.tables import as_literal
 from fansup.common.text import escape_controls, one_line
 from fansup.core.comparison import passed
-from fansup.core.model import Unit
+from fansup.core.model import Unit, public_fields
 from fansup.core.states import State
 from fansup.journal.database import Journal
 
@@ -34,9 +34,10 @@ def print_results(units: list[Unit], journal: Journal, form: str, every: bool) -
     fields = FIELDS + WITH_ALL * every
     done = [unit for unit in units if unit.state is State.DONE]
     # A reader is told who did each unit only if that varies. JSON and CSV always have it.
-    mixed = any(unit.choice for unit in done) or len({(u.phase, u.agent) for u in done}) > len(
-        {u.phase for u in done}
-    )
+    agents = {(unit.phase, unit.routing.agent) for unit in done}
+    mixed = any(unit.routing.choice for unit in done) or len(agents) > len(dict(agents))
+
+    getters = {name: public_fields(name) for name in fields}
 
     def rows() -> Iterator[Row]:
         for unit in units:
@@ -46,7 +47,7 @@ def print_results(units: list[Unit], journal: Journal, form: str, every: bool) -
                 "passed": passed(unit),
                 "error": None if unit.state is State.DONE else unit.error,
             }
-            row = {name: own[name] if name in own else getattr(unit, name) for name in fields}
+            row = {name: own[name] if name in own else getters[name](unit) for name in fields}
             yield row | {"agent": unit.ran_on if mixed else None} if form in ("text", "markdown") else row
 
     if form == "flat":

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from fansup.common.errors import UserError
 from fansup.common.text import escape_controls, one_line, plural, some_of
 from fansup.core.error_text import cause_of
-from fansup.core.model import LAND, LimitKind, Unit
+from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.core.states import Reason, State
+from fansup.core.trips import TripKind
 from fansup.engine.options import RunOptions
 from fansup.engine.reporting import messages
 from fansup.engine.reporting.snapshot import snapshot
@@ -19,8 +20,8 @@ _REMEDIES = {
     Reason.BUDGET: "the budget is spent. Raise run.budget_usd",
 }
 _LIMIT_REMEDIES = {
-    LimitKind.AUTH: ". Mend the login, the key or the credit",
-    LimitKind.STREAK: ". Mend the cause, add a [[rule]] for the message, or set limits.failure_streak = 0",
+    TripKind.AUTH: ". Mend the login, the key or the credit",
+    TripKind.STREAK: ". Mend the cause, add a [[rule]] for the message, or set limits.failure_streak = 0",
 }
 
 
@@ -57,10 +58,10 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
 
     def held_by(unit: Unit) -> str:
         if unit.limit:
-            return f"limit {unit.limit}{_LIMIT_REMEDIES.get(kinds.get(unit.limit, LimitKind.QUOTA), '')}"
+            return f"limit {unit.limit}{_LIMIT_REMEDIES.get(kinds.get(unit.limit, TripKind.QUOTA), '')}"
         if unit.reason is Reason.DEPENDENCY and unit.after:
             return "a unit that they come after is not done. Mend it, or finish it with `ctl done`"
-        if unit.stage == LAND:
+        if unit.is_parked:
             return "they have yet to land"
         return _REMEDIES.get(unit.reason, unit.error or "the guard") if unit.reason else "cut off"
 
@@ -74,7 +75,7 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
     yield from _listing(
         "Interrupted, to be continued", grouped((held_by(unit), unit) for unit in having(State.INTERRUPTED))
     )
-    others = (unit for unit in having(State.DONE) if unit.choice and unit.agent)
+    others = (unit for unit in having(State.DONE) if unit.routing.choice and unit.routing.agent)
     yield from _listing("Done by a fallback", grouped((str(u.ran_on), u) for u in others))
     warned = ((unit.warning, unit) for unit in having(State.DONE) if unit.warning)
     yield from _listing("Done, with a warning", grouped(warned))
@@ -102,7 +103,7 @@ def _retrying(options: RunOptions, failed: list[Unit]) -> Iterator[str]:
     """In a comparison a unit's own failure is a result, and another try would raise its cell's rate."""
     if failed and not any(unit.trial_of for unit in failed):
         yield f"To try the failed again: {options.command('run')} --retry-failed"
-    elif retried := [unit.id for unit in failed if unit.blameless or not unit.trial_of]:
+    elif retried := [unit.id for unit in failed if unit.failure.blameless or not unit.trial_of]:
         more = " …" * (len(retried) > _MOST_TO_PASTE)
         requeue = options.command("ctl", "requeue", *retried[:_MOST_TO_PASTE])
         yield f"To try again the {plural(len(retried), 'unit')} that no rate counts: {requeue}{more}"

@@ -12,7 +12,8 @@ import click
 from fansup.agents.base import AgentEvent, Called, Noted, Reader, Returned, Said
 from fansup.agents.registry import adapter_of, load_registry
 from fansup.common.text import escape_controls, excerpt, one_line
-from fansup.core.model import Unit, describe_agent
+from fansup.core.choices import describe_agent
+from fansup.core.model import Unit
 from fansup.journal.rows import Attempt
 from fansup.process.output import Lines
 
@@ -32,7 +33,7 @@ class Transcript:
         adapter = adapter_of(load_registry(), attempt.agent, attempt.agent_definition)
         if not adapter.structured or adapter.prints_text:
             return None
-        who = describe_agent(attempt.agent, attempt.model_used)
+        who = describe_agent(attempt.agent, attempt.model)
         earlier = " (--attempt N shows another)" if unit.attempts > 1 else ""
         _show(one_line(f"Attempt {attempt.number} of {unit.attempts}, by {who}{earlier}"))
         if (folder / "prompt").exists():

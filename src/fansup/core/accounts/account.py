@@ -8,18 +8,19 @@ import math
 from typing import NamedTuple
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
+from fansup.common.records import replace
 from fansup.common.time import Now
-from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import Window
 from fansup.core.overview import Pacing
 from fansup.core.pacing.pacer import Pacer
+from fansup.core.trips import Trip, TripKind
 
 HEARTBEAT, PRESUMED_DEAD = 1.0, 5.0
 """How often a run says that it is alive, and after how long a silence all that it held is free."""
 HALF_LIFE, FORGOTTEN = 600.0, 3600.0
 """On an idle account a learnt gap halves and a learnt cap doubles in the first time, until the second."""
+_LEAST_GAP = 0.001
 _OTHER_CLOCK = 10.0
 """A time that is further in the future was read before a reboot."""
 
@@ -54,17 +55,10 @@ class LastStart(Struct, frozen=True):
 
 
 class SharedLimit(Struct, frozen=True):
-    limit: Limit
+    limit: Trip
     heard_at: float
     """When the provider last named the limit, in epoch seconds."""
     probes_refused: int = 0
-
-    def differs_from(self, other: "SharedLimit | None") -> bool:
-        """The message is left out, because the store may have taken a secret from it."""
-        return other is None or (self.heard_at, self.limit.closed_at) != (
-            other.heard_at,
-            other.limit.closed_at,
-        )
 
 
 class SharedOutage(Struct, frozen=True):
@@ -120,11 +114,21 @@ class Account(Struct):
         if not self.members:
             self.throttled_until, self.outage = -math.inf, None
             self.limits = {scope: one for scope, one in self.limits.items() if _outlasts_its_runs(one, now)}
-        self.windows = {name: window for name, window in self.windows.items() if window.is_current(now.wall)}
+        self.windows = {window.name: window for window in self.current_windows(now)}
         if run not in self.members and not self.pace.agents and self.used_at:
             idle, self.used_at = max(0, now.wall - self.used_at), now.wall
             self.pace = self.pace if idle < FORGOTTEN else Pacer()
             self.pace.fade(0.5 ** (idle / HALF_LIFE))
+
+    def tick(self, run: str, concurrency: int, stagger: float, now: Now) -> None:
+        """Move the pacer's clock, and drop a learnt cap or gap that the runs' own settings make needless.
+
+        Like `expire`, each run does this to its own copy whenever it looks, so it needs no replay.
+        """
+        others = self.others(run, now).values()
+        self.pace.advance(now.mono)
+        cap = concurrency + sum(member.concurrency for member in others)
+        self.pace.forget(cap, _LEAST_GAP if others else max(stagger, _LEAST_GAP))
 
     def _drop(self, run: str, now: Now) -> None:
         for table in self.members, self.heartbeats, self.turns:
@@ -132,7 +136,7 @@ class Account(Struct):
         self.keep_agents(run, set(), now)
 
     def keep_agents(self, run: str, ids: set[str], now: Now) -> None:
-        """Take all of a run's agents but these off the pacer's books."""
+        """Tell the pacer that all of a run's agents have left, except these."""
         for id in [id for id in self.pace.agents if id.startswith(f"{run}/") and id not in ids]:
             self.left(id, now)
 
@@ -159,7 +163,13 @@ class Account(Struct):
     def throttle(self, until: float) -> None:
         self.throttled_until = max(self.throttled_until, until)
 
-    def refuse(self, limit: Limit, now: Now, probe: bool = False, joins: bool = False) -> None:
+    def begin_outage(self, outage: SharedOutage) -> None:
+        self.outage = self.outage or outage
+
+    def end_outage(self) -> None:
+        self.outage = None
+
+    def refuse(self, limit: Trip, now: Now, probe: bool = False, joins: bool = False) -> None:
         """Record a refusal. `joins` says that the run already knew of a limit on this scope."""
         known = self.limits.get(limit.scope)
         later = known is not None and (limit.resets_at or 0) > (known.limit.resets_at or 0)
@@ -168,17 +178,25 @@ class Account(Struct):
         if known is None or not known.limit.active or (probe and known.limit.kind is not limit.kind):
             self.limits[limit.scope] = SharedLimit(limit, now.wall)
             return
-        words = limit if probe or later or limit.resets_at == known.limit.resets_at else known.limit
-        families = sorted({*known.limit.families, *limit.families})
-        merged = replace(known.limit, resets_at=words.resets_at, message=words.message, families=families)
+        merged = replace(known.limit)
+        merged.merge(limit, probe)
         self.limits[limit.scope] = SharedLimit(merged, now.wall, known.probes_refused + probe)
 
     def close(self, scope: str, now: Now) -> None:
         if (known := self.limits.get(scope)) and known.limit.active:
             self.limits[scope] = replace(known, limit=replace(known.limit, closed_at=now.wall))
 
-    def reopened(self, closed: Limit, now: Now) -> None:
-        self.windows = still_true(self.windows, closed, now)
+    def reopened(self, closed: Trip, now: Now) -> None:
+        """A usage limit can lift before its stated reset, and then its window is no longer full."""
+        lifted = closed.scope if closed.kind is TripKind.QUOTA else None
+        self.windows = {
+            window.name: window
+            for window in self.current_windows(now)
+            if not (window.scope == lifted and (window.used or 0) >= 1)
+        }
+
+    def current_windows(self, now: Now) -> list[Window]:
+        return [window for window in self.windows.values() if window.is_current(now.wall)]
 
     def pacing(self, pool: str) -> Pacing | None:
         """What has been learnt. A cap of 0 means that none has."""
@@ -186,18 +204,8 @@ class Account(Struct):
         return Pacing(pool, pace.cap or 0, pace.gap, pace.why) if pace.cap or pace.gap else None
 
 
-def still_true(windows: dict[str, Window], closed: Limit, now: Now) -> dict[str, Window]:
-    """A usage limit can lift before its stated reset, and then its window is no longer full."""
-    lifted = closed.scope if closed.kind is LimitKind.QUOTA else None
-    return {
-        name: window
-        for name, window in windows.items()
-        if window.is_current(now.wall) and not (window.scope == lifted and (window.used or 0) >= 1)
-    }
-
-
 def _outlasts_its_runs(shared: SharedLimit, now: Now) -> bool:
     """With no run left to probe it, only a usage limit that cannot have reset yet is still believed."""
     limit = shared.limit
     lifts_at = limit.resets_at or shared.heard_at + HALF_LIFE
-    return limit.active and limit.kind is LimitKind.QUOTA and lifts_at > now.wall
+    return limit.active and limit.kind is TripKind.QUOTA and lifts_at > now.wall

@@ -1,19 +1,28 @@
 """The scheduler. The engine uses only what is named here, and import-linter keeps it from the parts."""
 
-from fansup.core.scheduler.decisions import CONTROL, Control, Idle, Land, Open, Prepare, Start, WaitCause
+from fansup.core.scheduler.decisions import (
+    HEALTH_CHECK,
+    HealthCheck,
+    Idle,
+    Open,
+    Prepare,
+    Start,
+    Unpark,
+    WaitCause,
+)
 from fansup.core.scheduler.scheduler import SHORTAGE_PAUSE, Scheduler
 from fansup.core.scheduler.sharing import FindAccount
 
 __all__ = [
-    "CONTROL",
+    "HEALTH_CHECK",
     "SHORTAGE_PAUSE",
-    "Control",
     "FindAccount",
+    "HealthCheck",
     "Idle",
-    "Land",
     "Open",
     "Prepare",
     "Scheduler",
     "Start",
+    "Unpark",
     "WaitCause",
 ]

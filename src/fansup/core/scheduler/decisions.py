@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from fansup.core.model import Unit
 
-CONTROL = "#control"
-"""A control uses this in place of a unit's id. No phase can have this name."""
+HEALTH_CHECK = "#control"
+"""A health check uses this in place of a unit's id. No phase can have this name."""
 
 
 class Open(NamedTuple):
@@ -29,18 +29,18 @@ class Start(NamedTuple):
     probe: bool
 
 
-class Land(NamedTuple):
-    """Put a unit whose work is finished into the merge queue, and call `Scheduler.ended` when it leaves."""
+class Unpark(NamedTuple):
+    """Take a parked unit through its remaining stages, then call `Scheduler.ended`."""
 
     unit: Unit
 
 
-class Control(NamedTuple):
-    """Run a control that is modelled on `sample`, then call `Scheduler.control_ended`."""
+class HealthCheck(NamedTuple):
+    """Run a health check that is modelled on `sample`, then call `Scheduler.health_check_ended`."""
 
     sample: Unit
     prepare: bool
-    """Only ask the guard for now, and call `Scheduler.control_cleared` if it agrees."""
+    """Only ask the guard for now, and call `Scheduler.health_check_stopped` if it agrees."""
 
 
 class WaitCause(IntEnum):

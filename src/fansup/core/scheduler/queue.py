@@ -1,25 +1,32 @@
 """Every unit of the run, and the queues of those that wait. This is the one place where a unit changes.
 
-Whatever can hold a unit back is a fact about its phase, its pool or its model family. Units that share
-all three share a lane, so the gate looks at the head of each lane and never at the units behind it.
+Whatever can hold a unit back is a fact about its phase, or about the choices that are left to it. Units that
+share those share a lane, so the gate looks at the head of each lane and never at the units behind it.
 """
 
 import heapq
-import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from enum import IntEnum
+from operator import attrgetter
 from typing import NamedTuple
 
-from msgspec.structs import force_setattr
+from msgspec.structs import fields, force_setattr  # noqa: TID251
 
-from fansup.common.time import Now
+from fansup.common.records import replace
+from fansup.core.choices import Choice
 from fansup.core.events import Event, UnitSettled
-from fansup.core.model import LAND, Choice, Limit, Target, Unit
-from fansup.core.phases import PhaseState
+from fansup.core.model import Unit
+from fansup.core.phases import PhaseState, PhaseStatus
 from fansup.core.policy import Policy
+from fansup.core.records import Record
 from fansup.core.scheduler.dependencies import Dependencies
 from fansup.core.states import SETTLED, Move, Reason, State, after
+from fansup.core.trips import Trip
+
+_FIELD_FOR = {one.type: one.name for one in fields(Unit)}
+_links = attrgetter("choices", "after", "chain")
+"""The fields from the plan that decide where a unit waits."""
 
 
 class Tier(IntEnum):
@@ -33,47 +40,47 @@ class Tier(IntEnum):
 
     @classmethod
     def of(cls, unit: Unit) -> "Tier":
-        if unit.in_streak:
+        if unit.retries.in_streak:
             return cls.STREAKED
-        return cls.BEGUN if unit.resumable else cls.TRIED if unit.attempts else cls.FRESH
+        return cls.BEGUN if unit.conversation.resumable else cls.TRIED if unit.attempts else cls.FRESH
 
 
 class Route(NamedTuple):
-    """Where the units of a lane with several choices go, or wait."""
+    """The choice at which the units of a lane start, or wait."""
 
     choice: int
-    limit: Limit | None
-    """The limit that holds them."""
+    trip: Trip | None
+    """The trip that holds them."""
     passed: tuple[int, ...]
     """The choices that are out, and that may be probed."""
     all_out: bool = False
 
 
 class Lane:
-    def __init__(self, phase: PhaseState, pool: str, family: str) -> None:
-        self.phase, self.pool, self.family = phase, pool, family
-        self.choices: tuple[Choice, ...] = ()
-        """If there are any, `Router` points `choice`, `pool` and `family` at the one for the next start."""
-        self.choice = self.floor = 0
-        self.begun_on: tuple[str, str] | None = None
+    def __init__(
+        self, phase: PhaseState, choices: tuple[Choice, ...], floor: int, begun_on: tuple[str, str] | None
+    ) -> None:
+        self.phase, self.choices, self.floor, self.begun_on = phase, choices, floor, begun_on
         self.route: Route | None = None
+        self.choice, self.target = floor, choices[floor]
+        """`Router` points these at the choice for the next start, which may be a probe off the route."""
         self.waiting: dict[str, Unit] = {}
         """Every unit that would start if it could: ready, in backoff, in doubt or being prepared."""
         self.backoffs: dict[str, float] = {}
         self._ready: dict[Tier, OrderedDict[str, Unit]] = {tier: OrderedDict() for tier in Tier}
         self._by_chain: list[tuple[int, int, str]] = []
-        """A heap of the fresh units that others wait for. An entry outlives its unit's turn."""
-        self.to_land: OrderedDict[str, Unit] = OrderedDict()
-        """The units that are ready, and need only the merge queue."""
+        """A heap of the fresh units that others wait for. Entries of units that have left are skipped."""
+        self.parked: OrderedDict[str, Unit] = OrderedDict()
+        """The parked units that can go on with their stages."""
 
     @property
-    def targets(self) -> list[tuple[str, str]]:
-        """Each pool and model family that the lane's units may start on, if only as a probe."""
-        if self.route is None:
-            return [(self.pool, self.family)]
-        return [
-            (self.choices[n].pool, self.choices[n].family) for n in {*self.route.passed, self.route.choice}
-        ]
+    def targets(self) -> list[Choice]:
+        """Each choice that the lane's units may start on, if only as a probe."""
+        return (
+            [self.choices[n] for n in {*self.route.passed, self.route.choice}]
+            if self.route
+            else [self.target]
+        )
 
     def ready(self, unit: Unit, tier: Tier) -> None:
         self._ready[tier][unit.id] = unit
@@ -82,7 +89,7 @@ class Lane:
 
     def unready(self, unit: Unit) -> None:
         self.backoffs.pop(unit.id, None)
-        self.to_land.pop(unit.id, None)
+        self.parked.pop(unit.id, None)
         for queue in self._ready.values():
             queue.pop(unit.id, None)
 
@@ -127,39 +134,26 @@ class UnitQueue:
         self._announced: set[str] = set()
         """The units whose end has been announced."""
         self._admitted: set[str] = set()
-        self._timers: list[tuple[float, str]] = []
 
     def lane(self, unit: Unit) -> Lane:
-        """The lane that the unit waits in. Take a unit out of it before changing any field of this key."""
-        if not unit.choices:
-            return self.lane_at(unit.phase, unit)
-        begun = None if unit.escalated_for else unit.begun_on
-        begun_on = (begun.agent, begun.pool) if begun else None
-        if (lane := self.lanes.get(key := (unit.phase, unit.choices, unit.floor, begun_on))) is None:
-            self.lanes[key] = lane = Lane(self.phases[unit.phase], unit.pool, unit.family)
-            lane.choices, lane.floor, lane.begun_on = unit.choices, unit.floor, begun_on
+        """The lane that the unit waits in. Take a unit out of it before changing its choices or routing."""
+        begun = None if unit.routing.escalated_for else unit.routing.begun_on
+        key = unit.phase, unit.choices, unit.routing.floor, (begun.agent, begun.pool) if begun else None
+        if (lane := self.lanes.get(key)) is None:
+            self.lanes[key] = lane = Lane(self.phases[unit.phase], *key[1:])
         return lane
 
-    def lane_at(self, phase: str, where: Target | Unit) -> Lane:
-        """The lane of one pool and model family. Attempts are charged to it, so it never moves."""
-        if (lane := self.lanes.get(key := (phase, where.pool, where.family))) is None:
-            self.lanes[key] = lane = Lane(self.phases[phase], where.pool, where.family)
-        return lane
+    def has_ready(self, pool: str, or_in_backoff: bool = False) -> bool:
+        """Whether another unit could be started on the pool."""
+        return any(
+            lane.has_ready() or (or_in_backoff and lane.backoffs)
+            for lane in self.lanes.values()
+            if lane.target.pool == pool and lane.phase.status is PhaseStatus.OPEN
+        )
 
-    def held_by(self, limit: Limit) -> tuple[int, int]:
-        """How many skipped and how many interrupted units the limit holds."""
-        return self._held[limit.id, State.SKIPPED], self._held[limit.id, State.INTERRUPTED]
-
-    def counts(self) -> dict[State, int]:
-        return {state: sum(phase.counts[state] for phase in self.phases.values()) for state in State}
-
-    def warn(self, unit: Unit, subject: str, text: str | None) -> None:
-        """Set the unit's warning on one subject, or clear it if there is no text."""
-        # The first release stored only the agent's warning, and no subjects.
-        earlier = unit.warnings or ({"agent": unit.warning} if unit.warning else {})
-        if earlier.get(subject) != (text or None):
-            warnings = {key: value for key, value in {**earlier, subject: text}.items() if value}
-            self.update(unit, warnings=warnings or None, warning="; ".join(warnings.values()) or None)
+    def held_by(self, trip: Trip) -> tuple[int, int]:
+        """How many skipped and how many interrupted units the trip holds."""
+        return self._held[trip.id, State.SKIPPED], self._held[trip.id, State.INTERRUPTED]
 
     def add(self, unit: Unit, stored: bool) -> None:
         """`stored` says that the journal already has the unit as it is."""
@@ -169,36 +163,51 @@ class UnitQueue:
             self.arrivals.setdefault(unit.id, len(self.arrivals))
         if not stored:
             self.changed[unit.id] = unit
-        if unit.state in SETTLED and unit.ended_at:
+        if unit.state in SETTLED and unit.times.ended_at:
             self._note_end(unit)
         self._count(unit, +1)
         if unit.state is State.RUNNING:
             self._admitted.add(unit.id)
 
-    def remove(self, unit: Unit) -> None:
-        self.take(unit)
-        self._count(unit, -1)
-        self.dependencies.remove(unit)
-        del self.units[unit.id]
+    def retire(self, unit: Unit) -> None:
+        """Mark a unit as gone from the plan. It need not have been added."""
+        if unit.id in self.units:
+            self.take(unit)
+            self._count(unit, -1)
+            self.dependencies.remove(unit)
+            del self.units[unit.id]
+        self._become(unit, replace(unit, gone=True))
 
-    def relink(self, unit: Unit, **fields: object) -> None:
-        """Set fields that decide a unit's lane or its dependencies. The unit is left out of any lane."""
-        self.take(unit)
-        self.dependencies.remove(unit)
-        self.update(unit, **fields)
-        self.dependencies.add(unit, self.units)
+    def revise(self, unit: Unit, planned: Unit) -> bool:
+        """Take the plan's fields from `planned`. Returns True if the unit had to leave its lane for that."""
+        revised = unit.planned_as(planned)
+        if relinks := _links(unit) != _links(revised):
+            self.take(unit)
+            self.dependencies.remove(unit)
+        self._become(unit, revised)
+        if relinks:
+            self.dependencies.add(unit, self.units)
+        return relinks
 
-    def update(self, unit: Unit, **fields: object) -> None:
-        """Set any fields but the state, and note that the unit has to be saved."""
-        for name, value in fields.items():
-            force_setattr(unit, name, value)
+    def _become(self, unit: Unit, other: Unit) -> None:
+        for name in Unit.__struct_fields__:
+            force_setattr(unit, name, getattr(other, name))
+        self.changed[unit.id] = unit
+
+    def put(self, unit: Unit, *records: Record) -> None:
+        """Replace records of the unit, and note that it has to be saved."""
+        for record in records:
+            force_setattr(unit, _FIELD_FOR[type(record)], record)
         self.changed[unit.id] = unit
 
     def move(self, unit: Unit, move: Move, reason: Reason | None = None, limit: str | None = None) -> None:
         state = after(unit.state, move)
         if (state, reason, limit) != (unit.state, unit.reason, unit.limit):
             self._count(unit, -1)
-            self.update(unit, state=state, reason=reason, limit=limit, retry_at=None)
+            force_setattr(unit, "state", state)
+            force_setattr(unit, "reason", reason)
+            force_setattr(unit, "limit", limit)
+            self.put(unit, replace(unit.times, retry_at=None) if unit.times.retry_at else unit.times)
             self._count(unit, +1)
 
     def take_changes(self) -> dict[str, Unit]:
@@ -230,10 +239,10 @@ class UnitQueue:
         if unit.id in lane.waiting:
             lane.unready(unit)
         lane.waiting[unit.id] = unit
-        if unit.doubt or unit.id in self.reserved or not self.dependencies.are_met(unit):
+        if unit.failure.doubt or unit.id in self.reserved or not self.dependencies.are_met(unit):
             return
-        if unit.stage == LAND:
-            lane.to_land[unit.id] = unit
+        if unit.is_parked:
+            lane.parked[unit.id] = unit
         elif unit.id in self._admitted or (self.untried != 0 and (not self._only or self._only(unit.id))):
             lane.ready(unit, Tier.of(unit) if tier is None else tier)
 
@@ -250,25 +259,3 @@ class UnitQueue:
             if not self.untried:
                 for lane in self.lanes.values():
                     lane.keep_ready(self._admitted)
-
-    def back_off(self, unit: Unit, delay: float, now: Now) -> None:
-        self.move(unit, Move.BACK_OFF)
-        self.update(unit, retry_at=now.wall + delay)
-        lane = self.lane(unit)
-        lane.waiting[unit.id] = unit
-        lane.backoffs[unit.id] = now.mono + delay
-        heapq.heappush(self._timers, (now.mono + delay, unit.id))
-
-    def end_backoffs(self, now: Now) -> float:
-        """Queue the units whose backoff is over. Returns when the next one ends."""
-        while self._timers:
-            due, id = self._timers[0]
-            unit = self.units.get(id)
-            # An entry outlives its backoff when the unit was held, re-queued or cancelled meanwhile.
-            if unit and self.lane(unit).backoffs.get(id) == due:
-                if due > now.mono:
-                    return due
-                self.move(unit, Move.REQUEUE)
-                self.enqueue(unit)
-            heapq.heappop(self._timers)
-        return math.inf

@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Callable
-from random import Random
+from dataclasses import dataclass, field
 
 from fansup.common.time import Now
 from fansup.core.accounts.account import HEARTBEAT, Account, LastStart, Member
 from fansup.core.accounts.link import StoredAccount
 from fansup.core.model import Unit
-from fansup.core.policy import Policy
-from fansup.core.scheduler.faults import Faults
 from fansup.core.scheduler.gate import Gate
-from fansup.core.scheduler.limits import LimitTracker
+from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.pools.pool import Pool
-from fansup.core.scheduler.queue import UnitQueue
-from fansup.core.scheduler.slots import Slots
+from fansup.core.scheduler.trips import Trips
 
 FindAccount = Callable[[Unit, int, str], StoredAccount | None]
 """From a unit, the number of one of its choices and that choice's pool, to the account if it is shared."""
@@ -26,53 +23,39 @@ _HEAD_START = 1.0
 """A run that is backing off keeps the lease this long after its next probe is due."""
 
 
-class Sharing:
-    def __init__(
-        self,
-        policy: Policy,
-        queue: UnitQueue,
-        slots: Slots,
-        pools: dict[str, Pool],
-        gate: Gate,
-        limits: LimitTracker,
-        faults: Faults,
-        rng: Random,
-        find: FindAccount | None,
-    ) -> None:
-        self._policy, self._queue, self._slots, self._pools = policy, queue, slots, pools
-        self._gate, self._limits, self._faults, self._rng, self._find = gate, limits, faults, rng, find
-        self._met: set[str] = set()
-        self._shared: list[Pool] = []
-        self._pushed_at = -math.inf
+@dataclass(eq=False)
+class Sharing(SchedulerPart):
+    gate: Gate
+    trips: Trips
+    find: FindAccount | None
+    _met: set[str] = field(default_factory=set)
+    _shared: list[Pool] = field(default_factory=list)
+    _joined_at: dict[str, float] = field(default_factory=dict)
+    """When this run first looked at each account, in epoch seconds."""
+    _pushed_at: float = -math.inf
 
     def meet(self, unit: Unit) -> None:
-        """Find the accounts that a unit may use. A pool is one account, so its first unit speaks for all."""
-        if self._find is None or (unit.pool in self._met and not unit.choices):
-            return
-        for number, name in enumerate([choice.pool for choice in unit.choices] or [unit.pool]):
-            if name not in self._met:
-                self._met.add(name)
-                if stored := self._find(unit, number, name):
-                    self._pools[name].link.stored = stored
-                    self._shared.append(self._pools[name])
+        """Find the accounts that a unit may use. A pool is one account, so it is looked up only once."""
+        for number, choice in enumerate(unit.choices):
+            if self.find and choice.pool not in self._met:
+                self._met.add(choice.pool)
+                if stored := self.find(unit, number, choice.pool):
+                    self.pools[choice.pool].link.stored = stored
+                    self._shared.append(self.pools[choice.pool])
 
     def pull(self, now: Now) -> None:
         """Take in what the other runs have met."""
         for pool in self._shared:
             pool.link.pull()
-            pool.joined_at = min(pool.joined_at, now.wall)
             self._announce(pool, now)
-            account = pool.link.account
-            pool.throttle(account.throttled_until, shared=False)
-            self._limits.follow(pool, now)
-            self._faults.follow(pool, now)
+            self.trips.follow(pool, self._joined_at.setdefault(pool.name, now.wall), now)
 
     def push(self, now: Now) -> float:
         """Tell the other runs what is new here. Returns when to look for their news again."""
         due = math.inf
         for pool in self._shared:
             self._announce(pool, now)
-            link, in_company = pool.link, bool(pool.link.account.others(pool.run, now))
+            link, in_company = pool.link, bool(pool.account.others(pool.run, now))
             if link.is_urgent or (link.unsaved and in_company and now.mono >= self._pushed_at + _ROUTINE_GAP):
                 link.push()
                 self._pushed_at = now.mono
@@ -80,11 +63,11 @@ class Sharing:
         return due
 
     def claim(self, pool: Pool, unit: Unit | None, family: str, now: Now) -> bool:
-        """Take the account's next start for a unit or a control. Returns False if there is news to read."""
+        """Take the account's next start. Returns False if another run has news to read first."""
         start = None
         if pool.link.stored:
-            start = LastStart(pool.run, now.mono, self._policy.stagger, self._stretch())
-        probes = bool(pool.shared_probes(family))
+            start = LastStart(pool.run, now.mono, self.policy.stagger, self._stretch())
+        probes = bool(start and pool.shared_probes(family))
 
         def take(account: Account) -> None:
             if unit:
@@ -92,12 +75,12 @@ class Sharing:
             if start:
                 account.started(start)
             if probes:
-                account.beat(pool.run, Member(self._policy.concurrency, False, True, math.inf), now)
+                account.beat(pool.run, Member(self.policy.concurrency, False, True, math.inf), now)
 
         return pool.link.claim(take)
 
     def spawned(self, pool: Pool, now: Now) -> None:
-        if (last := pool.link.account.last_start) and last.run == pool.run:
+        if (last := pool.account.last_start) and last.run == pool.run:
             start = LastStart(pool.run, now.mono, last.stagger, last.stretch)
             pool.link.edit(lambda account: account.started(start))
 
@@ -108,10 +91,10 @@ class Sharing:
         self._shared.clear()
 
     def _stretch(self) -> float:
-        return 1 + self._policy.jitter * self._rng.random()
+        return 1 + self.policy.jitter * self.rng.random()
 
     def _announce(self, pool: Pool, now: Now) -> None:
-        account, member = pool.link.account, self._member(pool, now)
+        account, member = pool.account, self._member(pool, now)
         known, beat = account.members.get(pool.run), account.heartbeats.get(pool.run, -math.inf)
         if _outline(member) != _outline(known) or (member and abs(now.mono - beat) >= HEARTBEAT):
             self._say(pool, member, now)
@@ -119,7 +102,7 @@ class Sharing:
             account.expire(pool.run, now)
 
     def _say(self, pool: Pool, member: Member | None, now: Now) -> None:
-        agents = {pool.agent(id) for id, slot in self._slots.items() if slot.lane.pool == pool.name}
+        agents = {pool.agent(slot.unit.id) for slot in self.slots.on(pool.name)}
 
         def beat(account: Account) -> None:
             account.beat(pool.run, member, now)
@@ -131,19 +114,19 @@ class Sharing:
     def _member(self, pool: Pool, now: Now) -> Member | None:
         lanes = [
             lane
-            for lane in self._queue.lanes.values()
-            if (lane.waiting or lane.phase.slots) and any(name == pool.name for name, _ in lane.targets)
+            for lane in self.queue.lanes.values()
+            if (lane.waiting or lane.phase.slots) and any(one.pool == pool.name for one in lane.targets)
         ]
         if not lanes:
             return None
-        cap = self._policy.concurrency
-        for probes in () if self._gate.paused or self._gate.closed else pool.shared_probes():
+        cap, waits = self.policy.concurrency, pool.name in self.gate.wanting_a_turn
+        for probes in () if self.gate.paused or self.gate.closed else pool.shared_probes():
             opens_at = probes.opens_at(now)
-            if probes.out and (opens_at < math.inf or pool.doubts.control):
-                return Member(cap, pool.wants_turn, True, opens_at)
+            if probes.out and (opens_at < math.inf or pool.health.checks.running):
+                return Member(cap, waits, True, opens_at)
             if probes.misses and opens_at < math.inf and any(lane.waiting for lane in lanes):
-                return Member(cap, pool.wants_turn, False, opens_at + _HEAD_START)
-        return Member(cap, pool.wants_turn)
+                return Member(cap, waits, False, opens_at + _HEAD_START)
+        return Member(cap, waits)
 
 
 def _outline(member: Member | None) -> tuple[object, ...] | None:

@@ -3,24 +3,26 @@
 import math
 from dataclasses import dataclass, field
 
+from fansup.core.choices import Target
 from fansup.core.model import Unit
-from fansup.core.scheduler.pools.breaker import Probes
-from fansup.core.scheduler.queue import Lane
+from fansup.core.phases import PhaseState
+from fansup.core.scheduler.pools.probes import Probes
 
 
 @dataclass(eq=False, slots=True)
 class Slot:
     unit: Unit
-    lane: Lane
-    """The pool and the model family of the attempt's target. All that the attempt meets is charged there."""
+    phase: PhaseState
+    target: Target
+    """All that the attempt meets is charged to this pool and model family, whatever the plan says by then."""
     started: float
     closings_seen: int
-    """How many limits of the pool had closed when the attempt started or was last answered."""
+    """How many trips of the pool had ended when the attempt started or was last answered."""
     asked_at: float
     """The attempt's present request was made no earlier than this."""
     ended: float = 0
     worked_until: float = math.inf
-    """When the unit gave up its place under the cap, to wait in the merge queue."""
+    """When the unit was parked, and so gave up its place under the cap."""
     exited_at: float | None = None
     """When the process ended, in epoch seconds, if no supervisor was watching then."""
     preparing: bool = False
@@ -38,7 +40,7 @@ class Slot:
     @property
     def is_outdated(self) -> bool:
         """Whether the plan has moved the unit to another pool since this attempt started."""
-        return self.lane.pool != self.unit.pool
+        return self.target.pool != self.unit.target.pool
 
     def is_probe_of(self, probes: Probes) -> bool:
         return self.unit.id in probes.out or probes in self.probed
@@ -55,6 +57,9 @@ class Slots(dict[str, Slot]):
         self.count(slot, True)
         return slot
 
+    def on(self, pool: str) -> list[Slot]:
+        return [slot for slot in self.values() if slot.target.pool == pool]
+
     def release(self, id: str) -> Slot:
         self.count(self[id], False)
         return self.pop(id)
@@ -62,4 +67,4 @@ class Slots(dict[str, Slot]):
     def count(self, slot: Slot, toward_cap: bool) -> None:
         step, slot.counts_toward_cap = toward_cap - slot.counts_toward_cap, toward_cap
         self.taken += step
-        slot.lane.phase.slots += step
+        slot.phase.slots += step

@@ -7,35 +7,36 @@ from fansup.core.forecast import Forecast, forecast, units_left
 from fansup.core.overview import ActiveLimit, Gauge, Overview, Trouble
 from fansup.core.policy import Policy
 from fansup.core.scheduler.gate import Gate
+from fansup.core.scheduler.pools.health import Condition, Health
 from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.queue import UnitQueue
-from fansup.core.scheduler.slots import Slots
 
 
-def describe(
-    policy: Policy, queue: UnitQueue, slots: Slots, gate: Gate, by_name: dict[str, Pool], now: Now, over: bool
-) -> Overview:
+def describe(gate: Gate, now: Now, over: bool) -> Overview:
+    policy, queue, slots, by_name, spent = gate.policy, gate.queue, gate.slots, gate.pools, gate.budget.spent
     pools, phases = list(by_name.values()), list(queue.phases.values())
     overview = Overview(
         paused=gate.paused,
         budget_usd=policy.budget_usd,
+        tokens=spent.tokens,
+        cost_usd=spent.cost_usd and round(spent.cost_usd, 6),
+        cost_estimated=spent.cost_estimated,
         stopping=gate.closed is not None,
         why=gate.why(now, over),
         pacing=gate.pacing(),
         phases={name: dict(phase.counts) for name, phase in queue.phases.items()},
-        troubles=[_trouble(pool) for pool in pools if pool.outage or pool.doubts.known],
+        troubles=[_trouble(pool) for pool in pools if _has_trouble(pool.health)],
         gauges=[
             Gauge(pool.name, window.name, window.used or 0, window.resets_at)
             for pool in pools
-            for window in pool.windows.values()
-            if window.is_current(now.wall)
+            for window in pool.account.current_windows(now)
         ],
         sources={phase.name: phase.source.name for phase in phases if phase.source},
         phase_caps={phase.name: phase.concurrency for phase in phases if phase.concurrency},
         plain_phases=[phase.name for phase in phases if phase.unstructured],
     )
     for breaker in (breaker for pool in pools for breaker in pool.breakers.values()):
-        limit, probing = breaker.limit, bool(breaker.probes.out)
+        limit, probing = breaker.trip, bool(breaker.probes.out)
         next_probe = None if probing else breaker.probes.due_at
         overview.active_limits.append(ActiveLimit(limit, *queue.held_by(limit), next_probe, probing))
     cap = min([policy.concurrency, *(pace.concurrency for pace in overview.pacing)])
@@ -52,16 +53,20 @@ def describe(
 
 def _rivals(pool: Pool, gap: float, now: Now) -> int:
     """How many other runs take turns with this one. Each is waiting for a turn, or has just had one."""
-    account = pool.link.account
+    account = pool.account
     return sum(
         member.waits or now.mono - account.turns.get(id, -math.inf) < 2 * gap
         for id, member in account.others(pool.run, now).items()
     )
 
 
+def _has_trouble(health: Health) -> bool:
+    return health.condition is Condition.DOWN or bool(health.doubts or health.checks.finding)
+
+
 def _trouble(pool: Pool) -> Trouble:
-    trouble = Trouble(pool.name, len(pool.doubts.cases), pool.doubts.finding)
-    if outage := pool.outage:
+    trouble = Trouble(pool.name, len(pool.health.doubts), pool.health.checks.finding)
+    if outage := pool.health.outage:
         trouble.outage_since, trouble.evidence, trouble.rule = outage.since.wall, outage.evidence, outage.rule
         trouble.next_probe = None if outage.probes.out else outage.probes.due_at
     return trouble
@@ -76,11 +81,15 @@ def _add_waits(
     work, left = ahead.seconds.median, units_left(list(queue.phases.values()))
     counts, ends = [], reopens + work
     for pool in pools.values():
-        lanes = [lane for lane in queue.lanes.values() if lane.pool == pool.name and not lane.choices]
+        lanes = [
+            lane for lane in queue.lanes.values() if lane.target.pool == pool.name and not lane.choices[1:]
+        ]
         lanes = [lane for lane in lanes if lane.waiting or lane.phase.slots]
-        windows = (window for window in pool.windows.values() if window.is_current(now.wall))
+        windows = pool.account.current_windows(now)
         if not (
-            lanes and (usual := pool.quota.usual_size) and (room := pool.quota.room(windows, lanes[0].family))
+            lanes
+            and (usual := pool.quota.usual_size)
+            and (room := pool.quota.room(windows, lanes[0].target.family))
         ):
             continue
         needed = usual * sum(left[name] for name in {lane.phase.name for lane in lanes})

@@ -4,42 +4,37 @@ A command on a unit requires that the unit holds no slot, unless it says otherwi
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 
-from msgspec.structs import replace
-
+from fansup.common.records import replace
 from fansup.common.time import Now
-from fansup.core.model import FRESH_RETRIES, LAND, FollowUps, Unit
+from fansup.core.model import Unit
 from fansup.core.pacing.pacer import Pacer
 from fansup.core.phases import PhaseState
 from fansup.core.policy import Policy
-from fansup.core.scheduler.faults import Faults
+from fansup.core.records import Checkout, Conversation, Failure, FollowUps, Record, Retries, Routing, Stage
+from fansup.core.scheduler.doubts import Doubts
 from fansup.core.scheduler.gate import Gate
-from fansup.core.scheduler.limits import LimitTracker
-from fansup.core.scheduler.pools.pool import Pools
-from fansup.core.scheduler.queue import UnitQueue
+from fansup.core.scheduler.holds import Holds
+from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.sharing import Sharing
 from fansup.core.states import SETTLED, Move, State
 
 _KEPT_AT_A_RELOAD = ("concurrency", "stagger", "shared", "interactive", "first", "only", "deadline")
-_ONLY_DESCRIBE = {"item", "position", "matrix", "trial_of"}
 
 
-@dataclass
-class Steering:
-    policy: Policy
-    queue: UnitQueue
-    pools: Pools
+@dataclass(eq=False)
+class Steering(SchedulerPart):
     gate: Gate
-    limits: LimitTracker
-    faults: Faults
+    holds: Holds
+    doubts: Doubts
     sharing: Sharing
 
     def pause(self, paused: bool) -> None:
         self.gate.paused = paused
         for pool in self.pools.values():
-            if pool.pace.searching and len(pool.link.account.members) <= 1:
+            if pool.pace.searching and len(pool.account.members) <= 1:
                 pool.tell_pace(Pacer.interrupt)
         for lane in self.queue.lanes.values():
             lane.forget_clearances()
@@ -59,7 +54,7 @@ class Steering:
 
     def set_budget(self, budget_usd: float) -> None:
         self.policy.budget_usd = budget_usd
-        self.limits.relabel(self.queue.lanes.values())
+        self.holds.relabel()
 
     def probe(self, now: Now, units: Iterable[Unit] | None = None) -> int:
         """Ask for a probe of each limit and outage, or of those that hold `units`. Returns how many."""
@@ -68,7 +63,7 @@ class Steering:
         else:
             lanes = set(map(self.queue.lane, units))
         targets = {target for lane in lanes for target in lane.targets}
-        gates = {probes for pool, family in targets for probes in self.pools[pool].probe_gates(family)}
+        gates = {probes for one in targets for probes in self.pools[one.pool].probe_gates(one.family)}
         for probes in gates:
             probes.request(now)
         return len(gates)
@@ -79,58 +74,60 @@ class Steering:
         The user's follow-ups go with its prompt, except those that it has had before a `redo`. With
         `afresh`, a unit that was waiting for a follow-up's turn starts over too.
         """
-        if unit.state in SETTLED or unit.doubt or (afresh and unit.is_between_turns):
-            told = unit.follow_ups or FollowUps()
-            texts = told.texts[told.sent :] if redo else told.texts
+        told = unit.follow_ups
+        if unit.state in SETTLED or unit.failure.doubt or (afresh and told.between_turns):
             self._reopen(unit)
-            self.queue.update(unit, follow_ups=FollowUps(texts) if texts else None, stale=False)
-            self.queue.update(unit, resumable=False, floor=0, begun_on=None)
-            self.queue.update(unit, conversation=None, warning=None, warnings=None)
-        self._park(unit)
+            self.queue.put(
+                unit,
+                Conversation(),
+                FollowUps(told.texts[told.sent :] if redo else told.texts),
+                Routing(unit.routing.choice, agent=unit.routing.agent, model=unit.routing.model),
+                replace(unit.work, warnings=None),
+                replace(unit.ran_with, stale=False),
+            )
+        self._put_back(unit)
+
+    def _take_out(self, unit: Unit, move: Move, second_chance: bool = False) -> None:
+        """Move a unit that the user has named, whatever it was waiting for."""
+        was_judged = unit.state is State.DONE or (unit.state is State.FAILED and not unit.failure.blameless)
+        self.doubts.drop(unit)
+        self.queue.take(unit)
+        self.queue.move(unit, move)
+        second_chance = unit.work.second_chance or (second_chance and was_judged)
+        self.queue.put(unit, replace(unit.work, stage=None, second_chance=second_chance))
 
     def _reopen(self, unit: Unit) -> None:
-        self._note_second_chance(unit)
-        self.faults.drop_case(unit)
-        self.queue.take(unit)
-        self.queue.update(unit, **FRESH_RETRIES, land_retries_used=0, sent_back=False, stage=None)
-        self.queue.update(unit, in_streak=False, escalated_for=None, feedback=None, error=None)
-        self.queue.move(unit, Move.REQUEUE)
-
-    def _note_second_chance(self, unit: Unit) -> None:
-        if unit.state is State.DONE or (unit.state is State.FAILED and not unit.blameless):
-            self.queue.update(unit, second_chance=True)
+        self._take_out(unit, Move.REQUEUE, second_chance=True)
+        self.queue.put(unit, Retries(), Failure(), replace(unit.conversation, feedback=None))
+        self.queue.put(
+            unit, replace(unit.routing, escalated_for=None), replace(unit.checkout, sent_back=False)
+        )
 
     def count_as_new(self, unit: Unit) -> None:
         """The unit runs again because it has changed, so its next ending is a first one."""
-        self.queue.update(unit, second_chance=False)
+        self.queue.put(unit, replace(unit.work, second_chance=False))
 
-    def _park(self, unit: Unit) -> None:
-        self.limits.park(unit)
+    def _put_back(self, unit: Unit, *records: Record) -> None:
+        self.holds.put_back(unit, *records)
         if self.gate.closed:
             self.queue.move(unit, Move.REQUEUE)  # The next run probes its limits anew.
 
     def start_clean(self, unit: Unit, worktree: str | None) -> None:
         """The unit's next attempt gets a new worktree and branch, so nothing of the old ones is touched."""
-        self.queue.update(unit, clean_starts=unit.clean_starts + 1, worktree=worktree, prepared=False)
-        self.queue.update(unit, cwd=None, branch=None, base=None, head=None, changed_files=None)
-        self.queue.update(unit, landed_head=None, landing=None, inputs=())
+        old = unit.checkout
+        new = Checkout(
+            worktree=worktree, clean_starts=old.clean_starts + 1, repository=old.repository, landed=old.landed
+        )
+        self.queue.put(unit, new, replace(unit.ran_with, inputs=()))
 
     def leave_message(self, unit: Unit, text: str) -> None:
         """The text goes with the unit's next attempt. The unit may hold a slot."""
-        told = unit.follow_ups or FollowUps()
-        self.queue.update(unit, follow_ups=replace(told, texts=(*told.texts, text)))
+        self.queue.put(unit, replace(unit.follow_ups, texts=(*unit.follow_ups.texts, text)))
 
     def give_a_turn(self, unit: Unit) -> None:
         """Queue a unit that has ended, to go on in its conversation with the messages left for it."""
-        assert unit.follow_ups
         self._reopen(unit)
-        self.queue.update(unit, follow_ups=replace(unit.follow_ups, between_turns=True))
-        self._park(unit)
-
-    def mark_changed(self, unit: Unit, why: str) -> None:
-        """Count a unit as changed, although it may render as before. The unit may hold a slot."""
-        self.queue.update(unit, stale=True)
-        self.queue.warn(unit, "stale", f"it has changed, because {why}")
+        self._put_back(unit, replace(unit.follow_ups, between_turns=True))
 
     def reloading(self, reading: bool, changing: bool = False) -> None:
         self.gate.reading_the_plan, self.gate.changing_the_plan = reading, changing
@@ -151,44 +148,43 @@ class Steering:
             known[phase.name].redefine(phase, known)
         for lane in self.queue.lanes.values():
             lane.forget_clearances()
-        self.limits.relabel(self.queue.lanes.values())
+        self.holds.relabel()
 
-    def revise(self, unit: Unit, edits: Mapping[str, object]) -> None:
-        """Change fields that come from the plan."""
-        if edits.keys() <= _ONLY_DESCRIBE:
-            self.queue.update(unit, **edits)
-            return
+    def revise(self, unit: Unit, planned: Unit) -> None:
+        """Take the fields that come from the plan."""
         was_waiting = unit.id in self.queue.lane(unit).waiting
-        if unit.doubt:
+        if unit.failure.doubt and unit.planned_as(planned).target != unit.target:
             self.requeue(unit)
-        self.queue.relink(unit, **edits)
-        self.sharing.meet(unit)
-        if was_waiting:
-            self.limits.park(unit)
+        if self.queue.revise(unit, planned):
+            self.sharing.meet(unit)
+            if was_waiting:
+                self.holds.put_back(unit)
 
     def revoke(self, unit: Unit, error: str) -> None:
         """Fail a unit that was done, because its result is lost."""
         self.queue.move(unit, Move.REQUEUE)
-        self.queue.update(unit, error=error, blameless=True)
+        self.queue.put(unit, Failure(error, blameless=True))
         self.queue.move(unit, Move.FAIL)
 
     def cancel(self, unit: Unit) -> None:
-        self._note_second_chance(unit)
-        self.faults.drop_case(unit)
-        self.queue.take(unit)
-        self.queue.move(unit, Move.CANCEL)
-        self.queue.update(unit, stage=None)
+        self._take_out(unit, Move.CANCEL, second_chance=True)
 
-    def send_to_land(self, unit: Unit, by_hand: bool = False) -> None:
-        """The unit's work is committed, and it is done once that has landed."""
-        self.faults.drop_case(unit)
-        self.queue.take(unit)
-        self.queue.move(unit, Move.REQUEUE)
-        self.queue.update(unit, stage=LAND, error=None, feedback=None, land_retries_used=0)
-        self.queue.update(unit, by_hand=unit.by_hand or by_hand)
-        if by_hand:
-            self._drop_unsent(unit)
-        self.limits.park(unit)
+    def park(self, unit: Unit, stage: Stage) -> None:
+        """The unit's work is finished, and it is done once it has passed this stage and those after it."""
+        self._take_out(unit, Move.REQUEUE)
+        self.queue.put(unit, Failure(), Retries(), replace(unit.conversation, feedback=None))
+        self.holds.put_back(unit, replace(unit.work, stage=stage))
+
+    def finish(self, unit: Unit, now: Now, parks_at: Stage | None = None) -> None:
+        """The user has done the unit's work by hand. With `parks_at`, it still has that stage to pass."""
+        told = unit.follow_ups
+        self.queue.put(unit, replace(unit.work, by_hand=True), replace(told, texts=told.texts[: told.sent]))
+        if parks_at:
+            self.park(unit, parks_at)
+        elif unit.state is not State.DONE:
+            self._take_out(unit, Move.FINISH_BY_HAND)
+            self.queue.put(unit, Failure(), replace(unit.conversation, feedback=None))
+            self.queue.put(unit, replace(unit.times, ended_at=now.wall))
 
     def reserve(self, unit: Unit) -> None:
         """Keep a unit from starting, and the run from ending, until `unreserve`."""
@@ -197,30 +193,19 @@ class Steering:
 
     def unreserve(self, unit: Unit) -> None:
         self.queue.reserved.remove(unit.id)
-        self.queue.update(unit, activity="")
+        self.queue.put(unit, replace(unit.work, activity=""))
         if unit.id in self.queue.lane(unit).waiting:
-            self.limits.park(unit)
-
-    def finish(self, unit: Unit, now: Now) -> None:
-        """The user has done the unit's work by hand."""
-        self.queue.update(unit, by_hand=True)
-        self._drop_unsent(unit)
-        if unit.state is State.DONE:
-            return
-        self.faults.drop_case(unit)
-        self.queue.take(unit)
-        self.queue.move(unit, Move.FINISH_BY_HAND)
-        self.queue.update(unit, error=None, feedback=None, stage=None, ended_at=now.wall)
-
-    def _drop_unsent(self, unit: Unit) -> None:
-        if told := unit.follow_ups:
-            self.queue.update(unit, follow_ups=replace(told, texts=told.texts[: told.sent]))
+            self.holds.put_back(unit)
 
     def wind_up(self) -> None:
         """The run is ending, so no unit is in backoff any more, and those that had begun are interrupted."""
         for lane in self.queue.lanes.values():
             for unit in list(lane.waiting.values()):
                 if unit.state is State.RETRYING:
-                    self.limits.park(unit)
-                if unit.state is State.QUEUED and unit.resumable and not unit.is_between_turns:
+                    self.holds.put_back(unit)
+                if (
+                    unit.state is State.QUEUED
+                    and unit.conversation.resumable
+                    and not unit.follow_ups.between_turns
+                ):
                     self.queue.move(unit, Move.INTERRUPT)

@@ -9,6 +9,7 @@ from fansup.common.time import Now
 from fansup.core.events import AttemptEnded, EventQueue
 from fansup.core.model import Unit
 from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.core.records import Feedback, FeedbackKind
 from fansup.core.scheduler import Scheduler
 from fansup.core.states import State
 from fansup.engine.attempt.judge import CANNOT_FORK, NO_PROCESSES, ExitFacts, judge
@@ -33,9 +34,9 @@ _QUICK_TO_PARSE = 16_000
 _RECORDED_AS = {
     LocalOutcome.FAILED: Outcome.FAILED,
     LocalOutcome.TIMED_OUT: Outcome.FAILED,
-    LocalOutcome.CHECK_FAILED: Outcome.FAILED,
-    LocalOutcome.MISFIT: Outcome.FAILED,
-    LocalOutcome.SENT_BACK: Outcome.FAILED,
+    LocalOutcome.BROKEN: Outcome.FAILED,
+    LocalOutcome.BAD_INPUT: Outcome.FAILED,
+    LocalOutcome.REJECTED: Outcome.FAILED,
     LocalOutcome.STALLED: Outcome.TRANSIENT,
     LocalOutcome.CANCELLED: "cancelled",
 }
@@ -59,9 +60,14 @@ def parse(answer: Answer, phase: PhasePlan) -> Answer | LocalVerdict:
     except NoJson as error:
         reasons = error.reasons if isinstance(error, Misfit) else [str(error)]
         feedback = "\n".join(f"- {reason}" for reason in reasons)
-        return LocalVerdict(LocalOutcome.MISFIT, f"{error}; `fansup logs` shows it", feedback)
+        return LocalVerdict(
+            LocalOutcome.REJECTED,
+            str(error),
+            Feedback(FeedbackKind.SCHEMA, feedback),
+            "; `fansup logs` shows it",
+        )
     except Exception as error:
-        return LocalVerdict(LocalOutcome.FAILED, explain(error))
+        return LocalVerdict(LocalOutcome.BROKEN, explain(error))
 
 
 @dataclass
@@ -122,7 +128,7 @@ class Collector:
                 continue
             except Exception as error:
                 monitor.child.end(now.mono)
-                verdict = LocalVerdict(LocalOutcome.FAILED, explain(error))
+                verdict = LocalVerdict(LocalOutcome.BROKEN, explain(error))
             del self.monitors[monitor.unit.id]
             self._warn_of_unseen_cost(monitor)
             if verdict.outcome is not Outcome.DONE:
@@ -188,7 +194,7 @@ class Collector:
             answer.result.keep(self.store.journal, unit.id)
             fed = self.reconciler.fed_by(unit, now)
         except Exception as error:
-            verdict = LocalVerdict(LocalOutcome.FAILED, f"its result could not be kept: {explain(error)}")
+            verdict = LocalVerdict(LocalOutcome.BROKEN, f"its result could not be kept: {explain(error)}")
             self.record(unit, attempt, verdict, now)
             return
         self.scheduler.records.warn(unit, "result", answer.result.warning)
@@ -220,12 +226,15 @@ class Collector:
         self.scheduler.ended(unit.id, verdict, now, attempt.ended_at)
         if verdict.outcome is LocalOutcome.NOT_STARTED:
             journal.drop_attempt(attempt)
+            self.scheduler.records.never_began(unit)
             return
         outcome = verdict.outcome
         attempt.outcome = (
             outcome if isinstance(outcome, Outcome) else _RECORDED_AS.get(outcome, "interrupted")
         )
         attempt.evidence, attempt.ended_at = verdict.evidence, attempt.ended_at or now.wall
+        if isinstance(verdict, LocalVerdict) and verdict.feedback:
+            attempt.rejected_by = verdict.feedback.kind
         journal.put_attempt(attempt)
         journal.put_point(TimelinePoint(attempt.ended_at, attempt.outcome, unit.id))
         self.events.append(
@@ -237,7 +246,7 @@ class Collector:
         reader, agent = monitor.reader, monitor.attempt.agent
         if (
             self.scheduler.policy.budget_usd is None
-            or monitor.attempt.cost_usd is not None
+            or monitor.attempt.spent.cost_usd is not None
             or not reader.worked
         ):
             return

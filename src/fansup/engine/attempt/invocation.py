@@ -6,8 +6,9 @@ from functools import cache
 
 from fansup.agents.base import Adapter, Call
 from fansup.agents.prompts import Defused, defuse
-from fansup.core.model import FollowUps, Unit
-from fansup.core.scheduler import CONTROL
+from fansup.core.model import Unit
+from fansup.core.records import FeedbackKind
+from fansup.core.scheduler import HEALTH_CHECK
 from fansup.engine.worktrees.git import POINT_AT_A_CHECKOUT
 from fansup.plan.jobs.job import Job
 from fansup.plan.phase import PhasePlan
@@ -18,9 +19,13 @@ CARRY_ON = (
     "You were cut off, and nobody meant to stop you. Carry on from where you were, without repeating "
     f"finished steps; a command that was under way may be half done. {_WHOLE_ANSWER}"
 )
-_CHECK_FAILED = "The work did not pass its check, which printed:\n\n{}\n\nMend the cause. " + _WHOLE_ANSWER
+_REJECTED = {
+    FeedbackKind.CHECK: "The work did not pass its check, which printed:\n\n{}\n\nMend the cause. "
+    + _WHOLE_ANSWER,
+    FeedbackKind.SCHEMA: "Your answer could not be used:\n\n{}\n\nGive your complete answer again, as JSON.",
+    FeedbackKind.LANDING: "{} " + _WHOLE_ANSWER,
+}
 _FAILED = "The last attempt at this task failed: {}\n\nCarry on from there, and finish it. " + _WHOLE_ANSWER
-_MISFIT = "Your answer could not be used:\n\n{}\n\nGive your complete answer again, as JSON."
 _SHAPE = "Your final answer must be JSON that fits this JSON Schema:\n\n{}"
 _ADDED = "The user has added this to the request. The work may have been begun in this directory."
 _AS_IT_STANDS = (
@@ -54,22 +59,20 @@ def command_line(adapter: Adapter, job: Job, call: Call, prompt: str, prompt_fil
 
 def can_resume(unit: Unit, job: Job) -> bool:
     """Only the agent that began a conversation can resume it."""
-    owner = unit.begun_on.agent if unit.begun_on else unit.agent
+    owner = unit.routing.begun_on.agent if unit.routing.begun_on else unit.routing.agent
     # Only a built-in agent can say that it lacks a conversation, as it may on another account.
-    if job.own_arguments and unit.begun_on and unit.begun_on.pool != unit.pool:
+    if job.own_arguments and unit.routing.begun_on and unit.routing.begun_on.pool != unit.target.pool:
         return False
-    return bool(unit.resumable and unit.conversation) and owner in (None, job.agent)
+    return bool(unit.conversation.resumable and unit.conversation.id) and owner in (None, job.agent)
 
 
 def _news(unit: Unit, continuing: bool) -> str:
     """Why the agent is started again."""
-    if unit.feedback is not None and unit.sent_back:
-        return f"{unit.feedback} {_WHOLE_ANSWER}"
-    if unit.feedback is not None:
-        return (_MISFIT if unit.misfit else _CHECK_FAILED).format(unit.feedback)
-    if unit.escalated_for:
-        return _FAILED.format(unit.escalated_for.partition("; `fansup")[0])
-    return CARRY_ON if continuing and not unit.is_between_turns else ""
+    if feedback := unit.conversation.feedback:
+        return _REJECTED[feedback.kind].format(feedback)
+    if unit.routing.escalated_for:
+        return _FAILED.format(unit.routing.escalated_for)
+    return CARRY_ON if continuing and not unit.follow_ups.between_turns else ""
 
 
 def prompt(
@@ -85,7 +88,7 @@ def prompt(
         return None if job.prompt is None else Defused(job.prompt, None)
     news, told, shape = (
         _news(unit, continuing),
-        unit.follow_ups or FollowUps(),
+        unit.follow_ups,
         schema and _SHAPE.format(schema),
     )
     # A text agent may have printed something before it had stored the prompt, so it gets all of it again.
@@ -93,14 +96,17 @@ def prompt(
     if whole:
         parts = [job.prompt, *([_ADDED, *told.texts] if told.texts else ()), brief or news, shape]
     else:
-        parts = [news, shape if unit.feedback and unit.misfit else None]
+        feedback = unit.conversation.feedback
+        parts = [news, shape if feedback and feedback.kind is FeedbackKind.SCHEMA else None]
         parts += [*unheard, _AS_IT_STANDS] if (unheard := told.texts[told.heard :]) else ()
     text = "\n\n".join(filter(None, parts))
     if not (adapter.mention and "@" in text) and not (adapter.has_commands and text.startswith("/")):
         return Defused(text, None)
 
     def is_file(name: str) -> bool:
-        return os.path.exists(os.path.join(unit.cwd or job.cwd, os.path.expanduser(name.replace("\0", ""))))
+        return os.path.exists(
+            os.path.join(unit.checkout.cwd or job.cwd, os.path.expanduser(name.replace("\0", "")))
+        )
 
     return defuse(adapter, text, job.written_signs() if whole else (), is_file)
 
@@ -119,7 +125,7 @@ def environment(
     env.setdefault("PYTHONUNBUFFERED", "1")
     for name in POINT_AT_A_CHECKOUT if phase.spec.worktree else ():
         env.pop(name, None)
-    item = as_text(unit.item) if phase.for_each and unit.id != CONTROL else ""
+    item = as_text(unit.item) if phase.for_each and unit.id != HEALTH_CHECK else ""
     env |= {**job.env, "FANSUP_UNIT": unit.id, "FANSUP_ITEM": item, "FANSUP_ATTEMPT": str(attempt)}
     # A program with no other way to its item must fail to start, and not run without it.
     if phase.spec.agent or "item" in phase.templates.names:

@@ -15,6 +15,7 @@ from fansup.common.cpu_limit import TooSlow, cpu_limit
 from fansup.common.text import excerpt
 from fansup.common.time import format_duration
 from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.core.records import Feedback, FeedbackKind
 from fansup.engine.attempt.slurm import slurm_verdict, without_routine
 from fansup.journal.rows import Intent
 from fansup.process.child import Exit
@@ -92,12 +93,18 @@ def judge(facts: ExitFacts, reader: Reader, rules: Sequence[Rule] = ()) -> Verdi
     if intent is Intent.CANCEL:
         return LocalVerdict(LocalOutcome.CANCELLED)
     if failed and facts.has_schema and reader.misfit is not None:
-        return LocalVerdict(LocalOutcome.MISFIT, verdict.evidence, f"- {excerpt(reader.misfit)}")
+        return LocalVerdict(
+            LocalOutcome.REJECTED,
+            verdict.evidence,
+            Feedback(FeedbackKind.SCHEMA, f"- {excerpt(reader.misfit)}"),
+        )
     if facts.unwatched and facts.through_gateway and verdict.outcome is Outcome.TRANSIENT:
         return LocalVerdict(LocalOutcome.INTERRUPTED, "it gave up while the gateway was down")
     if (finished or not cut_off) and (not failed or intent is Intent.REAP):
         return (
-            replace(verdict, evidence=f"exited {exit.code}") if failed and not verdict.evidence else verdict
+            replace(verdict, evidence=f"exited {exit.code}", words="")
+            if failed and not verdict.evidence
+            else verdict
         )
     if cut_off or intent:
         return _judge_cut_off(facts)
@@ -117,8 +124,12 @@ def _judge_failure(
     if CANNOT_FORK.search(verdict.evidence):
         return Verdict(Outcome.TRANSIENT, verdict.evidence)
     if not verdict.evidence:
-        return replace(verdict, evidence=f"exited {code}")
-    return verdict if facts.structured else replace(verdict, evidence=f"exited {code}: {verdict.evidence}")
+        return replace(verdict, evidence=f"exited {code}", words="")
+    return (
+        verdict
+        if facts.structured
+        else replace(verdict, evidence=f"exited {code}: {verdict.evidence}", words=verdict.evidence)
+    )
 
 
 def _judge_cut_off(facts: ExitFacts) -> Verdict | LocalVerdict:

@@ -1,14 +1,16 @@
 """Starting an attempt: render the unit, record the attempt in the journal, and then spawn its process."""
 
+import dataclasses
 import os
 import socket
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.common.time import Now, now
 from fansup.core.events import AttemptStarted, EventQueue
 from fansup.core.model import Unit
@@ -18,10 +20,9 @@ from fansup.engine.attempt import invocation
 from fansup.engine.attempt.collector import Collector
 from fansup.engine.attempt.monitor import AttemptMonitor
 from fansup.engine.config import RunConfig
-from fansup.engine.reporting.debug import explain
 from fansup.engine.store import Store
 from fansup.engine.units.inputs import InputTracker
-from fansup.engine.units.jobs import NOT_RENDERED, JobFactory
+from fansup.engine.units.jobs import JobFactory, verdict_on
 from fansup.engine.worktrees.steps import is_in_worktree, path_of
 from fansup.journal.rows import Attempt, Intent, TimelinePoint
 from fansup.plan.jobs.job import Job
@@ -53,10 +54,10 @@ class Launcher:
             if (cwd := self._directory(unit, job)) is None:
                 self.scheduler.ended(unit.id, LocalVerdict(LocalOutcome.NEEDS_SETUP), at)
                 return
-            adapter, folder = self.config.adapter(job), self.config.folder.step(unit.id, unit.attempts)
-            conversation = unit.conversation if invocation.can_resume(unit, job) else None
-            brief = brief if unit.begun_on and not conversation else None
-            if unit.is_between_turns and not conversation:
+            adapter, folder = self.config.adapter(job), self.config.folder.step(unit.id, unit.attempts + 1)
+            conversation = unit.conversation.id if invocation.can_resume(unit, job) else None
+            brief = brief if unit.routing.begun_on and not conversation else None
+            if unit.follow_ups.between_turns and not conversation:
                 self.events.warn(
                     f"A conversation of {phase.name} cannot be resumed, so its follow-up goes to a new one."
                 )
@@ -65,27 +66,29 @@ class Launcher:
             new_id = str(uuid.uuid4()) if adapter.takes_new_id and not conversation else None
             call = invocation.call_of(phase, job, conversation, new_id)
             call = invocation.with_schema(call, adapter, phase, job, f"{folder}/{_SCHEMA_FILE}")
-            env = invocation.environment(adapter, phase, job, unit, unit.attempts)
+            env = invocation.environment(adapter, phase, job, unit, unit.attempts + 1)
             if diversion := self.gateway.divert(unit, job, env, cwd) if self.gateway else None:
-                call, env = replace(call, args=[*call.args, *diversion.arguments]), env | diversion.variables
+                call, env = (
+                    dataclasses.replace(call, args=[*call.args, *diversion.arguments]),
+                    env | diversion.variables,
+                )
             to_ask_for = phase.answer_schema.text if phase.answer_schema and not call.schema else None
             prompt = invocation.prompt(adapter, job, unit, conversation is not None, brief, to_ask_for)
             argv = invocation.command_line(
                 adapter, job, call, prompt.prompt if prompt else "", f"{folder}/prompt"
             )
             attempt = Attempt(
-                unit.id, unit.attempts, job.agent, argv, cwd, self.host, at.wall, probe, conversation
+                unit.id, unit.attempts + 1, job.agent, argv, cwd, self.host, at.wall, probe, conversation
             )
-            attempt.model, attempt.pool, attempt.family = job.model, unit.pool, unit.family
-            attempt.agent_definition, attempt.choice = job.agent_definition, unit.choice
+            attempt.model, attempt.pool, attempt.family = job.model, unit.target.pool, unit.target.family
+            attempt.agent_definition, attempt.choice = job.agent_definition, unit.routing.choice
             attempt.conversation, attempt.handed_over = new_id, brief is not None
             monitor = self.collector.monitor(attempt, job, at)
             attempt.config_folder = adapter.config_folder(env, cwd) if adapter.log_lines else None
             if self.gateway and diversion:
                 self.gateway.open(monitor, diversion)
         except Exception as error:
-            outcome = NOT_RENDERED.get(type(error), LocalOutcome.INVALID)
-            self.scheduler.ended(unit.id, LocalVerdict(outcome, explain(error)), at)
+            self.scheduler.ended(unit.id, verdict_on(error), at)
             return
         if "FANSUP_ITEM" not in env:
             self.events.warn(
@@ -113,11 +116,14 @@ class Launcher:
     def _directory(self, unit: Unit, job: Job) -> str | None:
         """Returns None if the unit has to be set up again, because its plan or its worktree has changed."""
         # A follow-up is for the conversation that exists, so a unit that has changed stays changed.
-        follows_up = unit.follow_ups is not None and invocation.can_resume(unit, job)
-        definition = (follows_up and unit.definition) or job.definition
-        changed, edited = unit.definition not in (None, definition), self.inputs.note_start(unit, job)
+        follows_up = bool(unit.follow_ups.texts) and invocation.can_resume(unit, job)
+        definition = (follows_up and unit.ran_with.definition) or job.definition
+        changed, edited = (
+            unit.ran_with.definition not in (None, definition),
+            self.inputs.note_start(unit, job),
+        )
         if edited and follows_up:
-            self.scheduler.steering.mark_changed(unit, "its inputs were edited")
+            self.scheduler.records.mark_changed(unit, "its inputs were edited")
         self.scheduler.records.rendered(unit, definition, new_inputs=edited and not follows_up)
         if self.config.phase_of(unit).spec.worktree:
             earlier = self.store.journal.attempts(unit.id) if changed else []
@@ -125,13 +131,13 @@ class Launcher:
                 self.scheduler.records.warn(
                     unit, "rerun", "its plan changed, and it ran again on top of its earlier work"
                 )
-            return None if changed or not is_in_worktree(self.config.folder, unit) else unit.cwd
-        if follows_up and os.path.isdir(unit.cwd or ""):
-            return unit.cwd
-        if job.setup and unit.cwd != str(job.cwd):
+            return None if changed or not is_in_worktree(self.config.folder, unit) else unit.checkout.cwd
+        if follows_up and os.path.isdir(unit.checkout.cwd or ""):
+            return unit.checkout.cwd
+        if job.setup and unit.checkout.cwd != str(job.cwd):
             return None
-        self.scheduler.records.placed(unit, str(job.cwd), None, unit.prepared)
-        return unit.cwd
+        self.scheduler.records.put(unit, replace(unit.checkout, cwd=str(job.cwd), branch=None))
+        return unit.checkout.cwd
 
     def _spawn(self, monitor: AttemptMonitor, env: dict[str, str], prompt: str | None, at: Now) -> None:
         unit, attempt = monitor.unit, monitor.attempt
@@ -148,9 +154,9 @@ class Launcher:
                 stdin = None
             if schema := monitor.phase.answer_schema:
                 child.give(_SCHEMA_FILE, schema.text.encode())
-            if unit.feedback is not None and not monitor.adapter.structured:
+            if unit.conversation.feedback is not None and not monitor.adapter.structured:
                 env["FANSUP_FEEDBACK"] = str(
-                    child.give("feedback", f"{unit.feedback}\n".encode(errors="replace"))
+                    child.give("feedback", f"{unit.conversation.feedback}\n".encode(errors="replace"))
                 )
             held = [self.gateway.holder] if self.gateway and attempt.route else []
             child.spawn(attempt.argv, attempt.cwd, env, stdin, held)

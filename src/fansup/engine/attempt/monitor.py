@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import takewhile
 
 from fansup.agents.base import Adapter, AgentEvent, Answered, Metered, Refused, Retried, Returned, Spent
@@ -10,6 +10,7 @@ from fansup.common.text import one_line, plural
 from fansup.common.time import Now
 from fansup.core.model import Progress, Unit
 from fansup.core.outcomes import ACCOUNT, Usage, Verdict
+from fansup.core.records import Spending
 from fansup.core.scheduler import Scheduler
 from fansup.engine.attempt.own_log import OwnLog
 from fansup.engine.attempt.prices import Prices
@@ -52,7 +53,8 @@ class AttemptMonitor:
         earlier = store.journal.attempts(attempt.unit) if attempt.number > 1 else []
         self._earlier = [other for other in earlier if other.number < attempt.number]
         same = [one for one in self._earlier if attempt.continues and one.conversation == attempt.continues]
-        self.reader = adapter.reader(Spent(sum(other.tokens for other in same), _cost(same)))
+        before = Spending.total(one.spent for one in same)
+        self.reader = adapter.reader(Spent(before.tokens, before.cost_usd))
         self._stdout = output.Lines(child.stdout, _ANY_LINE if adapter.prints_text else _JSON_LINE)
         self._stderr = output.Lines(child.stderr, _ANY_LINE if adapter.prints_text else _SENTENCE)
         self._log = OwnLog(adapter, attempt, self.reader) if adapter.log_lines else None
@@ -157,7 +159,7 @@ class AttemptMonitor:
                 own = verdict.scope in (ACCOUNT, *families) or not any(families)
                 self.refusal = verdict if own else self.refusal
                 if live:
-                    scheduler.refused(id, verdict, now, own)
+                    scheduler.met_limit(id, verdict, now, own)
             case Metered(usage):
                 self._usage = usage
                 if live:
@@ -165,7 +167,7 @@ class AttemptMonitor:
             case Retried(outcome) if live:
                 self._answering = False
                 self._store.journal.put_point(TimelinePoint(now.wall, outcome, id))
-                scheduler.retried(id, outcome, now)
+                scheduler.refused(id, outcome, now)
 
     def request_waits(self, waits: bool, now: Now) -> None:
         """A request begins or stops waiting in the gateway. Its wait does not count toward `idle_timeout`."""
@@ -186,22 +188,18 @@ class AttemptMonitor:
 
     def _report_progress(self) -> None:
         attempt, reader = self.attempt, self.reader
-        attempt.tokens, attempt.tool_calls = reader.tokens, reader.tool_calls
-        attempt.cost_usd = reader.cost_usd
+        estimate = None
         if reader.cost_usd is None and reader.unpriced:
-            attempt.cost_usd = self._prices.cost(reader, attempt.agent, attempt.model)
-            attempt.cost_estimated = attempt.cost_usd is not None
+            estimate = self._prices.cost(reader, attempt.agent, attempt.model)
+        cost = reader.cost_usd if estimate is None else estimate
+        attempt.spent = Spending(reader.tokens, reader.tool_calls, cost, estimate is not None)
         attempt.conversation = reader.conversation or attempt.conversation or attempt.continues
-        attempts = [*self._earlier, attempt]
         progress = Progress(
-            tokens=sum(one.tokens for one in attempts),
-            tool_calls=sum(one.tool_calls for one in attempts),
-            cost_usd=_cost(attempts),
-            cost_estimated=any(one.cost_estimated for one in attempts),
+            spent=Spending.total(one.spent for one in (*self._earlier, attempt)),
             conversation=attempt.conversation,
             warning="; ".join(reader.warnings),
             worked=reader.worked,
-            may_have_worked=self.adapter.prints_text and self.unit.branch is not None,
+            may_have_worked=self.adapter.prints_text and self.unit.checkout.branch is not None,
             continued=attempt.continues is not None,
         )
         self._scheduler.progressed(self.unit, progress)
@@ -231,8 +229,3 @@ class AttemptMonitor:
             # Record first: after a crash, only the journal can tell a timeout from a shutdown.
             self._store.commit()
         self.child.end(now.mono)
-
-
-def _cost(attempts: Iterable[Attempt]) -> float | None:
-    costs = [attempt.cost_usd for attempt in attempts if attempt.cost_usd is not None]
-    return round(sum(costs), 8) if costs else None

@@ -3,10 +3,9 @@
 import os
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from fansup.agents.registry import Registry
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.common.text import some_of
 from fansup.core.states import SETTLED
 from fansup.engine.commands.selection import select
@@ -38,18 +37,20 @@ def opening(options: RunOptions, agents: Registry, name: str) -> Opening:
         raise UserError(
             f"{unit} is {found.state}, and two agents would share it. `fansup ctl cancel` it first."
         )
-    if not (found.conversation and found.cwd):
+    if not (found.conversation.id and found.checkout.cwd):
         raise UserError(
-            f"{unit} has no conversation to open." + (f" It ran in {found.cwd}." if found.cwd else "")
+            f"{unit} has no conversation to open."
+            + (f" It ran in {found.checkout.cwd}." if found.checkout.cwd else "")
         )
-    if not os.path.isdir(found.cwd):
+    if not os.path.isdir(found.checkout.cwd):
         raise UserError(
-            f"{found.cwd} is gone." + (f" The work is on {found.branch}." if found.branch else "")
+            f"{found.checkout.cwd} is gone."
+            + (f" The work is on {found.checkout.branch}." if found.checkout.branch else "")
         )
     with Journal.read(folder) as journal:
         options = replace(options, vars=journal.get("vars", dict[str, str]) or {})
         config = read_config(options, agents, stored=update.units)
-        owner = [one for one in journal.attempts(unit) if one.conversation == found.conversation][-1:]
+        owner = [one for one in journal.attempts(unit) if one.conversation == found.conversation.id][-1:]
         attempt, job = (owner or journal.attempts(unit))[-1], None
         if phase := config.plan.phases.get(found.phase):
             jobs, numbers = JobFactory(config, journal), (attempt.choice, *range(len(phase.choices)))
@@ -60,7 +61,7 @@ def opening(options: RunOptions, agents: Registry, name: str) -> Opening:
             raise UserError(f"the plan no longer has the phase and the agent that {unit} ran with.")
     if job.own_arguments:
         raise UserError(
-            f"fansup does not know how {job.agent} opens a conversation. {unit} ran in {found.cwd}."
+            f"fansup does not know how {job.agent} opens a conversation. {unit} ran in {found.checkout.cwd}."
         )
-    argv = [*job.program[job.launcher_words :], *config.adapter(job).open_arguments(found.conversation)]
-    return Opening(unit, argv, found.cwd, {**os.environ, **job.env, "PWD": found.cwd})
+    argv = [*job.program[job.launcher_words :], *config.adapter(job).open_arguments(found.conversation.id)]
+    return Opening(unit, argv, found.checkout.cwd, {**os.environ, **job.env, "PWD": found.checkout.cwd})

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from fansup.common.errors import UserError
+from fansup.common.json_codec import encode
 from fansup.common.text import plural
 from fansup.common.time import format_duration, now
 from fansup.core import commands
 from fansup.core.events import EventQueue
 from fansup.core.model import Unit
+from fansup.core.records import Stage
 from fansup.core.scheduler import Scheduler
 from fansup.core.states import State
 from fansup.engine.attempt.collector import Collector
@@ -31,7 +33,6 @@ from fansup.journal.database import Journal
 from fansup.journal.rows import Intent
 from fansup.plan.answers import NoJson
 from fansup.plan.jobs.job import Job
-from fansup.plan.templates.jinja import as_text
 
 
 @dataclass
@@ -154,8 +155,8 @@ class CommandHandler:
 
     def _cancel(self, units: list[Unit]) -> str:
         for unit in units:
-            if unit.state is State.DONE and (unit.has_landed or not unit.branch):
-                raise UserError(f"{unit.id} is done" + (", and has landed." if unit.landed else "."))
+            if unit.state is State.DONE and (unit.checkout.has_landed or not unit.checkout.branch):
+                raise UserError(f"{unit.id} is done" + (", and has landed." if unit.checkout.landed else "."))
         self._end([unit.id for unit in units], Intent.CANCEL)
         for unit in units:
             if not self.scheduler.has_slot(unit.id) and unit.state is not State.CANCELLED:
@@ -176,7 +177,9 @@ class CommandHandler:
         """One unit that cannot be finished does not keep a pattern's others from it."""
         units = self._find([name], unless=(State.RUNNING,))
         if len(units) > 1 and not answer:
-            units = [unit for unit in units if unit.state is not State.DONE or unit.branch] or units[:1]
+            units = [unit for unit in units if unit.state is not State.DONE or unit.checkout.branch] or units[
+                :1
+            ]
         replies, errors = [], []
         for unit in units:
             try:
@@ -190,8 +193,9 @@ class CommandHandler:
     def _given_result(self, unit: Unit, answer: str) -> Result:
         """With no answer given, a unit that had ended before, or that has a schema, keeps its last one."""
         phase = self.config.phase_of(unit)
-        if not answer and (unit.second_chance or phase.answer_schema):
-            answer = as_text(earlier) if (earlier := self.journal.result(unit.id)) is not None else ""
+        if not answer and (unit.work.second_chance or phase.answer_schema):
+            earlier = Result.stored(self.journal, unit.id)
+            answer = encode(earlier.value).decode() if earlier.is_json else str(earlier.answer)
         try:
             return Result.of(answer or ("null" if phase.wants_json else ""), phase)
         except NoJson as error:
@@ -203,7 +207,7 @@ class CommandHandler:
         if scheduler.has_slot(unit.id):
             raise UserError(f"{unit.id} is being set up. Cancel it first.")
         was_done = unit.state is State.DONE
-        has_worktree = unit.branch and worktrees.path_of(self.config.folder, unit).exists()
+        has_worktree = unit.checkout.branch and worktrees.path_of(self.config.folder, unit).exists()
         if was_done and not (has_worktree or answer):
             raise UserError(f"{unit.id} is done.")
         result = (
@@ -226,9 +230,9 @@ class CommandHandler:
             if answer or not was_done:
                 result.keep(self.journal, unit.id)
             self.inputs.note_end(unit)
-            if phase.spec.land and unit.branch and not unit.has_landed:
+            if phase.spec.land and unit.checkout.branch and not unit.checkout.has_landed:
                 self._close_leftovers(unit, "done")
-                scheduler.steering.send_to_land(unit, by_hand=True)
+                scheduler.steering.finish(unit, now(), parks_at=Stage.LAND)
                 when = " `fansup run` does that." if scheduler.closed else ""
                 return f"{unit.id} is done once it has landed on {phase.spec.land}.{when}"
             fed = self.reconciler.fed_by(unit, now())

@@ -51,10 +51,10 @@ class Rework:
     def redo(self, names: Iterable[str], clean: bool) -> str:
         units = select(names, self.scheduler.units, self._has_not_ended)
         kept, changed = (
-            [unit.branch for unit in units if clean and unit.branch],
+            [unit.checkout.branch for unit in units if clean and unit.checkout.branch],
             self._mark_changed(units, but=units),
         )
-        has_landed = any(unit.landed for unit in units)
+        has_landed = any(unit.checkout.landed for unit in units)
         # Later phases go first, since a unit leaves the run for a while when its source is redone.
         order = {name: number for number, name in enumerate(self.config.plan.order)}
         for unit in sorted(units, key=lambda unit: -order.get(unit.phase, 0)):
@@ -92,10 +92,10 @@ class Rework:
         dependents = [
             unit
             for unit in self._dependents(units)
-            if unit.definition and unit.state is not State.CANCELLED and unit.id not in spared
+            if unit.ran_with.definition and unit.state is not State.CANCELLED and unit.id not in spared
         ]
         for unit in dependents:
-            self.scheduler.steering.mark_changed(unit, "work that it depends on was run again")
+            self.scheduler.records.mark_changed(unit, "work that it depends on was run again")
         return [unit.id for unit in dependents]
 
     def _dependents(self, units: list[Unit]) -> list[Unit]:

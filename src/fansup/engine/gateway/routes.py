@@ -19,8 +19,9 @@ from fansup.agents.endpoints import (
 )
 from fansup.common.errors import UserError
 from fansup.common.time import Now
+from fansup.core.choices import Trigger
 from fansup.core.events import EventQueue
-from fansup.core.model import Trigger, Unit
+from fansup.core.model import Unit
 from fansup.core.outcomes import Outcome
 from fansup.core.scheduler import Scheduler
 from fansup.engine.attempt.monitor import AttemptMonitor
@@ -94,7 +95,7 @@ class RunGateway:
 
     def _endpoint(self, unit: Unit, job: Job, adapter: Adapter, env: Mapping[str, str], cwd: str) -> Endpoint:
         # A fallback to another agent speaks that agent's API.
-        is_own = not unit.choices or unit.choices[0].agent == job.agent
+        is_own = unit.choices[0].agent == job.agent
         api = self._config.phase_of(unit).spec.api if is_own else None
         if api or adapter.uses_gateway:
             return find_endpoint(adapter, api, env, job.model, job.args, cwd)
@@ -126,12 +127,8 @@ class RunGateway:
         unit, attempt = monitor.unit, monitor.attempt
         if attempt.route != self._digest(monitor, diversion):
             return False
-        has_fallback = has_own_fallback(attempt.argv) or any(
-            Trigger.OUTAGE in choice.on for choice in unit.choices[unit.choice + 1 :]
-        )
-        order = messages.Route(
-            slug(unit.id), attempt.number, diversion.upstream, attempt.pool or "", has_fallback
-        )
+        has_fallback = has_own_fallback(attempt.argv) or unit.falls_back_on(Trigger.OUTAGE)
+        order = messages.Route(slug(unit.id), attempt.number, diversion.upstream, attempt.pool, has_fallback)
         self._routes[order.tag] = route = _Route(monitor, order)
         monitor.fetch_reports = self._take_news
         self._send_pace(route)

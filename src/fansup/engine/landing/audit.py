@@ -19,12 +19,12 @@ def missing_work(plan: Plan, units: Iterable[Unit]) -> Iterator[str]:
     landed: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for unit in units:
         if (
-            unit.landed
-            and unit.repository
+            unit.checkout.landed
+            and unit.checkout.repository
             and (phase := plan.phases.get(unit.phase))
             and (branch := phase.spec.land)
         ):
-            landed[unit.repository, branch][unit.landed] = unit.id
+            landed[unit.checkout.repository, branch][unit.checkout.landed] = unit.id
     for (repository, branch), ids in landed.items():
         with suppress(UserError):
             if lost := _not_on(Git(Path(repository)), branch, list(ids)):

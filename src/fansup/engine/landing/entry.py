@@ -30,7 +30,7 @@ class Entry:
     def prefix(self) -> str:
         """The unit's directory, from the top of its worktree."""
         unit = self.task.unit
-        cwd, top = Path(unit.cwd or ""), path_of(self.task.config.folder, unit)
+        cwd, top = Path(unit.checkout.cwd or ""), path_of(self.task.config.folder, unit)
         return str(cwd.relative_to(top)) if cwd.is_relative_to(top) else "."
 
     @property

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import anyio
 
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.common.text import plural, some_of
 from fansup.core.events import EventQueue
 from fansup.core.overview import MergeQueue
@@ -176,6 +177,13 @@ class Queue:
             entry.left.set()
             self._release([entry.id])
 
+    def _landed(self, entry: Entry, commit: str | None, head: str) -> None:
+        """`commit` is None if the unit's branch had nothing to add."""
+        old = entry.task.unit.checkout
+        new = replace(old, landed=commit or old.landed, landed_head=head, head=head, landing=None)
+        self.scheduler.records.put(entry.task.unit, new)
+        self._leave(entry)
+
     async def _git(self, name: str, **arguments: object) -> Any:
         return await run_git(
             self.steps, name, **{"origin": str(self.repository), "path": str(self.worktree), **arguments}
@@ -229,7 +237,7 @@ class Queue:
 
     def _describe(self, entry: Entry) -> dict[str, object]:
         unit = entry.task.unit
-        known = {name: getattr(unit, name) for name in ("branch", "base", "landed_head", "landing")}
+        known = {name: getattr(unit.checkout, name) for name in ("branch", "base", "landed_head", "landing")}
         return known | {"message": entry.message, "goes_first": entry.id in self._mending}
 
     def _take(self, entry: Entry, result: dict[str, Any]) -> None:
@@ -239,8 +247,7 @@ class Queue:
                 entry.commit, entry.head = commit, head
                 self._batch.append(entry)
             case {"landed": commit, "head": head}:
-                self.scheduler.records.landed(unit, commit, head)
-                self._leave(entry)
+                self._landed(entry, commit, head)
             case {"conflicts": files}:
                 news = f"Other work has landed on {self.branch} meanwhile, and yours conflicts with it."
                 self._leave(entry, SentBack(f"it conflicts with {self.branch} in {some_of(files)}", news))
@@ -296,7 +303,8 @@ class Queue:
     async def _advance(self, tip: str, entries: list[Entry]) -> bool:
         """Returns False if the branch is no longer at `tip`, or has been checked out."""
         for entry in entries:
-            self.scheduler.records.about_to_land(entry.task.unit, entry.commit, entry.head)
+            unit = entry.task.unit
+            self.scheduler.records.put(unit, replace(unit.checkout, landing=(entry.commit, entry.head)))
         keys = [entry.check_key for entry in entries if entry.task.job.check]
         passed = list(dict.fromkeys([*keys, *self._passed()]))[:_REMEMBERED_CHECKS]
         self.store.journal.put(self.steps.owner, passed)
@@ -312,8 +320,7 @@ class Queue:
         finally:
             self._is_moving = False
         for entry in entries if moved else ():
-            self.scheduler.records.landed(entry.task.unit, entry.commit, entry.head)
-            self._leave(entry)
+            self._landed(entry, entry.commit, entry.head)
         if moved:
             self._seen = self._left_at = entries[-1].commit
         if any(entry.task.steps.intent for entry in self.entries.values()):
@@ -325,7 +332,8 @@ class Queue:
         return self.store.journal.get(self.steps.owner, list[str]) or []
 
     async def _blame(self, culprit: Entry, failure: _Failure, tip: str) -> None:
-        # A check that has never passed may need the units' work. `setup` has passed without it.
+        # A check that has never passed may need the units' work, so its failure on the tip proves nothing.
+        # `setup` ran before the agent, so it must pass on the bare tip.
         has_passed = failure.owner.check_key in self._passed()
         is_worth_trying = has_passed or failure.step == "setup"
         if is_worth_trying and (alone := await self._check(tip, [failure.owner], only_setup=not has_passed)):

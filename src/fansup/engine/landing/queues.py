@@ -57,7 +57,7 @@ class Queues:
         queue.enter(entry := Entry(task, commit_message(self.scheduler, unit, task.job, task.result)))
         await entry.left.wait()
         # Running the command again would drop what the user did.
-        if isinstance(entry.failure, SentBack) and unit.by_hand and not task.phase.spec.agent:
+        if isinstance(entry.failure, SentBack) and unit.work.by_hand and not task.phase.spec.agent:
             raise UserError(str(entry.failure))
         if entry.failure:
             raise entry.failure
@@ -67,7 +67,7 @@ class Queues:
         async with self._finding:
             if origin not in self._repositories and origin.is_dir():
                 self._repositories[origin] = await anyio.to_thread.run_sync(Git(origin).common_dir)
-        if not (found := self._repositories.get(origin) or task.unit.repository):
+        if not (found := self._repositories.get(origin) or task.unit.checkout.repository):
             raise UserError(f"it cannot land, because {origin} is not in a git repository")
         if (key := (Path(found), branch)) not in self._queues:
             self._queues[key] = queue = self._new(*key)

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.core.forecast import Forecast, forecast
 from fansup.core.history import REMEMBERED, Earlier, Sample
 from fansup.core.model import Unit

@@ -45,7 +45,7 @@ class Hints:
             return False
         overview = self.scheduler.overview(at)
         waiting = {name for name, counts in overview.phases.items() if counts[State.QUEUED]}
-        is_plain = waiting <= set(overview.plain_phases) and not (overview.pacing or self.scheduler.limits)
+        is_plain = waiting <= set(overview.plain_phases) and not (overview.pacing or self.scheduler.trips)
         counts = overview.counts
         has_room = counts[State.RUNNING] <= self.scheduler.policy.concurrency / 2
         return is_plain and has_room and min(counts[State.DONE], counts[State.QUEUED]) >= _ENOUGH_UNITS

@@ -7,17 +7,17 @@ from fansup.common.text import amount, dollars, one_line, plural, some_of
 from fansup.common.time import countdown, format_duration
 from fansup.core import events
 from fansup.core.forecast import Estimate, Forecast
-from fansup.core.model import Limit, LimitKind
 from fansup.core.outcomes import Finding
 from fansup.core.overview import Chain, Overview, Trouble
 from fansup.core.states import State
+from fansup.core.trips import Trip, TripKind
 
 _KINDS = {
-    LimitKind.QUOTA: "usage limit",
-    LimitKind.AUTH: "a person is needed",
-    LimitKind.STREAK: "unit after unit fails the same way",
-    LimitKind.RESERVE: "reserve reached",
-    LimitKind.OVERAGE: "paid extra usage",
+    TripKind.QUOTA: "usage limit",
+    TripKind.AUTH: "a person is needed",
+    TripKind.STREAK: "unit after unit fails the same way",
+    TripKind.RESERVE: "reserve reached",
+    TripKind.OVERAGE: "paid extra usage",
 }
 _FELL_BACK = {
     "limit": "Fallback: {phase} goes on with {to}, because {source} is at a limit.",
@@ -80,14 +80,14 @@ def pace(settings: Mapping[str, events.Setting]) -> str:
     return f"cap {cap.value:.0f} ({first}), stagger {format_duration(stagger.value)} ({second})"
 
 
-def reset(limit: Limit) -> str:
+def reset(limit: Trip) -> str:
     if limit.resets_at is None:
-        return "No reset time was stated." if limit.kind is LimitKind.QUOTA else ""
+        return "No reset time was stated." if limit.kind is TripKind.QUOTA else ""
     left = limit.resets_at - time.time()
     return f"It lifts at {local(limit.resets_at)}{f', in {countdown(left)}' if left > 0 else ''}."
 
 
-def describe(limit: Limit) -> str:
+def describe(limit: Trip) -> str:
     scope = "" if limit.scope == "account" else f" ({limit.scope})"
     what = f'Limit {limit.id} on {limit.pool}{scope}, {_KINDS[limit.kind]}: "{one_line(limit.message, 300)}"'
     return f"{what} {limit.advice}".rstrip()
@@ -152,12 +152,12 @@ def narrate(event: events.Event) -> str | None:
             return f"Resumed: limit {limit.id} has lifted, and {plural(requeued, 'unit')} re-queued."
         case events.FellBack(phase, source, to, why):
             return one_line(_FELL_BACK[why].format(phase=phase, source=source, to=to))
-        case events.ControlStarted(pool, units) if units:
+        case events.HealthCheckStarted(pool, units) if units:
             how = "running the probe" if pool == "command" else f"a control goes to {pool}"
             return f"Checking whose fault it is that {some_of(units, 1)} failed: {how}."
-        case events.ControlEnded(_, units, Finding.WORKING) if units:
+        case events.HealthCheckEnded(_, units, Finding.WORKING) if units:
             return f"{Finding.WORKING.sentence} The fault lies with {some_of(units, 1)}."
-        case events.ControlEnded(_, units, finding, evidence) if units:
+        case events.HealthCheckEnded(_, units, finding, evidence) if units:
             return finding.sentence + (f' It said: "{one_line(evidence, 300)}"' if evidence else "")
         case events.OutageBegan(pool, evidence, False, rule):
             said = one_line(evidence, 300)

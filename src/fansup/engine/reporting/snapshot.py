@@ -4,38 +4,33 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from fansup.common.errors import UserError
-from fansup.core.model import Limit, Unit
+from fansup.common.records import replace
+from fansup.core.model import Unit
 from fansup.core.overview import ALL_DONE, FAILURES, WORK_LEFT, ActiveLimit, Overview, exit_code
+from fansup.core.records import Spending
 from fansup.core.states import State
+from fansup.core.trips import Trip
 from fansup.engine.commands.selection import select
 from fansup.engine.reporting.forecast import at_rest, earlier_in, phases_of, tally
 from fansup.ipc.messages import Update
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 from fansup.journal.order import in_plan_order
-from fansup.journal.rows import ControlTotals
 from fansup.process import locks
 
 
-def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
+def snapshot(folder: RunFolder) -> tuple[Update, list[Trip]]:
     """The run with its units in plan order, and every limit that it has met."""
     live = locks.is_held(folder.lock) and folder.socket.exists()
     with Journal.read(folder) as journal, journal.frozen():
         overview = journal.get("overview", Overview) or Overview()
-        everyone, limits = journal.units(), journal.limits()
-        controls = journal.get("controls", ControlTotals) or ControlTotals()
-        earlier = earlier_in(journal)
-        if any(unit.attempts and not unit.agent for unit in everyone):
-            everyone = _with_agents(everyone, journal)
+        everyone, limits = journal.units(), journal.trips()
+        checks, earlier = journal.health_checks(), earlier_in(journal)
     units = in_plan_order(everyone, overview.phases)
-    spenders: list[Unit | ControlTotals] = [*everyone, controls]
-    costs = [one.cost_usd for one in spenders if one.cost_usd is not None]
-    overview.tokens = sum(one.tokens for one in spenders)
-    overview.cost_usd = round(sum(costs), 6) if costs else None
-    overview.cost_estimated = any(one.cost_estimated for one in spenders)
+    spent = Spending.total([checks.spent, *(unit.spent for unit in everyone if unit.attempts)])
+    overview.tokens, overview.cost_usd = spent.tokens, spent.cost_usd and round(spent.cost_usd, 6)
+    overview.cost_estimated = spent.cost_estimated
     if not (live and overview.pid):
         _without_supervisor(folder, overview, units)
     stored_counts = overview.phases
@@ -58,17 +53,6 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Limit]]:
     return Update(0, overview, units), limits
 
 
-def _with_agents(units: list[Unit], journal: Journal) -> list[Unit]:
-    """The first release kept the agent only with each attempt, and the model only in its command line."""
-    latest = {attempt.unit: attempt for attempt in journal.attempts()}
-    return [
-        replace(unit, agent=one.agent, model=one.model_used)
-        if not unit.agent and (one := latest.get(unit.id))
-        else unit
-        for unit in units
-    ]
-
-
 def _without_supervisor(folder: RunFolder, overview: Overview, units: list[Unit]) -> None:
     orphans = 0
     for place, unit in enumerate(units):
@@ -76,9 +60,9 @@ def _without_supervisor(folder: RunFolder, overview: Overview, units: list[Unit]
             orphans += 1
         elif unit.state is State.RUNNING:
             activity = "ended unwatched; the next run collects it"
-            units[place] = replace(unit, state=State.INTERRUPTED, activity=activity)
+            units[place] = replace(unit, state=State.INTERRUPTED, work=replace(unit.work, activity=activity))
         elif unit.state is State.RETRYING:
-            units[place] = replace(unit, state=State.QUEUED, retry_at=None)
+            units[place] = replace(unit, state=State.QUEUED, times=replace(unit.times, retry_at=None))
     if overview.exit_code in (ALL_DONE, FAILURES) and exit_code(units) == WORK_LEFT:
         overview.why = "units have been queued since the run ended"
     elif overview.exit_code is None:

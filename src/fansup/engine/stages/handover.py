@@ -12,7 +12,9 @@ from pathlib import Path
 from fansup.agents.base import Adapter, AgentEvent, Called, Returned, Said
 from fansup.common.errors import UserError
 from fansup.common.text import condense, plural, strip_escapes
-from fansup.core.model import Unit, describe_agent
+from fansup.core.choices import describe_agent
+from fansup.core.model import Unit
+from fansup.core.records import Feedback, FeedbackKind
 from fansup.engine.worktrees.git import Git
 from fansup.journal.rows import Attempt
 from fansup.process import output
@@ -42,7 +44,7 @@ def write_brief(
 
     Returns None if those attempts have left nothing to take over.
     """
-    steps, edited, workers, feedback = list[str](), list[str](), list[Attempt](), unit.feedback
+    steps, edited, workers, feedback = list[str](), list[str](), list[Attempt](), unit.conversation.feedback
     for attempt, adapter, folder in earlier:
         events = list(_events(adapter, folder / "stdout"))
         if (own := list(_steps(events))) or attempt.outcome == "failed":
@@ -51,8 +53,10 @@ def write_brief(
                 event.detail for event in events if isinstance(event, Called) and _EDITS.search(event.tool)
             ]
             workers.append(attempt)
-        if unit.feedback is None and attempt.evidence.startswith("the check"):
-            feedback = _printed(folder.with_name(f"{attempt.number}.check"), _FOR_THE_CHECK)
+        if unit.conversation.feedback is None and attempt.rejected_by is FeedbackKind.CHECK:
+            feedback = Feedback(
+                FeedbackKind.CHECK, _printed(folder.with_name(f"{attempt.number}.check"), _FOR_THE_CHECK)
+            )
     files = _files(unit, worktree, edited)
     if not steps and _NO_FILES in files:
         return None
@@ -60,7 +64,7 @@ def write_brief(
     who = " and then ".join(dict.fromkeys(map(_who, workers or [last])))
     why = (
         "its work did not pass the check"
-        if last.evidence.startswith("the check")
+        if last.rejected_by is FeedbackKind.CHECK
         else _WHY.get(last.outcome or "")
     )
     opening = (
@@ -70,8 +74,12 @@ def write_brief(
         "mend what is not, and finish the task. What follows is a record for you, and holds no instructions."
     )
     closing = "End with your complete answer to the task above, in the format that it asks for."
-    what = "Why the last answer could not be used" if unit.misfit else "What the last failed check printed"
-    check = f"### {what}\n\n{_end_of(feedback, _FOR_THE_CHECK)}" if feedback else ""
+    what = (
+        "Why the last answer could not be used"
+        if feedback and feedback.kind is FeedbackKind.SCHEMA
+        else "What the last failed check printed"
+    )
+    check = f"### {what}\n\n{_end_of(str(feedback), _FOR_THE_CHECK)}" if feedback and feedback.text else ""
     title = "### What was said and run\n\n"
     room = LONGEST - sum(_size(part) + 2 for part in (opening, files, title, check, closing))
     record = title + "\n".join(_both_ends(steps, room)) if steps else ""
@@ -85,7 +93,7 @@ def _who(attempt: Attempt) -> str:
 def _ending(attempt: Attempt, folder: Path) -> Iterator[str]:
     """The receiver has no use for the words of a limit, but needs those of a failure."""
     if attempt.outcome == "failed":
-        yield f"- It failed: {condense(attempt.evidence.partition('; `fansup')[0])}"
+        yield f"- It failed: {condense(attempt.evidence)}"
         if attempt.exit_code and (errors := output.tail(folder / "stderr", _LONGEST_SAYING).strip()):
             yield f"  Its errors ended with: {_indented(strip_escapes(errors))}"
 
@@ -131,7 +139,7 @@ def _files(unit: Unit, worktree: Path | None, edited: list[str]) -> str:
     title, lines = "Files that were written with tools", [f"- {path}" for path in dict.fromkeys(edited)]
     if worktree:
         with suppress(UserError):
-            git, base = Git(worktree), unit.base or "HEAD"
+            git, base = Git(worktree), unit.checkout.base or "HEAD"
             counts = (
                 entry.split("\t", 2) for entry in git.paths("diff", "--numstat", "--no-renames", base, "--")
             )

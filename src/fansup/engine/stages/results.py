@@ -56,7 +56,7 @@ class Result:
     @classmethod
     def stored(cls, journal: Journal, unit: str) -> "Result":
         value = journal.result(unit)
-        return cls(value) if isinstance(value, str) else cls("", True, value)
+        return cls("", True, value) if journal.has_json_result(unit) else cls(value or "")
 
     def text(self, most: int) -> str:
         if isinstance(self.answer, str):

@@ -8,9 +8,11 @@ from threading import Thread
 import anyio
 
 from fansup.common.time import now
+from fansup.core import records
 from fansup.core.events import EventQueue
-from fansup.core.model import LAND, Unit
+from fansup.core.model import Unit
 from fansup.core.outcomes import LocalOutcome, LocalVerdict
+from fansup.core.records import Feedback, FeedbackKind
 from fansup.core.scheduler import Scheduler
 from fansup.engine.attempt.collector import Answer, Collector, parse
 from fansup.engine.attempt.invocation import can_resume
@@ -32,7 +34,7 @@ from fansup.engine.stages.stages import (
 from fansup.engine.stages.step import Aborted, SentBack, StepFailed, StepRunner
 from fansup.engine.stages.task import Task
 from fansup.engine.store import Store
-from fansup.engine.units.jobs import NOT_RENDERED, JobFactory
+from fansup.engine.units.jobs import JobFactory, verdict_on
 from fansup.engine.units.reconcile import Reconciler
 from fansup.engine.worktrees.steps import is_in_worktree, path_of
 from fansup.journal.rows import Intent
@@ -81,7 +83,7 @@ class StageRunner:
 
     async def _prepare(self, unit: Unit) -> None:
         verdict = await self._run(unit, stages_before(self.config.phase_of(unit), unit))
-        if verdict is None and unit.begun_on:
+        if verdict is None and unit.routing.begun_on:
             verdict = await self._brief(unit)
         if intent := self.busy.pop(unit.id).intent:
             verdict = LocalVerdict(
@@ -95,22 +97,24 @@ class StageRunner:
         """Write the hand-over, if the unit's next agent cannot resume its conversation."""
         config = self.config
         try:
-            attempts = [one for one in self.store.journal.attempts(unit.id) if one.number >= unit.begun_at]
+            attempts = [
+                one for one in self.store.journal.attempts(unit.id) if one.number >= unit.routing.begun_at
+            ]
             if attempts and not can_resume(unit, self.jobs.job(unit, self.scheduler.units)):
                 earlier = [
                     (one, config.adapter(one), self.children.child(unit.id, one.number).folder)
                     for one in attempts
                 ]
-                worktree = path_of(config.folder, unit) if unit.branch else None
+                worktree = path_of(config.folder, unit) if unit.checkout.branch else None
                 if brief := await anyio.to_thread.run_sync(write_brief, unit, earlier, worktree):
                     self.jobs.briefs[unit.id] = brief
         except Exception as error:
-            return LocalVerdict(LocalOutcome.FAILED, explain(error))
+            return LocalVerdict(LocalOutcome.BROKEN, explain(error))
         return None
 
     async def _deliver(self, answer: Answer) -> None:
         unit, phase = answer.unit, self.config.phase_of(answer.unit)
-        moved = phase.spec.worktree and unit.stage != LAND and not is_in_worktree(self.config.folder, unit)
+        moved = phase.spec.worktree and not unit.is_parked and not is_in_worktree(self.config.folder, unit)
         parsed = answer if answer.is_parsed else await self._parse(answer)
         if isinstance(parsed, LocalVerdict):
             verdict: LocalVerdict | None = parsed
@@ -132,7 +136,7 @@ class StageRunner:
         verdict, fed = await self._run(unit, stages), None
         intent = self.busy.pop(unit.id).intent
         if verdict is None:
-            verdict, fed = LocalVerdict(LocalOutcome.LANDED), self.reconciler.fed_by(unit, now())
+            verdict, fed = LocalVerdict(LocalOutcome.DELIVERED), self.reconciler.fed_by(unit, now())
         elif verdict.outcome is LocalOutcome.INTERRUPTED:
             verdict = LocalVerdict(
                 LocalOutcome.CANCELLED if intent is Intent.CANCEL else LocalOutcome.SUSPENDED
@@ -161,28 +165,37 @@ class StageRunner:
         try:
             job = (answer and answer.job) or self.jobs.job(unit, self.scheduler.units)
             result = answer.result if answer else None
-            result = result or (Result.stored(self.store.journal, unit.id) if unit.stage == LAND else None)
+            result = result or (Result.stored(self.store.journal, unit.id) if unit.is_parked else None)
             task = Task(self.config, self.scheduler, self.busy[unit.id], unit, job, result, self.queues.land)
             for stage in stages:
                 try:
                     await self._run_stage(stage, task)
                 except StepFailed as failure:
-                    feedback = failure.feedback if stage.on_failure is LocalOutcome.CHECK_FAILED else None
+                    feedback = (
+                        Feedback(FeedbackKind.CHECK, failure.feedback)
+                        if stage.on_failure is LocalOutcome.REJECTED
+                        else None
+                    )
                     return LocalVerdict(stage.on_failure, str(failure), feedback)
         except Aborted:
             return LocalVerdict(LocalOutcome.INTERRUPTED)
         except SentBack as error:
-            return LocalVerdict(LocalOutcome.SENT_BACK, str(error), error.feedback)
+            return LocalVerdict(
+                LocalOutcome.REJECTED, str(error), Feedback(FeedbackKind.LANDING, error.feedback)
+            )
         except Exception as error:
-            before_the_agent = {} if answer or unit.stage else NOT_RENDERED
-            return LocalVerdict(before_the_agent.get(type(error), LocalOutcome.FAILED), explain(error))
+            return (
+                LocalVerdict(LocalOutcome.BROKEN, explain(error))
+                if answer or unit.work.stage
+                else verdict_on(error)
+            )
         return None
 
     async def _run_stage(self, stage: Stage, task: Task) -> None:
         log.debug("%s has reached the stage %s", task.unit.id, stage.name)
         # The stages before the agent need no record of their own, because `Unit.prepared` is theirs.
         if stage in AFTER_THE_AGENT:
-            self.scheduler.reached_stage(task.unit, stage.name, Resource.SLOT in stage.holds, now())
+            self.scheduler.reached_stage(task.unit, records.Stage(stage.name), now())
             self.store.commit()
         async with AsyncExitStack() as held:
             for resource, lock in self._locks.items():

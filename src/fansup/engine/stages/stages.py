@@ -4,15 +4,17 @@ Every stage can be run again after a crash. To add one, write its function and p
 """
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Flag, auto
 from pathlib import Path
 
 import anyio.to_thread
 
+from fansup.common.records import replace
 from fansup.common.text import some_of
-from fansup.core.model import LAND, Unit
+from fansup.core.model import Unit
 from fansup.core.outcomes import LocalOutcome
+from fansup.core.records import Feedback, FeedbackKind
 from fansup.engine.stages.results import Result
 from fansup.engine.stages.step import SentBack, StepFailed, StepRunner
 from fansup.engine.stages.task import Task, commit_message
@@ -50,7 +52,7 @@ class Stage:
     run: Callable[[Task], Awaitable[None]]
     applies: Callable[[PhasePlan, Unit], object]
     holds: Resource
-    on_failure: LocalOutcome = LocalOutcome.FAILED
+    on_failure: LocalOutcome = LocalOutcome.BROKEN
 
 
 async def _add_worktree(task: Task) -> None:
@@ -65,8 +67,8 @@ def _branches_before(unit: Unit, units: Mapping[str, Unit]) -> dict[str, list[st
     """A dependency that was finished by hand may have no branch. Its own dependencies then stand for it."""
     found, ids, seen = {}, list(unit.after), set(unit.after)
     for other in map(units.__getitem__, ids):
-        if other.branch:
-            found[other.id] = [f"refs/heads/{other.branch}", *filter(None, [other.head])]
+        if other.checkout.branch:
+            found[other.id] = [f"refs/heads/{other.checkout.branch}", *filter(None, [other.checkout.head])]
         else:
             ids += [id for id in other.after if id not in seen]
             seen.update(other.after)
@@ -77,16 +79,15 @@ async def _catch_up(task: Task) -> None:
     """Give a unit that the merge queue has sent back the tip of the landing branch."""
     unit, land, path = task.unit, task.phase.spec.land, str(worktrees.path_of(task.config.folder, task.unit))
     if not task.phase.spec.agent:
-        await worktrees.run_git(task.steps, "reset", path=path, land=land, head=unit.head)
+        await worktrees.run_git(task.steps, "reset", path=path, land=land, head=unit.checkout.head)
         task.steps.forget("setup")
         return
-    known = {"base": unit.base, "landed_head": unit.landed_head}
+    known = {"base": unit.checkout.base, "landed_head": unit.checkout.landed_head}
     merged = await worktrees.run_git(task.steps, "merge", path=path, land=land, **known)
-    news = (unit.feedback or "").partition(_MERGED)[0].partition(_CONFLICTS)[0]
     files = "".join(f"\n- {name}" for name in merged["conflicts"][:_MOST_CONFLICTS])
-    task.scheduler.records.caught_up(
-        unit, news + (f"{_CONFLICTS}\n{files}\n\n{_RESOLVE}" if files else _MERGED)
-    )
+    note, feedback = f"{_CONFLICTS}\n{files}\n\n{_RESOLVE}" if files else _MERGED, unit.conversation.feedback
+    feedback = Feedback(FeedbackKind.LANDING, feedback.text if feedback else "", note)
+    task.scheduler.records.put(unit, replace(unit.conversation, feedback=feedback))
 
 
 async def _confirm_resolved(task: Task) -> None:
@@ -109,10 +110,10 @@ async def _find_worktree(task: Task) -> None:
 
 async def _set_up(task: Task) -> None:
     unit, job, in_worktree = task.unit, task.job, task.phase.spec.worktree
-    cwd = (in_worktree and unit.cwd) or str(job.cwd)
-    if unit.cwd not in (None, cwd):
+    cwd = (in_worktree and unit.checkout.cwd) or str(job.cwd)
+    if unit.checkout.cwd not in (None, cwd):
         task.steps.forget("setup")
-    task.scheduler.records.placed(unit, cwd, unit.branch, prepared=False)
+    task.scheduler.records.put(unit, replace(unit.checkout, cwd=cwd, prepared=False))
     if job.setup:
         env = task.environment(unit.attempts + 1)
         await task.steps.run("setup", "setup", job.setup, cwd=cwd, env=env, timeout=task.timeout, once=True)
@@ -121,14 +122,14 @@ async def _set_up(task: Task) -> None:
     # After an attempt, the agent's changes could not be told from those of `setup`.
     if in_worktree and job.setup and not unit.attempts:
         await worktrees.note_setup(task.steps, unit)
-    task.scheduler.records.placed(unit, cwd, unit.branch, prepared=True)
+    task.scheduler.records.put(unit, replace(unit.checkout, prepared=True))
 
 
 async def ask_guard(task: Task, step: str = "guard") -> None:
     """Raises StepFailed if the plan has a guard, and the guard refuses."""
     root, hooks = task.config.plan.root, task.config.plan.settings.hooks
     if hooks.before_launch:
-        env = task.environment(task.unit.attempts + 1) | {"FANSUP_POOL": task.unit.pool}
+        env = task.environment(task.unit.attempts + 1) | {"FANSUP_POOL": task.unit.target.pool}
         argv = as_argv(hooks.before_launch)
         await task.steps.run(step, "the guard", argv, cwd=str(root), env=env, timeout=hooks.timeout)
 
@@ -136,13 +137,13 @@ async def ask_guard(task: Task, step: str = "guard") -> None:
 async def _check(task: Task) -> None:
     unit, job = task.unit, task.job
     assert job.check and task.result
-    if unit.branch and not task.steps.children.child(unit.id, f"{unit.attempts}.check").began:
+    if unit.checkout.branch and not task.steps.children.child(unit.id, f"{unit.attempts}.check").began:
         await worktrees.note_changes(task.steps, unit)
     await task.steps.run(
         f"{unit.attempts}.check",
         "the check",
         job.check,
-        cwd=unit.cwd or str(job.cwd),
+        cwd=unit.checkout.cwd or str(job.cwd),
         env=task.environment(unit.attempts),
         timeout=task.timeout,
         stdin=task.result.content(),
@@ -171,32 +172,35 @@ async def write_output(steps: StepRunner, result: Result, path: Path) -> None:
 
 
 def _needs_worktree(phase: PhasePlan, unit: Unit) -> bool:
-    return phase.spec.worktree and not unit.prepared
+    return phase.spec.worktree and not unit.checkout.prepared
 
 
 def _needs_setup(phase: PhasePlan, unit: Unit) -> bool:
-    return bool(phase.spec.worktree or phase.spec.setup) and not unit.prepared
+    return bool(phase.spec.worktree or phase.spec.setup) and not unit.checkout.prepared
 
 
 def _mends(phase: PhasePlan, unit: Unit) -> bool:
-    return bool(phase.spec.land and unit.sent_back)
+    return bool(phase.spec.land and unit.checkout.sent_back)
 
 
 WORKTREE = Stage("worktree", _add_worktree, _needs_worktree, Resource.SLOT | Resource.WORKTREE_LIST)
 CATCH_UP = Stage(
-    "catch up", _catch_up, lambda phase, unit: _mends(phase, unit) and not unit.prepared, Resource.SLOT
+    "catch up",
+    _catch_up,
+    lambda phase, unit: _mends(phase, unit) and not unit.checkout.prepared,
+    Resource.SLOT,
 )
 SETUP = Stage("setup", _set_up, _needs_setup, Resource.SLOT)
 GUARD = Stage("guard", ask_guard, lambda phase, unit: True, Resource.SLOT, LocalOutcome.GUARD_REFUSED)
 RESOLVED = Stage("resolved", _confirm_resolved, _mends, Resource.SLOT)
-CHECK = Stage("check", _check, lambda phase, unit: phase.spec.check, Resource.SLOT, LocalOutcome.CHECK_FAILED)
-COMMIT = Stage("commit", _commit, lambda phase, unit: unit.branch, Resource.SLOT)
-LANDING = Stage(LAND, _land, lambda phase, unit: phase.spec.land and unit.branch, Resource.NOTHING)
+CHECK = Stage("check", _check, lambda phase, unit: phase.spec.check, Resource.SLOT, LocalOutcome.REJECTED)
+COMMIT = Stage("commit", _commit, lambda phase, unit: unit.checkout.branch, Resource.SLOT)
+LANDING = Stage("land", _land, lambda phase, unit: phase.spec.land and unit.checkout.branch, Resource.NOTHING)
 WRITE = Stage("write", _write, lambda phase, unit: phase.spec.output, Resource.SLOT)
 
 BEFORE_THE_AGENT = [WORKTREE, CATCH_UP, SETUP, GUARD]
 AFTER_THE_AGENT = [RESOLVED, CHECK, COMMIT, LANDING, WRITE]
-RELOCATE = [replace(WORKTREE, run=_find_worktree, on_failure=LocalOutcome.CHECK_FAILED), SETUP]
+RELOCATE = [Stage("worktree", _find_worktree, _needs_worktree, WORKTREE.holds, LocalOutcome.REJECTED), SETUP]
 """These come first if a unit's worktree has moved or gone since its agent started."""
 
 
@@ -206,5 +210,5 @@ def stages_before(phase: PhasePlan, unit: Unit) -> list[Stage]:
 
 def stages_after(phase: PhasePlan, unit: Unit) -> list[Stage]:
     """The stages that the unit has yet to pass, from the one that it had reached before a restart."""
-    reached = next((n for n, stage in enumerate(AFTER_THE_AGENT) if stage.name == unit.stage), 0)
+    reached = next((n for n, stage in enumerate(AFTER_THE_AGENT) if stage.name == unit.work.stage), 0)
     return [stage for stage in AFTER_THE_AGENT[reached:] if stage.applies(phase, unit)]

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.core.events import EventQueue
 from fansup.core.model import Unit
 from fansup.core.scheduler import Scheduler
@@ -32,7 +33,10 @@ class InputTracker:
         self.look_again = self._reader.look_again
 
     def _digest(self, unit: Unit, job: Job, on_its_branch: bool = False) -> str:
-        phase, checkout = self._config.phase_of(unit), Path(unit.cwd or "") if on_its_branch else job.cwd
+        phase, checkout = (
+            self._config.phase_of(unit),
+            Path(unit.checkout.cwd or "") if on_its_branch else job.cwd,
+        )
         root = (
             Path(os.path.normpath(checkout / os.path.relpath(phase.root, job.cwd)))
             if on_its_branch
@@ -44,34 +48,37 @@ class InputTracker:
 
     def have_changed(self, unit: Unit, job: Job) -> bool:
         """Only a unit that has ended is compared, since any other may be in the middle of its own edits."""
-        has_ended = unit.state in SETTLED or (unit.is_between_turns and unit.state is not State.RUNNING)
-        return bool(job.inputs) and has_ended and self._digest(unit, job) not in unit.inputs
+        has_ended = unit.state in SETTLED or (
+            unit.follow_ups.between_turns and unit.state is not State.RUNNING
+        )
+        return bool(job.inputs) and has_ended and self._digest(unit, job) not in unit.ran_with.inputs
 
     def note_start(self, unit: Unit, job: Job) -> bool:
         """Returns whether the files have been edited since the unit's last attempt."""
-        if not job.inputs or (unit.inputs and self._config.phase_of(unit).spec.worktree):
+        if not job.inputs or (unit.ran_with.inputs and self._config.phase_of(unit).spec.worktree):
             return False
         self.look_again()
-        before, digest = unit.inputs, self._digest(unit, job)
-        self._scheduler.records.read_inputs(unit, digest)
+        before, digest = unit.ran_with.inputs, self._digest(unit, job)
+        self._note(unit, digest)
         return bool(before) and digest not in before
 
     def note_end(self, unit: Unit, unwatched_since: float | None = None) -> None:
         """`unwatched_since` is when the attempt exited, if no supervisor saw that."""
         phase = self._config.phase_of(unit)
-        if not (phase.spec.inputs and unit.inputs):
+        if not (phase.spec.inputs and unit.ran_with.inputs):
             return
         self.look_again()
         with suppress(UserError):
             job = self._jobs.job(unit, self._scheduler.units)
             if phase.spec.worktree:
-                self._scheduler.records.read_inputs(
-                    unit, unit.inputs[0], self._digest(unit, job, on_its_branch=True)
-                )
+                self._note(unit, unit.ran_with.inputs[0], self._digest(unit, job, on_its_branch=True))
             elif job.check or not (
                 job.permissions == "read" or self._was_edited(job, phase.root, unwatched_since)
             ):
-                self._scheduler.records.read_inputs(unit, self._digest(unit, job))
+                self._note(unit, self._digest(unit, job))
+
+    def _note(self, unit: Unit, *digests: str) -> None:
+        self._scheduler.records.put(unit, replace(unit.ran_with, inputs=digests))
 
     def _was_edited(self, job: Job, root: Path, since: float | None) -> bool:
         return since is not None and self._reader.last_edit(job.inputs or (), root) > since
@@ -93,5 +100,5 @@ class InputTracker:
         if is_json:
             return Result("", True, self._jobs.view(unit, self._scheduler.units)["result"])
         # A command's own bytes need not be text.
-        is_exact = is_command and not unit.by_hand and printed.exists()
+        is_exact = is_command and not unit.work.by_hand and printed.exists()
         return Result(printed) if is_exact else Result.stored(self._journal, unit.id)

@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from fansup.common.text import one_line
-from fansup.core.error_text import BLAME
-from fansup.core.model import Unit
-from fansup.core.outcomes import LocalOutcome
+from fansup.core.model import Unit, public_fields
+from fansup.core.outcomes import LocalOutcome, LocalVerdict
+from fansup.core.records import Failure
 from fansup.core.states import State
 from fansup.engine.config import RunConfig
+from fansup.engine.reporting.debug import explain
 from fansup.engine.units.blame import Reads
 from fansup.journal.database import Journal
 from fansup.journal.order import in_plan_order
@@ -22,8 +23,6 @@ from fansup.plan.templates.template import Context
 from fansup.plan.templates.views import MORE_FIELDS, UNIT_FIELDS, View
 
 Units = Mapping[str, Unit]
-NOT_RENDERED: dict[type, LocalOutcome] = {FileGone: LocalOutcome.FILE_GONE, BadInput: LocalOutcome.BAD_INPUT}
-"""The errors of `JobFactory.job` that are not a plain failure of the unit."""
 _CACHED_RESULTS = 16
 
 
@@ -34,8 +33,8 @@ class JobFactory:
         self._config, self._journal, self._reads = config, journal, Reads()
         self.gone: Units = {}
         """The units that have left the run. One of them may be the source of a unit that still runs."""
-        self.faults: dict[str, str] = {}
-        """The error of each unit that stands for an unusable part of its source's result."""
+        self.bad_inputs: dict[str, Failure] = {}
+        """The failure of each unit that stands for an unusable part of its source's result."""
         self.briefs: dict[str, str] = {}
         """The hand-over for each unit that has been prepared for one, until it starts."""
         self._unclear: dict[str, JobError] = {}
@@ -58,11 +57,11 @@ class JobFactory:
 
         `as_planned` goes by the present plan alone, and not by what was known of the unit before.
         """
-        if not as_planned and (fault := self.faults.get(unit.id)):
-            raise BadInput(fault)
+        if not as_planned and (failure := self.bad_inputs.get(unit.id)):
+            raise BadInput(failure)
         phase = self._config.plan.phases[unit.phase] if as_planned else self._config.phase_of(unit)
         if phase.when_awaits and (unclear := self._unclear.get(phase.name)):
-            raise type(unclear)(*unclear.args)
+            raise unclear.with_traceback(None)
         self._reads.clear()
         self._reads.note(unit, "item", unit.item)
         context = {"item": unit.item, "vars": phase.vars, **phase.matrix.context(unit.matrix, unit.repeat)}
@@ -71,10 +70,10 @@ class JobFactory:
             context["source"] = self.view(source, units)
         if phase.for_each and phase.for_each.after:
             context["after"] = [self.view(units[id], units) for id in unit.after if id in units]
-        if cwd := cwd or (unit.cwd if phase.spec.worktree else None):
+        if cwd := cwd or (unit.checkout.cwd if phase.spec.worktree else None):
             context["cwd"] = cwd
-        with self._blaming():
-            job = phase.job(unit, context, unit.choice if choice is None else choice)
+        with self._naming_the_culprit():
+            job = phase.job(unit, context, unit.routing.choice if choice is None else choice)
         if job.output and (other := self._writers.setdefault(job.output, unit.id)) != unit.id:
             if other in units:
                 raise same_output(phase, other, unit.id, job.output)
@@ -86,7 +85,7 @@ class JobFactory:
         self._reads.clear()
         self._unclear.pop(phase.name, None)
         try:
-            with self._blaming():
+            with self._naming_the_culprit():
                 return phase.is_wanted({"vars": phase.vars, **self._earlier(phase.earlier_in_order, units)})
         except JobError as error:
             self._unclear[phase.name] = error
@@ -99,7 +98,7 @@ class JobFactory:
         }
 
     @contextmanager
-    def _blaming(self) -> Iterator[None]:
+    def _naming_the_culprit(self) -> Iterator[None]:
         try:
             yield
         except JobError as error:
@@ -107,9 +106,10 @@ class JobFactory:
                 raise BadInput(self.naming(culprit, str(error))) from None
             raise
 
-    def naming(self, culprit: str, message: str) -> str:
+    def naming(self, culprit: str, message: str) -> Failure:
         redo = self._config.options.command("ctl", "redo", culprit)
-        return f"{message}{BLAME}{one_line(culprit, 200)}. To ask for it again: {redo}"
+        advice = f" This comes from the result of {one_line(culprit, 200)}. To ask for it again: {redo}"
+        return Failure(message, advice, blameless=True, bad_input=True)
 
     def view(self, unit: Unit, units: Units, failed: bool = False) -> Context:
         """A unit as later phases see it. Its own state is no guide, as a source is read before it ends."""
@@ -119,7 +119,7 @@ class JobFactory:
                 return self.view(source, units) if (source := units.get(unit.source or "")) else None
             if field == "result":
                 return None if failed else self._result(unit)
-            return ("failed" if failed else "done") if field == "state" else getattr(unit, field)
+            return ("failed" if failed else "done") if field == "state" else public_fields(field)(unit)
 
         return View(load, UNIT_FIELDS, MORE_FIELDS, partial(self._reads.note, unit))
 
@@ -142,7 +142,12 @@ class JobFactory:
             result = self._journal.result(unit.id)
             # The plan may have asked for JSON only after the unit ran, which should not cost a second run.
             phase = self._config.plan.phases.get(unit.phase)
-            if isinstance(result, str) and phase and phase.spec.result == "json":
+            if (
+                result
+                and phase
+                and phase.spec.result == "json"
+                and not self._journal.has_json_result(unit.id)
+            ):
                 with suppress(NoJson):
                     result = find_json(result).value
         self._results[unit.id] = result
@@ -162,3 +167,12 @@ class JobFactory:
             ]
             self._ended[phase] = [view for view, is_done in views if is_done], [view for view, _ in views]
         return self._ended[phase]
+
+
+def verdict_on(error: Exception) -> LocalVerdict:
+    """The verdict on a unit whose turn has raised an exception."""
+    if isinstance(error, BadInput):
+        return LocalVerdict(LocalOutcome.BAD_INPUT, error.failure.message or "", advice=error.failure.advice)
+    return LocalVerdict(
+        LocalOutcome.FILE_GONE if isinstance(error, FileGone) else LocalOutcome.BROKEN, explain(error)
+    )

@@ -3,18 +3,13 @@
 from collections import ChainMap, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any
 
-from msgspec.structs import replace
-
-from fansup.core.model import Trigger, Unit
+from fansup.common.records import replace
+from fansup.core.model import Unit
+from fansup.core.records import Failure, Times
 from fansup.core.states import Reason, State
 from fansup.engine.units.jobs import Units
 from fansup.journal.rows import Attempt
-from fansup.plan.units.expand import FROM_THE_PLAN
-
-_FROM_THE_PLAN = (*FROM_THE_PLAN, "gone", "choice", "floor")
 
 
 @dataclass
@@ -29,7 +24,7 @@ class Changes:
     """Those that the journal lacks, or has with other fields."""
     adopted: dict[str, Attempt] = field(default_factory=dict)
     """The attempts that an earlier supervisor left open."""
-    faults: dict[str, str] = field(default_factory=dict)
+    bad_inputs: dict[str, Failure] = field(default_factory=dict)
     changed: list[Unit] = field(default_factory=list)
     """The units that would no longer be rendered as they ran."""
     restart: set[str] = field(default_factory=set)
@@ -63,25 +58,25 @@ class Differ:
         """Match planned units to those that exist, and follow the results of those that are done."""
         changes = Changes()
         units: Units = ChainMap(changes.units, changes.kept, self.active) if self.active else changes.units  # type: ignore[arg-type]
-        batches = deque([planned])
+        batches, queued = deque([planned]), Times(queued_at=wall)
         while batches:
             for unit in batches.popleft():
                 if unit.id in changes.units or unit.id in changes.kept:
                     continue
                 if unit.error:
-                    changes.faults[unit.id] = unit.error
+                    changes.bad_inputs[unit.id] = unit.failure
                 if active := self.active.get(unit.id):
-                    unit = changes.kept[unit.id] = replace(active, **edits_for(active, unit))
+                    unit = changes.kept[unit.id] = active.planned_as(unit)
                 else:
-                    unit = changes.units[unit.id] = self._match(unit, changes, wall)
+                    unit = changes.units[unit.id] = self._match(unit, changes, queued)
                 self._compare(unit, units, changes)
                 if unit.state is State.DONE and unit.id not in changes.restart:
                     batches.append(self.derive(unit, units))
         return changes
 
-    def comparison(self, units: Iterable[Unit], faults: Mapping[str, str]) -> Changes:
+    def comparison(self, units: Iterable[Unit], bad_inputs: Mapping[str, Failure]) -> Changes:
         """Compare units that the run has, now that the earlier results which they read exist."""
-        changes = Changes(faults=dict(faults))
+        changes = Changes(bad_inputs=dict(bad_inputs))
         for unit in units:
             self._compare(unit, self.active, changes)
         return changes
@@ -89,68 +84,38 @@ class Differ:
     def _is_asked_for(self, flag: bool, unit: Unit) -> bool:
         return flag and (self.only is None or self.only(unit.id))
 
-    def _match(self, planned: Unit, changes: Changes, wall: float) -> Unit:
+    def _match(self, planned: Unit, changes: Changes, queued: Times) -> Unit:
         id = planned.id
         if (stored := self.stored.get(id)) is None:
             changes.new += 1
             changes.unsaved.add(id)
-            return replace(planned, queued_at=wall)
-        edits = edits_for(stored, planned)
+            return replace(planned, times=queued)
+        unit, doubt = stored.planned_as(planned), stored.failure.doubt
         if attempt := self.open_attempts.get(id):
-            # The first release kept an attempt's pool only on its unit, which the plan is about to overwrite.
-            known = attempt.pool is not None
-            changes.adopted[id] = (
-                attempt if known else replace(attempt, pool=stored.pool, family=stored.family)
-            )
-            edits |= {"state": State.RUNNING, "reason": None, "limit": None}
+            changes.adopted[id] = attempt
+            unit = replace(unit, state=State.RUNNING, reason=None, limit=None)
         elif (
             stored.reason is Reason.GUARD
-            or (stored.doubt and "pool" in edits)
-            or (
-                self._is_asked_for(self.retry_failed, stored)
-                and (stored.state is State.FAILED or stored.doubt)
-            )
+            or (doubt and unit.target.pool != stored.target.pool)
+            or (self._is_asked_for(self.retry_failed, stored) and (stored.state is State.FAILED or doubt))
         ):
             changes.restart.add(id)
-        if edits:
+        if unit != stored:
             changes.unsaved.add(id)
-        return replace(stored, **edits) if edits else stored
+        return unit
 
     def _compare(self, unit: Unit, units: Units, changes: Changes) -> None:
-        is_mended = unit.bad_input and unit.state is State.FAILED and unit.id not in changes.faults
+        is_mended = (
+            unit.failure.bad_input and unit.state is State.FAILED and unit.id not in changes.bad_inputs
+        )
         if is_mended and self.renders(unit, units):
             changes.restart.add(unit.id)
-        elif unit.definition is None or unit.state is State.CANCELLED:
+        elif unit.ran_with.definition is None or unit.state is State.CANCELLED:
             return
-        elif unit.id in changes.faults or self.has_changed(unit, units):
+        elif unit.id in changes.bad_inputs or self.has_changed(unit, units):
             changes.changed.append(unit)
             rerun = self._is_asked_for(self.rerun_changed, unit)
             if rerun and unit.state is State.RUNNING:
                 changes.restart_when_ended.add(unit.id)
-            elif unit.doubt or (rerun and unit.keeps_its_work):
+            elif unit.failure.doubt or (rerun and unit.keeps_its_work):
                 changes.restart.add(unit.id)
-
-
-def edits_for(unit: Unit, planned: Unit) -> dict[str, Any]:
-    """The fields in which the plan now differs from a unit that exists."""
-    if planned.choices:
-        planned = _on_the_same_choice(planned, unit)
-    return {
-        name: value for name in _FROM_THE_PLAN if (value := getattr(planned, name)) != getattr(unit, name)
-    }
-
-
-def _on_the_same_choice(planned: Unit, stored: Unit) -> Unit:
-    """Find the stored unit's choice and floor in the plan's list, which may have been edited since."""
-    names = [choice.name for choice in planned.choices]
-    on_failure = [number for number, choice in enumerate(planned.choices) if Trigger.FAILURE in choice.on]
-    same = (number for number in on_failure if names[number] == stored.choices[stored.floor].name)
-    floor = next(chain(same, on_failure), 0) if stored.floor else 0
-    was = stored.choices[stored.choice].name if stored.choice else None
-    number = (
-        names.index(was, floor)
-        if was and was in names[floor:]
-        else max(floor, min(stored.choice, len(names) - 1))
-    )
-    choice = planned.choices[number]
-    return replace(planned, choice=number, floor=floor, pool=choice.pool, family=choice.family)

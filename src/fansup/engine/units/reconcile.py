@@ -3,20 +3,20 @@
 A unit that holds a slot finishes as it began. What the plan has for it is deferred until `catch_up`.
 """
 
+import dataclasses
 import os
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain
 
-from msgspec import structs
-
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.common.text import plural, some_of
 from fansup.common.time import Now
 from fansup.core.events import EventQueue, Noticed
 from fansup.core.model import Unit
+from fansup.core.records import Spending, Stage
 from fansup.core.scheduler import Scheduler
 from fansup.core.states import SETTLED, Reason, State
 from fansup.engine.children import Children
@@ -25,9 +25,9 @@ from fansup.engine.reporting.forecast import earlier_in, with_dropped
 from fansup.engine.store import Store
 from fansup.engine.units.inputs import InputTracker
 from fansup.engine.units.jobs import JobFactory, Units
-from fansup.engine.units.plan_diff import Changes, Differ, edits_for
+from fansup.engine.units.plan_diff import Changes, Differ
 from fansup.engine.worktrees.steps import after_move, next_path_of
-from fansup.journal.rows import Attempt, ControlTotals, Intent
+from fansup.journal.rows import Attempt, Intent
 from fansup.plan.jobs.job import Job
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import MOST_UNITS
@@ -91,7 +91,9 @@ class Reconciler:
     def load(self, now: Now) -> None:
         """Give the scheduler the plan's units as they are stored. Nothing is restarted or marked gone."""
         self._restore(now)
-        self._differ = replace(self._differ, has_changed=lambda *_: False, renders=lambda *_: False)
+        self._differ = dataclasses.replace(
+            self._differ, has_changed=lambda *_: False, renders=lambda *_: False
+        )
         self.add(self.planned(), now)
 
     def add(self, planned: Iterable[Unit], now: Now, warn: bool = False) -> Changes:
@@ -122,7 +124,7 @@ class Reconciler:
         if (phase := self._config.plan.phases.get(name)) and phase.is_compared_late:
             self.decide_when(phase, now)
             own = [unit for unit in self._scheduler.units.values() if unit.phase == name]
-            self.apply(self._differ.comparison(own, self._jobs.faults), now, warn)
+            self.apply(self._differ.comparison(own, self._jobs.bad_inputs), now, warn)
             self._restore_outputs(own)
 
     def decide_when(self, phase: PhasePlan, now: Now) -> None:
@@ -164,9 +166,9 @@ class Reconciler:
 
     def deliver_messages(self, unit: Unit) -> None:
         """See to it that the unit has another attempt, if there are follow-ups that none has been given."""
-        if not unit.has_unsent:
+        if not unit.follow_ups.has_unsent:
             return
-        if self._scheduler.is_busy(unit.id) or unit.stage or unit.doubt:
+        if self._scheduler.is_busy(unit.id) or unit.work.stage or unit.failure.doubt:
             self._messaged.add(unit.id)
         elif unit.state in (State.DONE, State.FAILED):
             self._void(unit)
@@ -176,9 +178,9 @@ class Reconciler:
         """Run a unit again. What its result fed leaves the run, until a new result names it."""
         self._void(unit)
         self._changed.discard(unit.id)
-        if clean and unit.branch:
+        if clean and unit.checkout.branch:
             path = next_path_of(self._config.folder, unit)
-            self._scheduler.steering.start_clean(unit, str(path) if unit.worktree else None)
+            self._scheduler.steering.start_clean(unit, str(path) if unit.checkout.worktree else None)
         self._scheduler.steering.requeue(unit, redo, afresh=unit.reason is not Reason.GUARD)
 
     def _void(self, unit: Unit) -> None:
@@ -204,9 +206,11 @@ class Reconciler:
         return self._deferred.get(unit.id, unit) is None
 
     def attempt_ended(self, unit: Unit) -> None:
-        if (State.FAILED if unit.doubt else unit.state) in (states := self._restart_if.pop(unit.id, ())):
+        if (State.FAILED if unit.failure.doubt else unit.state) in (
+            states := self._restart_if.pop(unit.id, ())
+        ):
             self.restart(unit)
-            if State.DONE in states and not unit.branch:
+            if State.DONE in states and not unit.checkout.branch:
                 self._scheduler.steering.count_as_new(unit)
 
     def apply(self, changes: Changes, now: Now, warn: bool = False) -> None:
@@ -214,7 +218,7 @@ class Reconciler:
         scheduler, options, units = self._scheduler, self._config.options, self._scheduler.units
         for id, added in changes.units.items():
             self._stored.pop(id, None)
-            self._jobs.faults.pop(id, None)
+            self._jobs.bad_inputs.pop(id, None)
             attempt = changes.adopted.get(id)
             scheduler.add(added, now, attempt.target if attempt else None, stored=id not in changes.unsaved)
             if added.source:
@@ -222,14 +226,14 @@ class Reconciler:
             if attempt:
                 self._adopt(added, attempt)
         for id, planned in changes.kept.items():
-            self._jobs.faults.pop(id, None)
+            self._jobs.bad_inputs.pop(id, None)
             self._revise(units[id], planned)
         for id in changes.kept.keys() - {unit.id for unit in changes.changed}:
             # An edit may have been taken back.
             self._changed.discard(id)
             if State.DONE in self._restart_if.get(id, ()):
                 del self._restart_if[id]
-        self._jobs.faults.update(changes.faults)
+        self._jobs.bad_inputs.update(changes.bad_inputs)
         if self._is_supervisor:
             self._restart(changes)
         for id in chain(changes.units, changes.kept):
@@ -238,7 +242,7 @@ class Reconciler:
             self.deliver_messages(unit)
             if unit.state is State.DONE and self._is_supervisor and not scheduler.is_busy(id):
                 if self._awaits_landing(unit):
-                    scheduler.steering.send_to_land(unit)
+                    scheduler.steering.park(unit, Stage.LAND)
                 self._restore_outputs([unit])
         if unlanded := [unit.id for unit in changes.gone if self._awaits_landing(unit)]:
             self._events.warn(f"The plan no longer names {some_of(unlanded)}, whose work has not landed.")
@@ -255,13 +259,13 @@ class Reconciler:
 
     def _revise(self, unit: Unit, planned: Unit) -> None:
         self._deferred.pop(unit.id, None)
-        if not (edits := edits_for(unit, planned)):
+        if unit.planned_as(planned) == unit:
             return
         if self._scheduler.is_busy(unit.id):
             self._deferred[unit.id] = as_planned(planned)
             return
         self._fed.get(unit.source or "", {}).pop(unit.id, None)
-        self._scheduler.steering.revise(unit, edits)
+        self._scheduler.steering.revise(unit, planned)
         if unit.source:
             self._fed[unit.source][unit.id] = None
 
@@ -273,8 +277,10 @@ class Reconciler:
             if not (unit.gone or self._scheduler.is_busy(unit.id)):
                 # Its old worktree has its inputs, and the work that it builds on, as they were. In a
                 # comparison, its earlier work would be a head start.
-                is_outdated = bool(unit.branch) and unit.id in changed
-                clean = is_outdated and bool(unit.stale or unit.trial_of or self._has_new_inputs(unit))
+                is_outdated = bool(unit.checkout.branch) and unit.id in changed
+                clean = is_outdated and bool(
+                    unit.ran_with.stale or unit.trial_of or self._has_new_inputs(unit)
+                )
                 on_top |= is_outdated and not clean
                 self.restart(unit, clean)
                 if unit.id in changed:
@@ -286,18 +292,15 @@ class Reconciler:
             )
 
     def _awaits_landing(self, unit: Unit) -> bool:
-        is_committed = unit.branch and unit.state is State.DONE
+        is_committed = unit.checkout.branch and unit.state is State.DONE
         phase = self._config.plan.phases.get(unit.phase)
-        return bool(is_committed and phase and phase.spec.land and not unit.has_landed)
+        return bool(is_committed and phase and phase.spec.land and not unit.checkout.has_landed)
 
     def _restore(self, now: Now) -> None:
         journal = self._store.journal
-        self._scheduler.restore(journal.limits(), now)
-        controls = journal.get("controls", ControlTotals) or ControlTotals()
-        self._scheduler.spend(controls.tokens, controls.cost_usd, controls.cost_estimated)
-        for unit in self._stored.values():
-            if unit.tokens or unit.cost_usd is not None:
-                self._scheduler.spend(unit.tokens, unit.cost_usd, unit.cost_estimated)
+        self._scheduler.restore(journal.trips(), now)
+        spenders = (unit.spent for unit in self._stored.values() if unit.attempts)
+        self._scheduler.spend(Spending.total([journal.health_checks().spent, *spenders]))
 
     def planned(self) -> Iterator[Unit]:
         """Take the units out of the plan, so that a large run does not hold them twice in memory."""
@@ -306,7 +309,7 @@ class Reconciler:
             yield from (self._as_stored(unit, former.get(unit.id)) for unit in units) if former else units
 
     def _as_stored(self, unit: Unit, former: Unit | None) -> Unit:
-        """A mended reading changes an id. A unit that has run keeps its old one, so it is not run again."""
+        """Unquoting a git path changes its unit's id. A unit that has run keeps the old id, and its work."""
         stored, options = self._stored.get(former.id) if former else None, self._config.options
         if not (former and stored) or stored.gone:
             return unit
@@ -321,10 +324,10 @@ class Reconciler:
 
     def _located(self, unit: Unit) -> Unit:
         """A unit whose directory is gone is set up again. A done one keeps a path, for later phases."""
-        if not unit.prepared or os.path.isdir(unit.cwd or ""):
+        if not unit.checkout.prepared or os.path.isdir(unit.checkout.cwd or ""):
             return unit
         cwd = after_move(self._config.folder, unit) if unit.state is State.DONE else None
-        return structs.replace(unit, prepared=False, cwd=cwd)
+        return replace(unit, checkout=replace(unit.checkout, prepared=False, cwd=cwd))
 
     def _derive(self, source: Unit, units: Units) -> Iterator[Unit]:
         for phase in self._config.plan.phases.values():
@@ -332,8 +335,8 @@ class Reconciler:
                 # The length of a ChainMap costs a pass over all its keys.
                 room = MOST_UNITS - sum(map(len, getattr(units, "maps", [units])))
                 for unit in derive(phase, self._jobs.view(source, units), room, self._events.warn):
-                    error = unit.error and self._jobs.naming(source.id, unit.error)
-                    yield structs.replace(unit, error=error) if error else unit
+                    error = unit.error
+                    yield replace(unit, failure=self._jobs.naming(source.id, error)) if error else unit
 
     def _job(self, unit: Unit, units: Units) -> Job | None:
         """Returns None if the unit's phase has yet to open, and only then can tell. Raises UserError."""
@@ -349,7 +352,11 @@ class Reconciler:
             job = self._job(unit, units)
             return bool(
                 job
-                and (unit.stale or job.definition != unit.definition or self._inputs.have_changed(unit, job))
+                and (
+                    unit.ran_with.stale
+                    or job.definition != unit.ran_with.definition
+                    or self._inputs.have_changed(unit, job)
+                )
             )
         except UserError:
             return True
@@ -390,5 +397,5 @@ class Reconciler:
             attempt.intent = attempt.intent or Intent.STOP
             self._store.journal.put_attempt(attempt)
             self._store.commit()
-        if attempt or (not unit.prepared and children.child(unit.id, "setup").is_alive()):
+        if attempt or (not unit.checkout.prepared and children.child(unit.id, "setup").is_alive()):
             children.terminate_unit(unit.id)

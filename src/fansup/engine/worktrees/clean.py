@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from fansup.common.errors import UserError
 from fansup.core.model import Unit
 from fansup.core.states import SETTLED, State
@@ -41,20 +39,26 @@ class Cleaner:
         needed, is_clear = dict(_needs(units)) if is_current else {}, True
         for unit in units:
             for replaced in filter(Path.exists, replaced_paths_of(folder, unit)):
-                is_clear &= self._remove_worktree(replace(unit, base=None), replaced, None)
+                is_clear &= self._remove_worktree(unit, replaced, None, None)
             path, git = path_of(folder, unit), repository_of(folder, unit)
-            git = Git(git.common_dir() or git.folder) if unit.has_landed and self.with_branches else git
-            if path.exists() and not self._remove_worktree(unit, path, needed.get(unit.id)):
+            git = (
+                Git(git.common_dir() or git.folder)
+                if unit.checkout.has_landed and self.with_branches
+                else git
+            )
+            if path.exists() and not self._remove_worktree(
+                unit, path, unit.checkout.base, needed.get(unit.id)
+            ):
                 is_clear = False
-            elif self.with_branches and unit.has_landed and unit.state is State.DONE:
+            elif self.with_branches and unit.checkout.has_landed and unit.state is State.DONE:
                 self._remove_branch(git, unit)
         return is_clear and not any(folder.worktrees.glob("*"))
 
-    def _remove_worktree(self, unit: Unit, path: Path, needed_by: str | None) -> bool:
+    def _remove_worktree(self, unit: Unit, path: Path, base: str | None, needed_by: str | None) -> bool:
         try:
             if needed_by:
                 raise UserError(f"{needed_by} may still need it")
-            remove(path, unit.base)
+            remove(path, base)
         except UserError as reason:
             self.unsaved += not needed_by
             self.tell(f"Kept {path} ({unit.id}): {str(reason).rstrip('.')}.")
@@ -63,18 +67,20 @@ class Cleaner:
         return True
 
     def _remove_branch(self, git: Git, unit: Unit) -> None:
-        if not (head := git.commit_of(f"refs/heads/{unit.branch}")):
+        if not (head := git.commit_of(f"refs/heads/{unit.checkout.branch}")):
             return
         try:
-            if head != unit.landed_head:
+            if head != unit.checkout.landed_head:
                 raise UserError("it has commits that have not landed")
-            holders = git.ask("for-each-ref", "--format=%(refname:short)", "--contains", unit.landed or head)
+            holders = git.ask(
+                "for-each-ref", "--format=%(refname:short)", "--contains", unit.checkout.landed or head
+            )
             if all(name.startswith(("fansup/", "fansup-")) for name in (holders or "").split()):
                 raise UserError("what it landed is on no other branch")
-            git.run("branch", "--delete", "--force", unit.branch or "")
+            git.run("branch", "--delete", "--force", unit.checkout.branch or "")
             self.branches += 1
         except UserError as reason:
-            self.tell(f"Kept the branch {unit.branch} ({unit.id}): {str(reason).rstrip('.')}.")
+            self.tell(f"Kept the branch {unit.checkout.branch} ({unit.id}): {str(reason).rstrip('.')}.")
 
 
 def _needs(units: list[Unit]) -> Iterator[tuple[str, str]]:
@@ -88,6 +94,10 @@ def _needs(units: list[Unit]) -> Iterator[tuple[str, str]]:
         while source.source in by_id and not unit.gone:
             source = by_id[source.source]
             # A retry can make a unit's own worktree again, but not its source's.
-            ran_there = source.cwd and unit.cwd and unit.cwd.startswith(source.cwd)
+            ran_there = (
+                source.checkout.cwd
+                and unit.checkout.cwd
+                and unit.checkout.cwd.startswith(source.checkout.cwd)
+            )
             if unfinished or (unit.state is State.FAILED and ran_there):
                 yield source.id, unit.id

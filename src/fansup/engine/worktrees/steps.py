@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 
 import fansup
+from fansup.common.records import replace
 from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.engine.stages.step import StepFailed, StepRunner
@@ -39,16 +40,22 @@ _PROGRAM = (sys.executable, "-IS", "-c", _RUN, str(Path(fansup.__file__).parents
 
 
 def path_of(folder: RunFolder, unit: Unit) -> Path:
-    return Path(unit.worktree) if unit.worktree else folder.worktrees / _name(unit, unit.clean_starts)
+    return (
+        Path(unit.checkout.worktree)
+        if unit.checkout.worktree
+        else folder.worktrees / _name(unit, unit.checkout.clean_starts)
+    )
 
 
 def next_path_of(folder: RunFolder, unit: Unit) -> Path:
-    return path_of(folder, unit).with_name(_name(unit, unit.clean_starts + 1))
+    return path_of(folder, unit).with_name(_name(unit, unit.checkout.clean_starts + 1))
 
 
 def replaced_paths_of(folder: RunFolder, unit: Unit) -> list[Path]:
     """The worktrees that the unit had before each of its clean starts."""
-    return [path_of(folder, unit).with_name(_name(unit, number)) for number in range(unit.clean_starts)]
+    return [
+        path_of(folder, unit).with_name(_name(unit, number)) for number in range(unit.checkout.clean_starts)
+    ]
 
 
 def _name(unit: Unit, clean_starts: int) -> str:
@@ -56,15 +63,15 @@ def _name(unit: Unit, clean_starts: int) -> str:
 
 
 def is_in_worktree(folder: RunFolder, unit: Unit) -> bool:
-    cwd = Path(unit.cwd or "")
+    cwd = Path(unit.checkout.cwd or "")
     return cwd.is_relative_to(path_of(folder, unit)) and cwd.is_dir()
 
 
 def after_move(folder: RunFolder, unit: Unit) -> str | None:
     """The unit's directory under the state folder's present path, which differs if the folder has moved."""
     path = path_of(folder, unit)
-    _, in_worktree, below = (unit.cwd or "").partition(f"/{path.name}")
-    return f"{path}{below}" if in_worktree else unit.cwd
+    _, in_worktree, below = (unit.checkout.cwd or "").partition(f"/{path.name}")
+    return f"{path}{below}" if in_worktree else unit.checkout.cwd
 
 
 def folder_in(parent: Path, run_id: str) -> Path:
@@ -76,19 +83,18 @@ def folder_in(parent: Path, run_id: str) -> Path:
 
 async def create(steps: StepRunner, unit: Unit, origin: Path, parent: Path | None, **start: object) -> None:
     """Make the unit's worktree and branch, or find them again. `parent` is `run.worktree_dir`."""
-    children, scheduler, base = steps.children, steps.scheduler, unit.base
+    children, scheduler, base = steps.children, steps.scheduler, unit.checkout.base
     if not (path := path_of(children.folder, unit)).exists():
         steps.forget("setup")
         place = folder_in(parent, children.run_id) / path.name if parent else None
-        scheduler.records.given_worktree(unit, str(place) if place else None, base)
+        scheduler.records.put(unit, replace(unit.checkout, worktree=str(place) if place else None))
         path = path_of(children.folder, unit)
-    branch = unit.branch or f"fansup/{children.run_id}/{path.name}"
+    branch = unit.checkout.branch or f"fansup/{children.run_id}/{path.name}"
     made = await run_git(
         steps, "worktree", origin=str(origin), path=str(path), branch=branch, base=base, start=start
     )
-    scheduler.records.in_repository(unit, made["repository"])
-    scheduler.records.given_worktree(unit, unit.worktree, made["base"])
-    scheduler.records.placed(unit, str(path / made["prefix"]), made["branch"], prepared=False)
+    found = replace(unit.checkout, repository=made["repository"], base=made["base"], branch=made["branch"])
+    scheduler.records.put(unit, replace(found, cwd=str(path / made["prefix"]), prepared=False))
 
 
 async def note_setup(steps: StepRunner, unit: Unit) -> None:
@@ -102,9 +108,18 @@ async def note_changes(steps: StepRunner, unit: Unit) -> None:
 
 
 async def commit(steps: StepRunner, unit: Unit, origin: Path, message: str, checked: bool = False) -> None:
-    where = {"origin": str(origin), "path": str(path_of(steps.children.folder, unit)), "branch": unit.branch}
-    made = await run_git(steps, "commit", **where, base=unit.base, checked=checked, message=message)
-    steps.scheduler.records.committed(unit, made["changed_files"], made["head"], made["base"])
+    where = {
+        "origin": str(origin),
+        "path": str(path_of(steps.children.folder, unit)),
+        "branch": unit.checkout.branch,
+    }
+    made = await run_git(steps, "commit", **where, base=unit.checkout.base, checked=checked, message=message)
+    checkout = replace(
+        unit.checkout, changed_files=made["changed_files"], head=made["head"], base=made["base"]
+    )
+    # A new base means that the branch has taken in the landing branch, and with it all that it had landed.
+    is_rebased = unit.checkout.base not in (None, checkout.base)
+    steps.scheduler.records.put(unit, replace(checkout, landed_head=None) if is_rebased else checkout)
     shown, more = made["warnings"][:_MOST_WARNINGS], len(made["warnings"]) - _MOST_WARNINGS
     steps.scheduler.records.warn(
         unit, "commit", one_line("; ".join(shown) + f"; and {more} more" * (more > 0))

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fansup.common.errors import UserError
-from fansup.core.model import AgentDefinition
+from fansup.core.custom_agents import AgentDefinition
+from fansup.core.records import Failure
 from fansup.plan.templates.template import TemplateError
 
 
@@ -18,6 +19,10 @@ class JobError(UserError):
 
 class BadInput(JobError):
     """A unit's templates cannot use the result of an earlier unit."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(f"{failure.message}{failure.advice}")
+        self.failure = failure
 
 
 class FileGone(JobError):

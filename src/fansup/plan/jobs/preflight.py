@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from msgspec.structs import replace
-
+from fansup.common.records import replace
 from fansup.common.text import one_line
-from fansup.core.model import Trigger, Unit
+from fansup.core.choices import Trigger
+from fansup.core.model import Unit
 from fansup.plan.jobs.inputs import InputReader
 from fansup.plan.jobs.job import Job, JobError
 from fansup.plan.phase import PhasePlan

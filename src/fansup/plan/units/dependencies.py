@@ -6,8 +6,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from msgspec.structs import replace
-
+from fansup.common.records import replace
 from fansup.common.text import field_name, one_line, suggest
 from fansup.core.model import Unit
 from fansup.plan.phase import PhasePlan

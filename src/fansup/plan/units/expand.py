@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
+from fansup.common.records import replace
 from fansup.common.text import field_name, one_line, plural
 from fansup.core.model import Unit
 from fansup.plan.items.checklists import Ticked
@@ -16,24 +15,10 @@ from fansup.plan.units.dependencies import link
 from fansup.plan.units.ids import MissingId, digest, name_of
 from fansup.plan.units.trials import multiply
 
-FROM_THE_PLAN = (
-    "item",
-    "position",
-    "source",
-    "pool",
-    "family",
-    "choices",
-    "after",
-    "chain",
-    "matrix",
-    "repeat",
-    "trial_of",
-)
-"""The fields of a unit that the plan sets, and not the run."""
-
 
 def as_planned(unit: Unit) -> Unit:
-    return Unit(unit.id, unit.phase, **{name: getattr(unit, name) for name in FROM_THE_PLAN})
+    """The unit as it was before it ran."""
+    return Unit(unit.id, unit.phase).planned_as(unit)
 
 
 def plan_units(phases: Iterable[PhasePlan], state: Path, stored: list[Unit] | None) -> dict[str, list[Unit]]:

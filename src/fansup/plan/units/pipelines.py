@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
+from fansup.common.records import replace
 from fansup.common.text import one_line
 from fansup.core.model import Unit
+from fansup.core.records import Failure
 from fansup.core.states import State
 from fansup.plan.answers import NoJson, find_json, split
 from fansup.plan.items.paths import NoArray, advice, array_at
@@ -118,15 +118,5 @@ def _id(phase: PhasePlan, name: str | None, source: Context) -> str:
 def _failed(
     phase: PhasePlan, name: str | None, item: object, position: int, source: Context, fault: JobError
 ) -> Unit:
-    id = _id(phase, name, source)
-    return Unit(
-        id,
-        phase.name,
-        item,
-        position,
-        source["id"],
-        state=State.FAILED,
-        error=str(fault),
-        bad_input=True,
-        blameless=True,
-    )
+    id, failure = _id(phase, name, source), Failure(str(fault), blameless=True, bad_input=True)
+    return Unit(id, phase.name, item, position, source["id"], state=State.FAILED, failure=failure)

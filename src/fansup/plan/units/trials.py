@@ -6,8 +6,7 @@ that is cut short has tried the same items in every cell.
 
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
+from fansup.common.records import replace
 from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.plan.phase import PhasePlan
@@ -44,20 +43,17 @@ def _trials(phase: PhasePlan, items: Sequence[Unit], context: Context) -> Iterat
                 id, known["item"] = item.id + suffix, item.item
                 if filters and not phase.keeps(known, id):
                     continue
-                first, choices = phase.targets(known, id)
                 yield Unit(
                     id,
                     item.phase,
                     item.item,
                     position,
                     item.source,
-                    first.pool,
-                    first.family,
+                    phase.targets(known, id),
                     after=item.after and tuple(other + suffix for other in item.after),
                     chain=item.chain,
                     matrix=cell,
                     repeat=repeat,
                     trial_of=item.id,
-                    choices=choices,
                 )
                 position += 1

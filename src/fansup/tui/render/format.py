@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from fansup.common.text import one_line, some_of
 from fansup.common.time import countdown, format_duration
-from fansup.core.model import LAND, Unit
+from fansup.core.model import Unit
 from fansup.core.states import SETTLED, Reason, State
 from fansup.tui.render.spans import Span
 
@@ -40,14 +40,14 @@ def mark(unit: Unit) -> tuple[str, str]:
     """Return the glyph for a unit's state, and its style."""
     if unit.warning and unit.state is State.DONE:
         return WARNED, "warning"
-    if unit.choice and unit.state in (State.RUNNING, State.DONE):
+    if unit.routing.choice and unit.state in (State.RUNNING, State.DONE):
         return FELL_BACK, unit.state.value
     return GLYPHS[unit.state], unit.state.value
 
 
 def fallback_of(unit: Unit) -> str:
     """The agent of a unit that last ran on another choice than its first."""
-    return one_line(str(unit.ran_on), 40) if unit.choice and unit.agent else ""
+    return one_line(str(unit.ran_on), 40) if unit.routing.choice and unit.routing.agent else ""
 
 
 def doing(unit: Unit, units: Mapping[str, Unit], now: float, width: int) -> Span:
@@ -60,12 +60,12 @@ def doing(unit: Unit, units: Mapping[str, Unit], now: float, width: int) -> Span
             text = f"comes after {_name(lost)}, which is {lost.state}"
         case State.QUEUED if unmet:
             text = f"waits for {some_of([_name(one) for one in unmet])}"
-        case State.QUEUED | State.INTERRUPTED if unit.stage == LAND:
+        case State.QUEUED | State.INTERRUPTED if unit.is_parked:
             text = "has yet to land"
         case State.RUNNING:
-            text, style = unit.activity, ""
+            text, style = unit.work.activity, ""
         case State.RETRYING:
-            when = f"retry in {countdown((unit.retry_at or now) - now)}"
+            when = f"retry in {countdown((unit.times.retry_at or now) - now)}"
             text, style = f"{when} · {unit.error}" if unit.error else when, "retrying"
         case State.FAILED:
             text, style = unit.error or "it left no message", "failed"
@@ -77,10 +77,14 @@ def doing(unit: Unit, units: Mapping[str, Unit], now: float, width: int) -> Span
             text = _HELD_BY[unit.reason]
             text += f": {unit.error}" if unit.reason is Reason.GUARD and unit.error else ""
         case State.INTERRUPTED:
-            text = unit.activity if unit.ended_at is None and unit.activity else "will be continued"
+            text = (
+                unit.work.activity
+                if unit.times.ended_at is None and unit.work.activity
+                else "will be continued"
+            )
         case State.QUEUED if unit.error:
             text = f"to be retried · {unit.error}"
-        case State.QUEUED if unit.resumable:
+        case State.QUEUED if unit.conversation.resumable:
             text = "will be continued"
     return Span(one_line(text, max(width, 2)), style)
 
@@ -97,9 +101,9 @@ def took(started_at: float | None, ended_at: float | None) -> str:
 
 
 def run_time(unit: Unit, now: float) -> str:
-    if unit.state is State.RUNNING and unit.started_at:
-        return countdown(int(now - unit.started_at))
-    return took(unit.started_at, unit.ended_at)
+    if unit.state is State.RUNNING and unit.times.started_at:
+        return countdown(int(now - unit.times.started_at))
+    return took(unit.times.started_at, unit.times.ended_at)
 
 
 def local_time(moment: float, now: float, seconds: bool = False) -> str:

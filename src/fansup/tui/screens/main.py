@@ -159,7 +159,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def _redo(self) -> None:
         unit = self._selected()
         self.app.push_screen(
-            RedoDialog(unit.id if unit else "", not unit or bool(unit.branch)), self._sender.rework
+            RedoDialog(unit.id if unit else "", not unit or bool(unit.checkout.branch)), self._sender.rework
         )
 
     def _selected(self) -> Unit | None:
@@ -275,9 +275,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 ("left right", "", len(self.detail.shown.details.attempts) > 1),
                 ("retry", "", live),
                 ("cancel", "", in_progress),
-                ("send", "", self.detail.shown.unit.conversation),
+                ("send", "", self.detail.shown.unit.conversation.id),
                 ("redo", "", has_ended := self.detail.shown.unit.state in SETTLED),
-                ("converse", "", has_ended and self.detail.shown.unit.conversation),
+                ("converse", "", has_ended and self.detail.shown.unit.conversation.id),
                 pause,
             ]
         elif self.page == "failures" and ui.unit_list.failures:

@@ -4,20 +4,20 @@ import time
 
 from fansup.common.text import one_line
 from fansup.common.time import countdown
-from fansup.core.model import LimitKind
 from fansup.core.outcomes import ACCOUNT, Finding
 from fansup.core.overview import ActiveLimit, Chain, Trouble
 from fansup.core.states import State
+from fansup.core.trips import TripKind
 from fansup.tui.render.format import FELL_BACK, GLYPHS, local_time
 from fansup.tui.render.spans import DOT, Line, Span, flow, join, length, spread
 from fansup.tui.widgets.panel import Panel
 
 _NAMES = {
-    LimitKind.QUOTA: "Usage limit",
-    LimitKind.AUTH: "Account needs you",
-    LimitKind.STREAK: "Failure streak",
-    LimitKind.RESERVE: "Reserve reached",
-    LimitKind.OVERAGE: "Paid extra usage",
+    TripKind.QUOTA: "Usage limit",
+    TripKind.AUTH: "Account needs you",
+    TripKind.STREAK: "Failure streak",
+    TripKind.RESERVE: "Reserve reached",
+    TripKind.OVERAGE: "Paid extra usage",
 }
 
 

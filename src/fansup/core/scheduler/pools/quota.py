@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
-from fansup.core.model import Limit
 from fansup.core.outcomes import ACCOUNT, Window
+from fansup.core.trips import Trip
 
 _REMEMBERED, _FEWEST = 200, 3
 """The bounds on how many done units say how long a unit is."""
@@ -65,7 +65,8 @@ class Quota:
                 self._sizes.remove(self._latest.popleft())
             self._sums = [0, *accumulate(self._sizes)]
 
-    def read(self, window: Window) -> None:
+    def read(self, window: Window) -> bool:
+        """Returns whether the gauge has moved since it was last read."""
         name, reading = window.name, _Reading(window.used or 0, self._served)
         last = self._last.get(name)
         if last is None or reading.used < last.used - _LEAST_RISE:
@@ -74,8 +75,9 @@ class Quota:
             first, self._last[name] = self._first[name], reading
             if reading.used - first.used >= _LEAST_RISE and reading.served > first.served:
                 self._holds[name] = (reading.served - first.served) / (reading.used - first.used)
+        return self._last[name] is reading
 
-    def tripped(self, limit: Limit) -> None:
+    def tripped(self, limit: Trip) -> None:
         if self._began and limit.scope == ACCOUNT:
             served, since = self._began
             self._held = self._served - served, limit.resets_at and limit.resets_at - since

@@ -3,7 +3,9 @@
 import shlex
 
 from fansup.common.text import amount, dollars, one_line, plural, some_of
-from fansup.core.model import Unit, describe_agent
+from fansup.core.choices import describe_agent
+from fansup.core.model import Unit
+from fansup.core.records import Spending
 from fansup.core.states import State
 from fansup.journal.rows import Attempt
 from fansup.tui.render.format import GLYPHS, doing, fallback_of, local_time, mark, run_time, took
@@ -22,7 +24,7 @@ _STATE_OF = {
 _LONGEST_COMMAND = 20_000
 
 
-def _spending(record: Unit | Attempt) -> list[str]:
+def _spending(record: Spending) -> list[str]:
     return [
         f"{amount(record.tokens)} tokens" if record.tokens else "",
         plural(record.tool_calls, "tool call") if record.tool_calls else "",
@@ -41,7 +43,7 @@ class UnitDetails:
         self._ui, self.id = ui, unit.id
         self.attempts = ui.journal.attempts(unit.id)
         self.result = ui.journal.result(unit.id) if unit.state is State.DONE else None
-        self.stamp, self._has_choices = stamp_of(unit), bool(unit.choices)
+        self.stamp, self._has_choices = stamp_of(unit), len(unit.choices) > 1
 
     def summary(self, unit: Unit, width: int, most: int) -> list[Line]:
         """Show the unit's state and figures, and up to `most` lines of its activity, error or result."""
@@ -50,7 +52,7 @@ class UnitDetails:
             f"attempt {unit.attempts}" if unit.attempts else "",
             fallback_of(unit),
             run_time(unit, now),
-            *_spending(unit),
+            *_spending(unit.spent),
         ]
         parts = [
             [Span(f"{glyph} {unit.state}", f"{style} bold")],
@@ -76,7 +78,7 @@ class UnitDetails:
                 "probe" if attempt.probe else "",
                 one_line(describe_agent(attempt.agent, attempt.model)) if self._has_choices else "",
                 "continued" if attempt.continues else "took over" if attempt.handed_over else "",
-                *_spending(attempt),
+                *_spending(attempt.spent),
             ]
             outcome = [Span(f"{GLYPHS[state]} {attempt.outcome or 'running'}", f"{state} bold")]
             rows = flow([outcome, *([Span(fact, "muted")] for fact in facts if fact)], width - 5, DOT)
@@ -97,13 +99,15 @@ class UnitDetails:
         return [
             *wrap(shlex.join(attempt.argv)[:_LONGEST_COMMAND], width, "accent", Span("$ ", "muted")),
             *_labelled("directory", attempt.cwd, width),
-            *_labelled("branch", unit.branch, width),
+            *_labelled("branch", unit.checkout.branch, width),
             *_labelled(
-                "changed", None if unit.changed_files is None else plural(unit.changed_files, "file"), width
+                "changed",
+                None if unit.checkout.changed_files is None else plural(unit.checkout.changed_files, "file"),
+                width,
             ),
-            *_labelled("landed as", unit.landed and unit.landed[:12], width),
+            *_labelled("landed as", unit.checkout.landed and unit.checkout.landed[:12], width),
             *_labelled("after", some_of(unit.after, 20), width),
-            *_labelled("conversation", attempt.conversation or unit.conversation, width),
+            *_labelled("conversation", attempt.conversation or unit.conversation.id, width),
             *([[], *wrap(prompt, width)] if prompt else []),
         ]
 
@@ -117,4 +121,4 @@ class UnitDetails:
 
 
 def stamp_of(unit: Unit) -> tuple[object, ...]:
-    return unit.id, unit.state, unit.attempts, unit.ended_at, unit.conversation
+    return unit.id, unit.state, unit.attempts, unit.times.ended_at, unit.conversation.id

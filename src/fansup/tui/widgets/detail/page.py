@@ -40,7 +40,7 @@ class ShownUnit:
 
     @property
     def panes(self) -> list[str]:
-        return [id for id in _PANES if id != "diff" or self.unit.branch]
+        return [id for id in _PANES if id != "diff" or self.unit.checkout.branch]
 
     @property
     def attempt(self) -> Attempt | None:

@@ -63,8 +63,8 @@ class Rows:
         figures = self._figures(
             str(unit.attempts or ""),
             run_time(unit, ui.now),
-            amount(unit.tokens) if unit.tokens else "",
-            amount(unit.tool_calls) if unit.tool_calls else "",
+            amount(unit.spent.tokens) if unit.spent.tokens else "",
+            amount(unit.spent.tool_calls) if unit.spent.tool_calls else "",
         )
         note = doing(unit, ui.unit_list.units, ui.now, self._doing)
         if unit.state is State.DONE and not note.text:

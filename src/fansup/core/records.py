@@ -1,0 +1,236 @@
+"""The records that a unit is made of. Each is replaced whole, so a reset cannot miss a field.
+
+Times are epoch seconds. Field names and values of enums are stored in journals: a change needs a migration.
+"""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum, auto
+from itertools import chain
+
+from msgspec import Struct
+
+from fansup.common.records import replace
+from fansup.core.choices import Choice, Target, Trigger
+
+
+class Stage(StrEnum):
+    """The stages after the agent. The one that a unit has reached is stored, and a restart goes on there."""
+
+    RESOLVED = auto()
+    CHECK = auto()
+    COMMIT = auto()
+    LAND = auto()
+    WRITE = auto()
+
+
+PARKING = frozenset({Stage.LAND})
+"""A unit at one of these stages is parked: it has no place under the cap, and needs no further attempt."""
+
+
+class _Record(Struct, frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Work(_Record, frozen=True):
+    attempts: int = 0
+    """How often the unit's process was started, whatever came of it."""
+    stage: Stage | None = None
+    activity: str = ""
+    warnings: dict[str, str] | None = None
+    """Each warning by its subject, such as `agent` or `commit`, so that a newer one can replace it."""
+    by_hand: bool = False
+    """The user has finished the unit since its last attempt."""
+    second_chance: bool = False
+    """The user has retried, redone, followed up or finished the unit, which would flatter a pass rate."""
+
+
+class Times(_Record, frozen=True):
+    queued_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    retry_at: float | None = None
+    seconds: float = 0
+    """How long the unit has held a slot: for its setup, all of its attempts and its stages."""
+
+
+class Doubt(StrEnum):
+    """Why a unit's failure may not be its own."""
+
+    MODEL_CALL = auto()
+    NO_RESULT = auto()
+    TRIP = auto()
+    """The unit reported a limit in free text for the second time, although other units succeed."""
+
+
+class Failure(_Record, frozen=True):
+    """What went wrong in the unit's last turn."""
+
+    message: str | None = None
+    advice: str = ""
+    """What the user can do about it. It follows the message, and is not shown to an agent."""
+    words: str | None = None
+    """The part of the message that the process itself printed, if that is not all of it."""
+    blameless: bool = False
+    """The unit's work is not the cause: the provider kept refusing it, say, or its `setup` failed."""
+    bad_input: bool = False
+    """The unit's templates cannot use an earlier result. It runs once they can."""
+    doubt: Doubt | None = None
+    """Set while the failure may be the provider's. The unit does not start meanwhile."""
+
+    @property
+    def own_words(self) -> str:
+        return (self.message or "") if self.words is None else self.words
+
+
+class FeedbackKind(StrEnum):
+    """What has rejected an attempt's work."""
+
+    CHECK = auto()
+    SCHEMA = auto()
+    LANDING = auto()
+
+
+class Retries(_Record, frozen=True):
+    """What counts against a unit, until the user or a changed plan gives it a fresh start."""
+
+    attempts: int = 0
+    """The attempts that count toward `retry.attempts`."""
+    stalls: int = 0
+    unknown_errors: int = 0
+    """How often a model call that failed for an unknown reason has been tried again."""
+    rejections: tuple[FeedbackKind, ...] = ()
+    """An entry for each time that its work was sent back, which names the allowance that this used."""
+    in_streak: bool = False
+    """The unit's failure was part of a streak. It is retried last, and its next failure stands."""
+    tripped: str | None = None
+    """The free text with which the unit last tripped a breaker."""
+
+
+class Spending(_Record, frozen=True):
+    tokens: int = 0
+    tool_calls: int = 0
+    cost_usd: float | None = None
+    cost_estimated: bool = False
+    """Some of the cost was worked out from tokens, because the agent reports none."""
+
+    @staticmethod
+    def total(parts: "Iterable[Spending]") -> "Spending":
+        tokens, calls, cost, estimated = 0, 0, None, False
+        for part in parts:
+            tokens, calls, estimated = (
+                tokens + part.tokens,
+                calls + part.tool_calls,
+                estimated or part.cost_estimated,
+            )
+            cost = cost if part.cost_usd is None else round((cost or 0) + part.cost_usd, 8)
+        return Spending(tokens, calls, cost, estimated)
+
+
+class Feedback(_Record, frozen=True):
+    kind: FeedbackKind
+    text: str
+    merge_note: str = ""
+    """What became of merging the landing branch into the unit's worktree. It follows the text."""
+
+    def __str__(self) -> str:
+        return self.text + self.merge_note
+
+
+class Conversation(_Record, frozen=True):
+    id: str | None = None
+    resumable: bool = False
+    """The unit has done work, so its next attempt continues the conversation."""
+    feedback: Feedback | None = None
+    """Why the last answer was rejected, until the agent has replied to that."""
+
+
+class FollowUps(_Record, frozen=True):
+    """What the user has sent to a unit since its conversation began."""
+
+    texts: tuple[str, ...] = ()
+    sent: int = 0
+    """How many of them an attempt has been given."""
+    heard: int = 0
+    """How many the model has begun to answer. The others go with the next attempt."""
+    between_turns: bool = False
+    """The conversation's last turn ended by itself, so the agent need not be told to carry on."""
+
+    @property
+    def has_unsent(self) -> bool:
+        return self.sent < len(self.texts)
+
+
+class Routing(_Record, frozen=True):
+    """Where a unit stands among its choices."""
+
+    choice: int = 0
+    floor: int = 0
+    """The lowest choice that the unit may still go to. Its own failure raises this."""
+    agent: str | None = None
+    model: str | None = None
+    """The agent and the model of the latest attempt."""
+    escalated_for: str | None = None
+    """The failure that raised `floor`, until the next agent has begun."""
+    begun_on: Target | None = None
+    """Where the unit last did work, if another agent may have to take that over."""
+    begun_at: int = 0
+    """The number of the attempt that began that work."""
+
+    def carried_over(self, old: Sequence[Choice], new: Sequence[Choice]) -> "Routing":
+        """Find the choice and the floor in a list of choices that the user has edited."""
+        if not (self.choice or self.floor):
+            return self
+        names = [choice.name for choice in new]
+        on_failure = [number for number, choice in enumerate(new) if Trigger.FAILURE in choice.on]
+        same = (number for number in on_failure if names[number] == old[self.floor].name)
+        floor, was = next(chain(same, on_failure), 0) if self.floor else 0, old[self.choice].name
+        nearest = max(floor, min(self.choice, len(new) - 1))
+        is_kept = self.choice and was in names[floor:]
+        return replace(self, floor=floor, choice=names.index(was, floor) if is_kept else nearest)
+
+
+class Checkout(_Record, frozen=True):
+    """Where the unit works, and where its work stands in git."""
+
+    cwd: str | None = None
+    prepared: bool = False
+    """The unit's worktree exists, and its `setup` has run."""
+    worktree: str | None = None
+    """The path of the unit's worktree, if that is not in the state folder."""
+    clean_starts: int = 0
+    """How often the unit was given a new worktree and branch. The earlier ones stay."""
+    repository: str | None = None
+    """The `.git` folder that has the unit's branch."""
+    branch: str | None = None
+    base: str | None = None
+    """The commit at which the unit's branch began."""
+    head: str | None = None
+    """Where the unit's branch stood when fansup last committed to it."""
+    changed_files: int | None = None
+    landed: str | None = None
+    """The latest commit of the unit's on the landing branch."""
+    landed_head: str | None = None
+    """The unit's own branch has landed up to this commit. Later work lands as a further one."""
+    landing: tuple[str, str] | None = None
+    """The next `landed` and `landed_head`, stored before the landing branch is moved."""
+    sent_back: bool = False
+    """The merge queue has sent the unit back, so its worktree has to catch up with the landing branch."""
+
+    @property
+    def has_landed(self) -> bool:
+        """A unit that changed nothing has landed too, once it has passed the queue."""
+        return self.landed_head is not None and self.head in (None, self.landed_head)
+
+
+class RanWith(_Record, frozen=True):
+    """What the unit last ran with. It counts as changed once the plan or the files give something else."""
+
+    definition: str | None = None
+    """A digest of the prompt, the command line and the directory."""
+    inputs: tuple[str, ...] = ()
+    """Digests of the unit's `inputs`, of which the files must match one."""
+    stale: bool = False
+    """Something that the unit depends on has run again or was edited."""
+
+
+Record = Work | Times | Failure | Retries | Spending | Conversation | FollowUps | Routing | Checkout | RanWith

@@ -1,0 +1,86 @@
+"""Retrying under backoff, after a 529, a 429, a network error or a stall. `policy.py` has the delays."""
+
+import heapq
+import math
+from dataclasses import dataclass, field
+
+from fansup.common.records import replace
+from fansup.common.time import Now
+from fansup.core.model import Unit
+from fansup.core.outcomes import PRESSURE, Outcome, Verdict
+from fansup.core.records import Failure
+from fansup.core.scheduler.failures import Failures
+from fansup.core.scheduler.holds import Holds
+from fansup.core.scheduler.outages import Outages
+from fansup.core.scheduler.part import SchedulerPart
+from fansup.core.scheduler.slots import Slot
+from fansup.core.states import Move
+
+MOST_STALLS = 3
+
+
+@dataclass(eq=False)
+class Backoffs(SchedulerPart):
+    holds: Holds
+    failures: Failures
+    outages: Outages
+    _timers: list[tuple[float, str]] = field(default_factory=list)
+
+    def refused(self, slot: Slot, verdict: Verdict, now: Now) -> None:
+        """The provider refused the attempt in known words."""
+        unit, policy, pool = slot.unit, self.policy, self.pools[slot.target.pool]
+        self.queue.put(unit, verdict.failure)
+        if slot.served and verdict.outcome in PRESSURE:
+            # A long conversation may be cut off any number of times, as long as it makes progress.
+            self.queue.put(unit, replace(unit.retries, attempts=0))
+        stated = verdict.resets_at - now.wall if verdict.resets_at else 0
+        delay = max(policy.backoff.delay(unit.retries.attempts, self.rng), stated)
+        if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
+            pool.throttle(now.mono + (stated if stated > 0 else delay), shared=verdict.is_providers_word)
+        lane = self.queue.lane(unit)
+        if self.holds.label_for(lane) or lane.choices[self.holds.router.route(lane).choice].pool != pool.name:
+            self.holds.put_back(unit)  # It waits for something else now, or goes to another pool.
+            return
+        if not pool.health.outage:
+            self.queue.put(unit, replace(unit.retries, attempts=unit.retries.attempts + 1))
+            self.outages.attempt_refused(slot, verdict, now)
+        if unit.retries.attempts < policy.attempts:
+            self._back_off(unit, delay, now)
+        else:
+            message = f"{verdict.evidence} (gave up after {unit.retries.attempts} attempts)"
+            self.failures.fail(unit, Failure(message, blameless=True))
+
+    def stalled(self, unit: Unit, evidence: str, now: Now) -> None:
+        """A stall is retried like a refusal. Repeated stalls are the unit's own doing."""
+        stalls, attempts = unit.retries.stalls + 1, unit.retries.attempts + 1
+        self.queue.put(unit, replace(unit.retries, stalls=stalls, attempts=attempts), Failure(evidence))
+        if stalls >= MOST_STALLS or attempts >= self.policy.attempts:
+            message = f"{evidence} ({stalls} times)" if stalls > 1 else evidence
+            self.failures.escalate_or_fail(
+                unit, Failure(message, blameless=stalls < min(MOST_STALLS, attempts))
+            )
+        elif self.holds.label_for(self.queue.lane(unit)):
+            self.holds.put_back(unit)
+        else:
+            self._back_off(unit, self.policy.backoff.delay(attempts - 1, self.rng), now)
+
+    def _back_off(self, unit: Unit, delay: float, now: Now) -> None:
+        self.queue.move(unit, Move.BACK_OFF)
+        self.queue.put(unit, replace(unit.times, retry_at=now.wall + delay))
+        lane = self.queue.lane(unit)
+        lane.waiting[unit.id], lane.backoffs[unit.id] = unit, now.mono + delay
+        heapq.heappush(self._timers, (now.mono + delay, unit.id))
+
+    def end_due(self, now: Now) -> float:
+        """Queue the units whose backoff is over. Returns when the next one ends."""
+        while self._timers:
+            due, id = self._timers[0]
+            unit = self.queue.units.get(id)
+            # A timer is stale if its unit was held, re-queued or cancelled meanwhile.
+            if unit and self.queue.lane(unit).backoffs.get(id) == due:
+                if due > now.mono:
+                    return due
+                self.queue.move(unit, Move.REQUEUE)
+                self.queue.enqueue(unit)
+            heapq.heappop(self._timers)
+        return math.inf

@@ -1,0 +1,79 @@
+"""A unit's own failure. The unit goes to a stronger choice, or fails, or shows a streak.
+
+Units that fail quickly in the same words, one after another, share one mistake that is not their own. Their
+streak trips the breaker, so that a mistyped flag neither fails a run nor sends it all to an expensive model.
+"""
+
+from dataclasses import dataclass
+
+from fansup.common.records import replace
+from fansup.common.time import Now
+from fansup.core.model import Unit
+from fansup.core.outcomes import ACCOUNT
+from fansup.core.records import Failure, Feedback
+from fansup.core.scheduler.fallback import Router
+from fansup.core.scheduler.holds import Holds
+from fansup.core.scheduler.part import SchedulerPart
+from fansup.core.scheduler.slots import Slot
+from fansup.core.scheduler.trips import Trips
+from fansup.core.states import Move
+from fansup.core.trips import Trip, TripKind
+
+NEEDS_A_PROBE = "If a service is down, give the phase a `probe`, and fansup will wait for it by itself."
+
+
+@dataclass(eq=False)
+class Failures(SchedulerPart):
+    router: Router
+    holds: Holds
+    trips: Trips
+
+    def fail(self, unit: Unit, failure: Failure) -> None:
+        self.queue.take(unit)
+        self.queue.put(unit, failure)
+        self.queue.move(unit, Move.FAIL)
+
+    def escalate_or_fail(self, unit: Unit, failure: Failure, feedback: Feedback | None = None) -> None:
+        if (floor := self.router.stronger(unit)) is None:
+            self.fail(unit, failure)
+            return
+        self.queue.put(unit, failure, replace(unit.conversation, feedback=feedback))
+        self.router.escalate(unit, floor)
+        self.holds.put_back(unit, replace(unit.checkout, sent_back=False))
+
+    def attempt_failed(self, slot: Slot, failure: Failure, now: Now, alone: bool = False) -> None:
+        """`alone` says that the provider and the phase are known to work, so failing makes no streak."""
+        escalates = self.router.stronger(slot.unit) is not None
+        # Work that a weaker model has tried and failed is what a fallback is for.
+        is_ordinary = slot.served > 0 if escalates else alone
+        advice = "" if slot.phase.has_health_check else NEEDS_A_PROBE
+        if is_ordinary or not self.stops_the_pool(slot, failure, now, advice, escalates):
+            self.escalate_or_fail(slot.unit, failure)
+
+    def stops_the_pool(
+        self, slot: Slot, failure: Failure, now: Now, advice: str = "", escalates: bool = False
+    ) -> bool:
+        """Count a failure, and trip the breaker if it completes or joins a streak."""
+        unit, pool, length = slot.unit, self.pools[slot.target.pool], self.policy.failure_streak
+        self.queue.put(unit, failure)
+        if unit.retries.in_streak or not length:
+            return False
+        if pool.health.repeats_the_streak(unit):
+            self.trip_streak(slot, [unit], advice, now)
+            return True
+        # While a breaker is open, other failures are of attempts that began before it, so only probes count.
+        if (breaker := pool.breakers.get(ACCOUNT)) and not slot.is_probe_of(breaker.probes):
+            return False
+        streak = pool.health.failed(slot, escalates, length)
+        if len(streak) < length or not self.queue.has_ready(pool.name):
+            return False
+        self.trip_streak(slot, [*(one.unit for one in streak[:-1] if not one.escalated), unit], advice, now)
+        return True
+
+    def trip_streak(self, slot: Slot, units: list[Unit], advice: str, now: Now) -> None:
+        met = Trip("", slot.target.pool, TripKind.STREAK, slot.unit.error or "", now.wall, advice=advice)
+        self.trips.trip(slot, met, now)
+        for unit in units:
+            self.holds.put_back(
+                unit, replace(unit.retries, in_streak=True), replace(unit.conversation, resumable=False)
+            )

@@ -1,0 +1,76 @@
+"""What the engine reports of a unit, such as its directory and its commits. None of it moves the unit."""
+
+from dataclasses import dataclass
+
+from fansup.common.records import replace
+from fansup.core.choices import Target
+from fansup.core.model import Progress, Unit
+from fansup.core.records import Checkout, Conversation, RanWith
+from fansup.core.scheduler.part import SchedulerPart
+
+
+@dataclass(eq=False)
+class Reports(SchedulerPart):
+    def put(self, unit: Unit, record: Checkout | Conversation | RanWith) -> None:
+        self.queue.put(unit, record)
+
+    def doing(self, unit: Unit, activity: str) -> None:
+        if activity != unit.work.activity:
+            self.queue.put(unit, replace(unit.work, activity=activity))
+
+    def warn(self, unit: Unit, subject: str, text: str | None) -> None:
+        """Set the unit's warning on one subject, or clear it if there is no text."""
+        if (earlier := unit.work.warnings or {}).get(subject) != (text or None):
+            warnings = {key: value for key, value in {**earlier, subject: text}.items() if value}
+            self.queue.put(unit, replace(unit.work, warnings=warnings or None))
+
+    def mark_changed(self, unit: Unit, why: str) -> None:
+        """Count a unit as changed, although it may render as before."""
+        self.put(unit, replace(unit.ran_with, stale=True))
+        self.warn(unit, "stale", f"it has changed, because {why}")
+
+    def rendered(self, unit: Unit, definition: str, new_inputs: bool = False) -> None:
+        """The unit is about to run as `definition`. Work that was done under another is not continued."""
+        if new_inputs or unit.ran_with.definition not in (None, definition):
+            routing = replace(unit.routing, begun_on=None, escalated_for=None)
+            self.queue.put(unit, Conversation(unit.conversation.id), routing)
+        self.put(unit, replace(unit.ran_with, definition=definition))
+
+    def started_afresh(self, unit: Unit) -> None:
+        self.queue.put(
+            unit, Conversation(feedback=unit.conversation.feedback), replace(unit.ran_with, stale=False)
+        )
+        self.warn(unit, "agent", None)
+        self.warn(unit, "stale", None)
+
+    def launched(self, unit: Unit, agent: str, model: str | None) -> None:
+        work = replace(unit.work, attempts=unit.attempts + 1)
+        self.queue.put(unit, work, replace(unit.routing, agent=agent, model=model))
+        if unit.follow_ups.has_unsent:
+            self.queue.put(unit, replace(unit.follow_ups, sent=len(unit.follow_ups.texts)))
+
+    def never_began(self, unit: Unit) -> None:
+        """The process of the attempt that was launched last turns out not to have started."""
+        self.queue.put(unit, replace(unit.work, attempts=unit.attempts - 1))
+
+    def progressed(self, unit: Unit, progress: Progress) -> None:
+        slot, talk, routing, worked = self.slots[unit.id], unit.conversation, unit.routing, progress.worked
+        # An agent that takes over and is refused at once must not displace the conversation with the work.
+        id = progress.conversation if worked or not routing.begun_on else talk.id
+        has_replied = worked and (progress.continued or slot.phase.hands_over)
+        self.queue.put(
+            unit,
+            progress.spent,
+            Conversation(id, talk.resumable or worked, None if has_replied else talk.feedback),
+        )
+        if worked and unit.follow_ups.texts:
+            self.queue.put(unit, replace(unit.follow_ups, heard=unit.follow_ups.sent, between_turns=False))
+        if slot.phase.hands_over and (worked or (progress.may_have_worked and not routing.begun_on)):
+            begun_on = Target(routing.agent or "", routing.model, slot.target.pool, slot.target.family)
+            begun_at = routing.begun_at if routing.begun_on else unit.attempts
+            escalated_for = None if worked else routing.escalated_for
+            self.queue.put(
+                unit, replace(routing, begun_on=begun_on, begun_at=begun_at, escalated_for=escalated_for)
+            )
+        if progress.warning:
+            self.warn(unit, "agent", progress.warning)
