@@ -11,7 +11,6 @@ import msgspec
 
 from fansup.agents.registry import load_registry
 from fansup.cli.host import host_for
-from fansup.core.commands import Command
 from fansup.core.events import Setting
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
@@ -138,8 +137,7 @@ class Stage:
     def commands(self):
         with suppress(BlockingIOError):
             self._heard += self._ours.recv(1 << 20, socket.MSG_DONTWAIT)
-        requests = (msgspec.json.decode(line, type=Request) for line in self._heard.splitlines()[1:])
-        return [msgspec.json.decode(request.command, type=Command) for request in requests]
+        return [msgspec.json.decode(line, type=Request).command for line in self._heard.splitlines()[1:]]
 
     def seated(self, **options):
         return seated(self.folder, Client(self._theirs), lambda: snapshot(self.folder)[0], **options)

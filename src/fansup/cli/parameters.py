@@ -1,7 +1,9 @@
-"""Arguments and options that several commands take."""
+"""The arguments and options that several commands take, and the run that those name."""
 
 import os
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +15,7 @@ from fansup.common.time import parse_duration
 
 if TYPE_CHECKING:
     from fansup.core.model import Unit
+    from fansup.ipc.client import Client
     from fansup.ipc.messages import Update
     from fansup.journal.folder import RunFolder
 
@@ -119,6 +122,30 @@ def existing_run(plan: str, state_dir: str | None) -> "RunFolder":
             )
         client.close()
     return folder
+
+
+def reach(folder: "RunFolder", plan: str, any_version: bool = False) -> "Client | None":
+    """Connect to the run's supervisor, or return None. This waits while one is starting or exiting."""
+    from fansup.ipc.client import Client
+    from fansup.process.locks import is_held
+
+    path, deadline = folder.socket, time.monotonic() + 30
+    while is_held(folder.lock):
+        if client := Client.connect(path) if any_version else Client.connect_checked(path, plan):
+            return client
+        if time.monotonic() > deadline:
+            raise UserError(f"the run is live, but {path} does not answer.")
+        time.sleep(0.05)
+    return None
+
+
+def refuse_other_version(folder: "RunFolder", plan: str) -> None:
+    """Check the version of any live supervisor, for a command that does not need it to answer."""
+    from fansup.ipc.client import Client, NoAnswer
+
+    with suppress(NoAnswer):
+        if os.path.exists(folder.socket) and (client := Client.connect_checked(folder.socket, plan, 2)):
+            client.close()
 
 
 def in_phases(run: "Update", names: tuple[str, ...]) -> list["Unit"]:

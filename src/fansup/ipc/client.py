@@ -14,9 +14,23 @@ from fansup.common.errors import UserError
 from fansup.common.json_codec import decoder
 from fansup.core.commands import Command
 from fansup.ipc.address import address
-from fansup.ipc.messages import VERSION, FromClient, FromSupervisor, Reply, Request, Watch
+from fansup.ipc.messages import VERSION, FromClient, FromSupervisor, Hello, Reply, Request, Watch
 
 _decode: Callable[[bytes], FromSupervisor] = decoder(FromSupervisor)
+_HELLO = msgspec.json.encode(Hello(VERSION)) + b"\n"
+
+
+class OtherVersion(UserError):
+    def __init__(self, plan: str) -> None:
+        super().__init__(
+            "this run was started by another version of fansup. "
+            f"End it with `fansup stop {plan}`, and then carry it on with `fansup run {plan}`."
+        )
+
+
+class NoAnswer(UserError):
+    def __init__(self) -> None:
+        super().__init__("the supervisor did not answer. It may be suspended.")
 
 
 class Client:
@@ -26,17 +40,31 @@ class Client:
 
     @classmethod
     def connect(cls, path: Path) -> Self | None:
-        """None when no supervisor is listening."""
-        connection = socket.socket(socket.AF_UNIX)
-        try:
-            with address(path) as name:
-                connection.connect(name)
-        except OSError as error:
-            connection.close()
-            if isinstance(error, PermissionError):
-                raise UserError(f"{path}: only the user who started this run can steer it.") from None
+        """Connect to a supervisor of any version. Returns None if no supervisor is listening."""
+        return cls(connection) if (connection := _dial(path)) else None
+
+    @classmethod
+    def connect_checked(cls, path: Path, plan: str, patience: float = 30) -> Self | None:
+        """Like `connect`, but raise OtherVersion unless the supervisor has this client's version."""
+        if not (connection := _dial(path)):
             return None
-        return cls(connection)
+        with connection:
+            connection.settimeout(patience)
+            try:
+                connection.sendall(_HELLO)
+                answer = connection.recv(len(_HELLO))
+            except TimeoutError:
+                raise NoAnswer from None
+            except OSError:
+                return None  # The supervisor exited before it read the greeting.
+            if answer == _HELLO:
+                connection.settimeout(None)
+                return cls(connection.dup())
+        # A supervisor also hangs up when it exits, but then it stops listening too.
+        if not (connection := _dial(path)):
+            return None
+        connection.close()
+        raise OtherVersion(plan)
 
     def __enter__(self) -> Self:
         return self
@@ -61,7 +89,7 @@ class Client:
     def send(self, command: Command, expires_at: float | None = None) -> int:
         """Send a command, and return the number that its reply will carry."""
         number = next(self._numbers)
-        self._write(Request(number, msgspec.Raw(msgspec.json.encode(command)), VERSION, expires_at))
+        self._write(Request(number, command, expires_at))
         return number
 
     def messages(self) -> Iterator[FromSupervisor]:
@@ -69,12 +97,7 @@ class Client:
         with suppress(OSError), self._socket.makefile("rb") as lines:
             for line in lines:
                 if line.endswith(b"\n"):
-                    try:
-                        yield _decode(line)
-                    except msgspec.ValidationError as error:
-                        raise UserError(
-                            f"the run was started by a newer fansup ({error}). Upgrade this one."
-                        ) from None
+                    yield _decode(line)
 
     def ask(self, command: Command, patience: float = 30, expires: bool = True) -> str:
         self._socket.settimeout(patience)
@@ -84,4 +107,17 @@ class Client:
                 if not message.ok:
                     raise UserError(message.message)
                 return message.message
-        raise UserError("the supervisor did not answer. It may be suspended, or too old for this command.")
+        raise NoAnswer
+
+
+def _dial(path: Path) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with address(path) as name:
+            connection.connect(name)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, PermissionError):
+            raise UserError(f"{path}: only the user who started this run can steer it.") from None
+        return None
+    return connection

@@ -2,33 +2,39 @@
 
 The supervisor sends a snapshot and then numbered updates. A client sends requests, and each gets a reply.
 
-A run lasts for days, so either end may be of another release. Add fields only with defaults, since both ends
-ignore those they lack. A command is stricter: one with an unknown verb or field is refused, with a reply.
+A run lasts for days, so a client may meet a supervisor of another version. The client therefore exchanges a
+`Hello` first, and goes no further unless the versions are the same. `fansup stop` skips that check, so
+`Hello`, `Reply` and the `Request` for `Stop` must never change.
 """
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
+from fansup.core.commands import Command
 from fansup.core.events import Event
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
 
-VERSION = 3
-"""Raise this with each new verb or field. A message without a version is of the first release."""
+VERSION = 4
+"""Raise this with any change to a message, or to a command, an event or a record that a message holds."""
 LONGEST_MESSAGE = 1 << 30
 
 
+class Hello(Struct, tag=True):
+    """A supervisor answers this message with its own. A supervisor older than version 4 hangs up instead."""
+
+    version: int
+
+
 class Watch(Struct, tag=True):
-    """Asks for the snapshot and the updates."""
+    """A client asks for the snapshot and the updates."""
 
     owner: bool = False
-    """This is the cockpit that started the run. A run that is over stays up for it, so that it can retry."""
+    """The client is the cockpit that started the run. An ended run stays up so that its user can retry."""
 
 
 class Request(Struct, tag=True):
     number: int
-    command: Raw
-    """A `Command`. It is decoded apart, so that a request which is not understood still gets its reply."""
-    version: int = 1
+    command: Command
     expires_at: float | None = None
     """The client gives up at this time, so the command must not be carried out any later."""
 
@@ -37,7 +43,6 @@ class Reply(Struct, tag=True):
     number: int
     ok: bool
     message: str
-    version: int = 1
 
 
 class Update(Struct, tag=True):
@@ -47,8 +52,7 @@ class Update(Struct, tag=True):
     overview: Overview
     units: list[Unit] = []
     events: list[Event] = []
-    version: int = 1
 
 
-FromClient = Watch | Request
+FromClient = Hello | Watch | Request
 FromSupervisor = Update | Reply

@@ -23,13 +23,11 @@ from fansup.core.events import Event
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.ipc.address import address
-from fansup.ipc.messages import LONGEST_MESSAGE, VERSION, FromClient, Reply, Request, Update, Watch
+from fansup.ipc.messages import LONGEST_MESSAGE, VERSION, FromClient, Hello, Reply, Request, Update, Watch
 
 KEPT_EVENTS = 200
 _HUNG_UP = (anyio.EndOfStream, anyio.IncompleteRead, anyio.BrokenResourceError, anyio.ClosedResourceError)
 _decode = msgspec.json.Decoder(FromClient).decode
-_decode_command = msgspec.json.Decoder(Command).decode
-_RELOAD = msgspec.json.encode(Reload())
 
 
 class _Connection:
@@ -37,8 +35,12 @@ class _Connection:
         self.watching = self.owner = self.stale = self.sending = False
         self.units: dict[str, Unit] = {}
         self.events: deque[Event] = deque(maxlen=KEPT_EVENTS)
-        self.replies: list[Reply] = []
+        self.replies: list[Hello | Reply] = []
         self.news = anyio.Event()
+
+    def answer(self, reply: Hello | Reply) -> None:
+        self.replies.append(reply)
+        self.news.set()
 
 
 class Server:
@@ -119,7 +121,9 @@ class Server:
     async def _receive(self, client: _Connection, lines: BufferedByteReceiveStream) -> None:
         while True:
             message = _decode(await lines.receive_until(b"\n", LONGEST_MESSAGE))
-            if isinstance(message, Watch):
+            if isinstance(message, Hello):
+                client.answer(Hello(VERSION))
+            elif isinstance(message, Watch):
                 client.watching = client.stale = True
                 client.owner = message.owner
                 self.had_owner |= message.owner
@@ -127,38 +131,19 @@ class Server:
                 client.events.extend(self._history)
                 self._wake()
                 client.news.set()
-            elif bytes(message.command) == _RELOAD:
-                # This may take minutes, in which the cockpit's other keys must work.
+            elif isinstance(message.command, Reload):
+                # A reload may take minutes, during which the cockpit's other keys must work.
                 self._tasks.start_soon(self._answer, client, message)
             else:
                 await self._answer(client, message)
 
     async def _answer(self, client: _Connection, request: Request) -> None:
-        reply = await self._reply(request)
-        client.replies.append(reply)
-        client.news.set()
-
-    async def _reply(self, request: Request) -> Reply:
-        if request.expires_at and time.time() > request.expires_at:
-            return Reply(
-                request.number, False, "the command came too late, and was not carried out.", VERSION
-            )
         try:
-            command = _decode_command(request.command)
-        except msgspec.ValidationError as error:
-            remedy = " The run was started by an older fansup; stop it and run it again." * (
-                request.version > VERSION
-            )
-            return Reply(
-                request.number,
-                False,
-                f"the supervisor does not know this command ({error}).{remedy}",
-                VERSION,
-            )
-        try:
-            return Reply(request.number, True, await self._execute(command), VERSION)
+            if request.expires_at and time.time() > request.expires_at:
+                raise UserError("the command came too late, and was not carried out.")
+            client.answer(Reply(request.number, True, await self._execute(request.command)))
         except UserError as error:
-            return Reply(request.number, False, str(error), VERSION)
+            client.answer(Reply(request.number, False, str(error)))
 
     async def _send(self, client: _Connection, stream: SocketStream) -> None:
         seq = 0
@@ -167,12 +152,10 @@ class Server:
                 await client.news.wait()
                 client.news = anyio.Event()
                 # The update goes first, so that a client sees a command's effect along with its reply.
-                messages: list[Update | Reply] = []
+                messages: list[Update | Hello | Reply] = []
                 if client.stale:
                     seq += 1
-                    messages.append(
-                        Update(seq, self._overview, [*client.units.values()], [*client.events], VERSION)
-                    )
+                    messages.append(Update(seq, self._overview, [*client.units.values()], [*client.events]))
                 data = ENCODER.encode_lines(messages + client.replies)
                 client.stale, client.sending, client.units, client.replies = False, True, {}, []
                 client.events.clear()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fansup.common.errors import UserError
 from fansup.core.commands import Command
 from fansup.core.states import State
-from fansup.ipc.client import Client
+from fansup.ipc.client import Client, OtherVersion
 from fansup.ipc.messages import Reply, Update
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
@@ -48,6 +48,7 @@ class Connection:
         self.incoming: deque[Incoming] = deque()
         self._closed = threading.Event()
         self._changed = threading.Event()
+        self._met_other_version = False
 
     def start(self, wake: Callable[[], object]) -> None:
         """`wake` is called, from another thread, for news that should not wait for the next frame."""
@@ -138,9 +139,13 @@ class Connection:
         """Wait a while for a new supervisor to start."""
         end = time.monotonic() + seconds
         while time.monotonic() < end and not self._closed.wait(RECONNECT_EVERY):
-            with suppress(UserError):
-                if client := Client.connect(self._folder.socket):
+            try:
+                if client := Client.connect_checked(self._folder.socket, "PLAN"):
                     return client
+            except UserError as error:
+                if isinstance(error, OtherVersion) and not self._met_other_version:
+                    self._met_other_version = True
+                    self._bring(Disconnected(error))
         return None
 
     def _poll(self) -> None:

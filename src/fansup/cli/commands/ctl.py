@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -14,8 +13,6 @@ from fansup.common.text import escape_controls
 
 if TYPE_CHECKING:
     from fansup.core.commands import Command
-    from fansup.ipc.client import Client
-    from fansup.journal.folder import RunFolder
 
 LIVE_ONLY = ("pause", "resume", "set", "reload")
 _SLOW = ("done", "reload")
@@ -56,7 +53,7 @@ def ctl(
     if clean and verb != "redo":
         raise click.UsageError("--clean goes with `redo`.")
     command = _command(verb, tuple(word.encode(errors="replace").decode() for word in words), result, clean)
-    if client := reach(parameters.existing_run(plan, state_dir)):
+    if client := parameters.reach(parameters.existing_run(plan, state_dir), plan):
         with client:
             click.echo(escape_controls(client.ask(command, patience=900 if verb in _SLOW else 30)))
     elif verb in LIVE_ONLY:
@@ -67,21 +64,6 @@ def ctl(
 
         options = RunOptions(plan=plan, state_dir=state_dir)
         click.echo(escape_controls(execute_offline(options, load_registry(), command)))
-
-
-def reach(folder: "RunFolder") -> "Client | None":
-    """Connect to the run's supervisor, or return None. One that is starting or leaving is waited for."""
-    from fansup.ipc.client import Client
-    from fansup.process.locks import is_held
-
-    deadline = time.monotonic() + 30
-    while is_held(folder.lock):
-        if client := Client.connect(folder.socket):
-            return client
-        if time.monotonic() > deadline:
-            raise UserError(f"the run is live, but {folder.socket} does not answer.")
-        time.sleep(0.05)
-    return None
 
 
 def _command(verb: str, words: tuple[str, ...], result: BinaryIO | None, clean: bool) -> "Command":

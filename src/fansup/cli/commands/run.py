@@ -41,6 +41,7 @@ def run(
     from fansup.engine.options import RunOptions
 
     options = RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest)
+    parameters.refuse_other_version(options.folder, options.plan)
     if detach:
         from fansup.cli.background import run_detached
 

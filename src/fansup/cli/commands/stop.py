@@ -9,7 +9,6 @@ import click
 
 from fansup.agents.registry import load_registry
 from fansup.cli import parameters
-from fansup.cli.commands.ctl import reach
 from fansup.common.errors import UserError
 from fansup.common.text import plural
 
@@ -34,7 +33,7 @@ def stop(plan: str, state_dir: str | None) -> None:
         return
     parameters.existing_run(plan, state_dir)
     try:
-        was_live = _stop_supervisor(folder)
+        was_live = _stop_supervisor(folder, plan)
     except UserError as error:
         count = end_children(folder, is_writer=False)
         raise UserError(f"{error} Ended {plural(count, 'process group')} without it.") from None
@@ -49,12 +48,12 @@ def stop(plan: str, state_dir: str | None) -> None:
     click.echo(f"Ended {plural(count, 'process group')} left behind." if count else "Nothing is running now.")
 
 
-def _stop_supervisor(folder: "RunFolder") -> bool:
+def _stop_supervisor(folder: "RunFolder", plan: str) -> bool:
     """Returns False if there is none. Raises UserError if there is one, and it does not end."""
     from fansup.core.commands import Stop
     from fansup.process.locks import is_held
 
-    if not (client := reach(folder)):
+    if not (client := parameters.reach(folder, plan, any_version=True)):
         return False
     patience = 1
     # It may leave, or die, before it answers.

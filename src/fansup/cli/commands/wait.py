@@ -32,6 +32,7 @@ def wait(plan: str, state_dir: str | None, timeout: float | None) -> int:
     from fansup.process.locks import is_held
 
     folder = parameters.existing_run(plan, state_dir)
+    parameters.refuse_other_version(folder, plan)
     deadline, over_since = math.inf if timeout is None else time.monotonic() + timeout, math.inf
     was_live = False
     while is_held(folder.lock) and time.monotonic() < over_since + _TO_LEAVE:

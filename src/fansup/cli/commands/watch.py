@@ -6,7 +6,6 @@ import click
 
 from fansup.agents.registry import load_registry
 from fansup.cli import parameters
-from fansup.cli.commands.ctl import reach
 from fansup.cli.commands.run import has_terminal
 from fansup.common.errors import UserError
 
@@ -32,11 +31,12 @@ def watch(plan: str | None, state_dir: str | None) -> int:
     from fansup.tui.config import load_ui_config
 
     config = load_ui_config(os.environ)
+    client = parameters.reach(folder, plan)
     with Journal.read(folder):
         pass  # A journal that cannot be read is told of here, and not from inside the cockpit.
     reason = run_cockpit(
         folder,
-        reach(folder),
+        client,
         owner=False,
         host=host_for(RunOptions(plan=plan, state_dir=state_dir)),
         config=config,
