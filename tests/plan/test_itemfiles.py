@@ -260,9 +260,9 @@ def test_any_text_gives_records_or_an_error_with_a_line(text):
     assert outcome
 
 
-def test_json_items_have_the_lines_where_they_start(numbered):
-    assert numbered("a.json", '[\n "a",\n\n {"b":\n [1]}, 2\n]\n') == [(2, "a"), (4, {"b": [1]}), (5, 2)]
-    assert numbered("a.json", '{"count": 1,\n "files": [\n"a"], "next": null}') == [(3, "a")]
+def test_json_items_are_numbered_by_index_and_json_lines_by_line(numbered):
+    assert numbered("a.json", '[\n "a",\n\n {"b":\n [1]}, 2\n]\n') == [(1, "a"), (2, {"b": [1]}), (3, 2)]
+    assert numbered("a.json", '{"count": 1,\n "files": [\n"a"], "next": null}') == [(1, "a")]
     assert numbered("a.ndjson", '"a"\n\n{"b": "\\ud83d\\ude00"} \n') == [(1, "a"), (3, {"b": "😀"})]
     assert numbered("a.json", " [ ] ") == []
 
@@ -276,26 +276,27 @@ def test_a_json_number_that_would_change_stays_text(items):
 @pytest.mark.parametrize(
     ("name", "text", "line", "cause"),
     [
-        ("a.json", "[1,\nNaN]", 2, "NaN is not JSON"),
-        ("a.json", '[1,\n{"a": 1, "a": 2}]', 2, 'the key "a" is there twice'),
-        ("a.json", '{"a": [],\n"a": []}', 2, 'the key "a" is there twice'),
-        ("a.json", '{"a": [], "b": []}', 1, '2 arrays ("a", "b")'),
-        ("a.json", '{"a": 1}', 1, "no array"),
+        ("a.json", "[1,\nNaN]", None, "NaN is not JSON"),
+        ("a.json", '[1,\n{"a": 1, "a": 2}]', None, 'the key "a" is there twice'),
+        ("a.json", '{"a": [],\n"a": []}', None, 'the key "a" is there twice'),
+        ("a.json", '{"a": [], "b": []}', None, '2 arrays ("a", "b")'),
+        ("a.json", '{"a": 1}', None, "no array"),
         ("a.json", '{"a": 1}\n{"a": 2}', 2, "name the file .jsonl"),
         ("a.json", "[1,\n]", 2, "a comma comes just before"),
-        ("a.json", "[1\n2]", 2, "a comma or ] is missing"),
+        ("a.json", "[1\n2]", 2, "expecting ',' delimiter"),
         ("a.json", "// mine\n[1]", 1, "no comments"),
         ("a.json", "[\n'a']", 2, "straight double quotes"),
-        ("a.json", '["\\ud800"]', 1, "half of a"),
-        ("a.json", "", 1, "no JSON array"),
-        pytest.param("a.json", "[" * 100_000, 1, "nested too deeply", id="deep"),
+        ("a.json", '["\\ud800"]', None, "'\\ud800' is half of a"),
+        ("a.json", "", None, "no JSON array"),
+        pytest.param("a.json", "[" * 100_000, None, "nested too deeply", id="deep"),
         ("a.jsonl", '1\n\n{"a":\n1}', 3, "stops short"),
+        ("a.jsonl", "1\nNaN", 2, "NaN is not JSON"),
         ("a.jsonl", "1\n2 3", 2, "one whole value on each line"),
     ],
 )
-def test_bad_json_is_refused_with_the_line_and_the_cause(name, text, line, cause, error):
+def test_bad_json_is_refused_with_the_cause_and_any_known_line(name, text, line, cause, error):
     message = error(name, text)
-    assert message.startswith(f"{name}:{line}: ")
+    assert message.startswith(f"{name}:{line}: " if line else f"{name}: ")
     assert cause in message
 
 

@@ -1,4 +1,4 @@
-"""The items in a user's file or a command's output, each with the number of the line where it starts."""
+"""The items in a user's file or a command's output, each with its line number, or in JSON its index."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -10,7 +10,7 @@ import msgspec
 from fansup.common.encoding import Warn, decode_text, split_at_lf, with_lf
 from fansup.common.errors import UserError
 from fansup.plan.items.checklists import has_checkboxes, read_checklist
-from fansup.plan.items.json_text import JsonText
+from fansup.plan.items.json_text import decode, read_json
 from fansup.plan.items.tables import read_table, refuse_too_many
 from fansup.plan.schema import MOST_UNITS, ForEach
 
@@ -59,10 +59,10 @@ def parse_items(
             if text.count(",") >= MOST_UNITS and not source.at:
                 with suppress(msgspec.DecodeError, RecursionError):
                     refuse_too_many(msgspec.json.decode(text, type=list[msgspec.Raw]), name)
-            return JsonText(text, name).items(source.at)
+            return enumerate(read_json(text, name, source.at), 1)
         case "jsonl":
             refuse_too_many(lines(text) if text.count("\n") >= MOST_UNITS else (), name)
-            return ((number, JsonText(line, name, number).only_value()) for number, line in lines(text))
+            return ((number, decode(line, name, number)) for number, line in lines(text))
         case "yaml":
             from fansup.plan.items.yaml_text import read_yaml
 

@@ -2,14 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterator
-from functools import reduce
 from itertools import islice
-from operator import getitem
 from typing import Any
 
 from fansup.common.text import one_line, some_of, suggest
-
-Path = list[str | int]
 
 
 class NoArray(Exception):
@@ -17,17 +13,13 @@ class NoArray(Exception):
 
 
 def array_at(whole: Any, at: str | None) -> Any:
-    return reduce(getitem, path_to_items(whole, at), whole)
-
-
-def path_to_items(whole: Any, at: str | None) -> Path:
     if at is not None:
         return _follow(whole, at)
     if isinstance(whole, list):
-        return []
+        return whole
     arrays = [key for key, value in whole.items() if isinstance(value, list)]
     if len(arrays) == 1:
-        return [arrays[0]]
+        return whole[arrays[0]]
     names = some_of([f'"{key}"' for key in arrays], 8)
     found = f"{len(arrays)} arrays ({names})" if arrays else "no array"
     raise NoArray(f"this object holds {found}. {advice(whole)}")
@@ -51,22 +43,18 @@ def _arrays(whole: Any) -> Iterator[str]:
                 objects.append((f"{prefix}{key}.", value))
 
 
-def _follow(whole: Any, at: str) -> Path:
-    path: Path = []
+def _follow(whole: Any, at: str) -> Any:
     value, words = whole, at.removeprefix(".").split(".")
     while words:
         # A key may have dots of its own, as the name of a version does.
         keys = (".".join(words[:count]) for count in range(1, len(words) + 1))
-        step: str | int
         if isinstance(value, dict) and (key := next((key for key in keys if key in value), None)) is not None:
-            step, words = key, words[key.count(".") + 1 :]
+            value, words = value[key], words[key.count(".") + 1 :]
         elif isinstance(value, list) and words[0].isdecimal() and float(words[0]) < len(value):
-            step, words = int(words[0]), words[1:]
+            value, words = value[int(words[0])], words[1:]
         else:
             remedy = suggest(words[0], value if isinstance(value, dict) else (), advice(whole))
             raise NoArray(f'for_each.at names "{one_line(words[0], 80)}", which is not there. {remedy}')
-        path.append(step)
-        value = value[step]
     if not isinstance(value, list):
         raise NoArray(f'"{one_line(at, 80)}" is not an array. {advice(whole)}')
-    return path
+    return value

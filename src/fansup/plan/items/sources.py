@@ -50,6 +50,7 @@ def key_of(source: ForEach) -> str:
 
 def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], warn: Warn) -> Items:
     """`fields` are those that the plan expects a record to have."""
+    noun = "item" if format_of(source) == "json" else "line"
     if source.items is not None:
         return Items(_bounded(enumerate(map(plain, source.items), start=1)), "item", "the list is empty")
     if source.file is not None:
@@ -59,7 +60,7 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], wa
         if os.path.getsize(path) > _LARGEST_FILE:
             raise ItemError(f"{source.file} is over the limit of 1 GB. Split the job into several plans.")
         placed = _bounded(read_items(path, source, fields, warn))
-        items = Items(placed, f"{source.file} line", f"{source.file} holds no items")
+        items = Items(placed, f"{source.file} {noun}", f"{source.file} holds no items")
         return _unquoted(items, root) if format_of(source) == "lines" else items
     if source.glob is not None:
         try:
@@ -77,7 +78,7 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], wa
     name = f"the output of {argv[0]}"
     text = _printed_by(argv, name, root, warn, source.allow_empty, is_lines)
     placed = _bounded(parse_items(text, name, source, fields, warn)) if text.strip() else []
-    items = Items(placed, "line", f"the command printed no {'lines' if is_lines else 'items'}")
+    items = Items(placed, noun, f"the command printed no {'lines' if is_lines else 'items'}")
     return _unquoted(items, root) if is_lines else items
 
 
