@@ -10,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
+from fansup.agents.base import Answered, Metered, Refused, Retried
 from fansup.core.policy import Backoff
 from fansup.gateway.address import Address
+from fansup.gateway.listener import Waiting
 from fansup.gateway.server import Gateway
 from fansup.simulator.replies import Raw
 from fansup.simulator.scripts import in_turn
@@ -72,22 +74,20 @@ class Notes:
     def has_fallback(self, tag):
         return tag in self.with_fallback
 
-    def waiting(self, tag, held, crowded):
-        self.crowded += held and crowded
-        self.now_waiting[tag] += 1 if held else -1
-        self.waits += held
-
-    def answered(self, tag):
-        self.answers.append(tag)
-
-    def retried(self, tag, verdict):
-        self.retries.append(verdict)
-
-    def refused(self, tag, verdict):
-        self.refusals.append(verdict)
-
-    def metered(self, tag, usage):
-        self.usages.append(usage)
+    def report(self, tag, event):
+        match event:
+            case Waiting(waits, crowded):
+                self.crowded += waits and crowded
+                self.now_waiting[tag] += 1 if waits else -1
+                self.waits += waits
+            case Answered():
+                self.answers.append(tag)
+            case Retried():
+                self.retries.append(event)
+            case Refused(verdict):
+                self.refusals.append(verdict)
+            case Metered(usage):
+                self.usages.append(usage)
 
 
 class Rig(contextlib.ExitStack):

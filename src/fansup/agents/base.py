@@ -11,56 +11,58 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from msgspec import Struct
+
 from fansup.classify.rules import Rule
+from fansup.common.time import Now
 from fansup.core.accounts.account import Identity
 from fansup.core.outcomes import Outcome, Usage, Verdict
 
 
-@dataclass(frozen=True, slots=True)
-class Answered:
+class Answered(Struct, frozen=True, tag=True):
     """The model itself produced something, so the provider is serving this account."""
 
 
-@dataclass(frozen=True, slots=True)
-class Said:
+class Said(Struct, frozen=True, tag=True):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Called:
+class Called(Struct, frozen=True, tag=True):
     tool: str
     detail: str
 
 
-@dataclass(frozen=True, slots=True)
-class Returned:
+class Returned(Struct, frozen=True, tag=True):
     text: str
     failed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Noted:
+class Noted(Struct, frozen=True, tag=True):
     """A line for a reader of the log, from the CLI and not from the model: an error, a denial."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Retried:
-    """The CLI was refused, and is trying again by itself."""
+class Retried(Struct, frozen=True, tag=True):
+    """A request failed, and the CLI or the gateway is about to send it again."""
 
     outcome: Outcome
+    resets_at: float | None = None
+
+    def throttled_until(self, now: Now) -> float | None:
+        """Return the monotonic time at which a rate limit ends, if the provider stated one."""
+        if self.outcome is Outcome.RATE_LIMITED and self.resets_at:
+            return now.mono + self.resets_at - now.wall
+        return None
 
 
-@dataclass(frozen=True, slots=True)
-class Refused:
-    """The provider named a spent quota window. Only this may trip a breaker before the process exits."""
+class Refused(Struct, frozen=True, tag=True):
+    """The provider refused a request for its quota or login. A quota refusal trips a breaker at once."""
 
     verdict: Verdict
 
 
-@dataclass(frozen=True, slots=True)
-class Metered:
+class Metered(Struct, frozen=True, tag=True):
     usage: Usage
 
 

@@ -2,7 +2,20 @@
 
 from typing import Protocol
 
-from fansup.core.outcomes import Usage, Verdict
+from msgspec import Struct
+
+from fansup.agents.base import Answered, Metered, Refused, Retried
+
+
+class Waiting(Struct, frozen=True, tag=True):
+    """A request begins or stops waiting in the gateway. The waits of one client may overlap."""
+
+    waits: bool
+    crowded: bool
+    """The request is in a long queue for a rate limit."""
+
+
+Report = Waiting | Answered | Retried | Refused | Metered
 
 
 class GatewayListener(Protocol):
@@ -26,17 +39,5 @@ class GatewayListener(Protocol):
     def throttled_until(self, tag: str) -> float:
         """The `time.monotonic()` before which no request goes upstream. It may be infinite, and may move."""
 
-    def waiting(self, tag: str, waits: bool, crowded: bool) -> None:
-        """A request begins or stops waiting. Calls nest. `crowded` means in a long queue for a rate limit."""
-
-    def answered(self, tag: str) -> None:
-        """The model's content has begun to arrive."""
-
-    def retried(self, tag: str, verdict: Verdict) -> None:
-        """An overload, a fault or a throttle, after which the request is about to wait and go again."""
-
-    def refused(self, tag: str, verdict: Verdict) -> None:
-        """A quota or auth refusal, which is passed on to the client."""
-
-    def metered(self, tag: str, usage: Usage) -> None:
-        """What a response said of the account. For a refusal, this follows `refused`."""
+    def report(self, tag: str, event: Report) -> None:
+        """Take note of what happened to a request. For one response, `Metered` follows any `Refused`."""

@@ -5,8 +5,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from fansup.core.outcomes import Usage, Verdict
 from fansup.core.policy import Backoff
+from fansup.gateway.listener import Report
 
 Message = TypeVar("Message")
 
@@ -37,34 +37,13 @@ class Pace(msgspec.Struct, tag=True):
     throttled_until: float = 0
 
 
-class Report(msgspec.Struct, tag=True):
+Order = Setup | Route | Closed | Pace
+
+
+class News(msgspec.Struct):
     tag: str
     attempt: int
-
-
-class Waiting(Report):
-    waits: bool
-    crowded: bool
-
-
-class Answered(Report):
-    pass
-
-
-class Retried(Report):
-    verdict: Verdict
-
-
-class Refused(Report):
-    verdict: Verdict
-
-
-class Metered(Report):
-    usage: Usage
-
-
-Order = Setup | Route | Closed | Pace
-News = Waiting | Answered | Retried | Refused | Metered
+    event: Report
 
 
 def line(message: Order | News) -> bytes:

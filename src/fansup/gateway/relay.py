@@ -15,6 +15,7 @@ from random import Random
 
 import httpx
 
+from fansup.agents.base import Answered, Metered, Refused, Retried
 from fansup.common.json_fields import items, parse_json, record
 from fansup.core.outcomes import RETRIED, TRIPPING, Outcome, Verdict
 from fansup.core.policy import Backoff
@@ -111,7 +112,7 @@ class Relay:
             if wait is None:
                 break
             request.extensions.pop("trace", None)
-            self._listener.retried(tag, verdict)
+            self._listener.report(tag, Retried(verdict.outcome, verdict.resets_at))
             if not await self._admission.admit(ticket, after=wait):
                 break
         if last is None:
@@ -146,7 +147,9 @@ class Relay:
     async def _pass_on(self, call: _Call, reply: UpstreamResponse, charge: Charge) -> None:
         ends = Ends(reply.headers.get("content-encoding", "")) if call.limiter.counts_tokens else None
         try:
-            await reply.pass_on(call.exchange, partial(self._listener.answered, call.ticket.tag), ends)
+            await reply.pass_on(
+                call.exchange, partial(self._listener.report, call.ticket.tag, Answered()), ends
+            )
         finally:
             # Some clients hang up at the last event, before the body has ended.
             if ends and (tokens := call.api.tokens(ends.text)):
@@ -161,12 +164,12 @@ class Relay:
             error = record(next(iter(items(error)), error))
             verdict = call.api.judge(reply.error.status, reply.headers, error, call.outline.model, now)
             if verdict.outcome in TRIPPING:
-                self._listener.refused(tag, verdict)
+                self._listener.report(tag, Refused(verdict))
         if usage := call.api.usage(reply.headers, now):
-            self._listener.metered(tag, usage)
+            self._listener.report(tag, Metered(usage))
         if reply.has_content:
             call.limiter.overloads = 0
-            self._listener.answered(tag)
+            self._listener.report(tag, Answered())
         if not (verdict and verdict.outcome in RETRIED) or reply.headers.get("x-should-retry") == "false":
             return None
         if verdict.outcome is Outcome.RATE_LIMITED:

@@ -3,17 +3,17 @@
 import math
 import secrets
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 from random import Random
 
-from msgspec.structs import replace
-
-from fansup.common.time import now
+from fansup.agents.base import Answered, Metered, Refused, Retried
+from fansup.common.time import Now, now
 from fansup.core.accounts.account import HEARTBEAT, Account, LastStart, Member
 from fansup.core.accounts.link import AccountLink, Edit
 from fansup.core.model import Limit, LimitKind
-from fansup.core.outcomes import ACCOUNT, Outcome, Usage, Verdict
+from fansup.core.outcomes import ACCOUNT, Outcome
+from fansup.gateway.listener import Report
 
 TAG = "command"
 _IN_FLIGHT = 30.0
@@ -38,13 +38,14 @@ class StandaloneListener:
         self._has_fallback = has_fallback
         self._upstream, self._stagger, self._jitter = upstream, stagger, jitter
         self._pool, self._link, self._id, self._rng = pool, link, secrets.token_hex(4), Random()
-        self._met: dict[tuple[LimitKind, str], Limit] = {}
+        self._met: defaultdict[LimitKind, Account] = defaultdict(Account)
+        """These private accounts merge the command's own refusals of each kind, for its closing report."""
         self.retries: Counter[Outcome] = Counter()
 
     @property
     def limits(self) -> list[Limit]:
         """What the command met, by kind and scope. One is closed if an answer followed its last refusal."""
-        return list(self._met.values())
+        return [known.limit for account in self._met.values() for known in account.limits.values()]
 
     @property
     def _account(self) -> Account:
@@ -89,36 +90,34 @@ class StandaloneListener:
     def throttled_until(self, tag: str) -> float:
         return self._account.throttled_until
 
-    def waiting(self, tag: str, waits: bool, crowded: bool) -> None:
-        """Do nothing, since a command without a plan has no idle timeout to suspend."""
+    def report(self, tag: str, event: Report) -> None:
+        at = now()
+        match event:
+            case Answered():
+                self._close_limits(at)
+            case Retried(outcome):
+                self.retries[outcome] += 1
+                if until := event.throttled_until(at):
+                    self._tell(lambda account: account.throttle(until))
+            case Refused(verdict):
+                kind = LimitKind(verdict.outcome)
+                limit = Limit(
+                    "L1", self._pool, kind, verdict.evidence, at.wall, verdict.scope, verdict.resets_at
+                )
+                self._met[kind].refuse(limit, at)
+                # A client may renew its login and go on, so only a usage limit is shared with the runs.
+                if kind is LimitKind.QUOTA:
+                    self._tell(lambda account: account.refuse(limit, at))
+            case Metered(usage):
+                gauges = {window.name: window for window in usage.windows if window.used is not None}
+                if not gauges.items() <= self._link.account.windows.items():
+                    self._tell(lambda account: account.windows.update(gauges))
 
-    def answered(self, tag: str) -> None:
-        at, known = now(), self._account.limits.get(ACCOUNT)
-        for limit in self._met.values():
-            limit.closed_at = limit.closed_at or at.wall
+    def _close_limits(self, at: Now) -> None:
+        for limit in self.limits:
+            self._met[limit.kind].close(limit.scope, at)
+        known = self._account.limits.get(ACCOUNT)
         if not (known and known.limit.active):
             return
         if at.wall >= min(known.heard_at + _IN_FLIGHT, known.limit.resets_at or math.inf):
             self._tell(lambda account: account.close(ACCOUNT, at))
-
-    def retried(self, tag: str, verdict: Verdict) -> None:
-        self.retries[verdict.outcome] += 1
-        if verdict.outcome is Outcome.RATE_LIMITED and verdict.resets_at:
-            until = time.monotonic() + verdict.resets_at - time.time()
-            self._tell(lambda account: account.throttle(until))
-
-    def refused(self, tag: str, verdict: Verdict) -> None:
-        kind, at = LimitKind(verdict.outcome), now()
-        new = Limit("L1", self._pool, kind, verdict.evidence, at.wall, verdict.scope, verdict.resets_at)
-        limit = self._met.setdefault((kind, verdict.scope), replace(new))
-        limit.closed_at = None
-        if (verdict.resets_at or 0) >= (limit.resets_at or 0):
-            limit.resets_at, limit.message = verdict.resets_at, verdict.evidence
-        # A client may renew its login and go on, so only a usage limit holds the runs.
-        if kind is LimitKind.QUOTA:
-            self._tell(lambda account: account.refuse(new, at))
-
-    def metered(self, tag: str, usage: Usage) -> None:
-        gauges = {window.name: window for window in usage.windows if window.used is not None}
-        if not gauges.items() <= self._link.account.windows.items():
-            self._tell(lambda account: account.windows.update(gauges))

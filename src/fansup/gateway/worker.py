@@ -8,14 +8,13 @@ import asyncio
 import os
 import socket
 import sys
-import time
-from collections.abc import Callable
 
 import msgspec
 
-from fansup.core.outcomes import Outcome, Usage, Verdict
-from fansup.gateway import messages
-from fansup.gateway.messages import Closed, Inbox, News, Order, Pace, Route, Setup
+from fansup.agents.base import Retried
+from fansup.common.time import now
+from fansup.gateway.listener import Report
+from fansup.gateway.messages import Closed, Inbox, News, Order, Pace, Route, Setup, line
 from fansup.gateway.server import Gateway
 
 
@@ -61,30 +60,14 @@ class _Listener:
         pace = self._pace(tag)
         return max(pace.throttled_until, self._throttles.get(pace.pool, 0))
 
-    def waiting(self, tag: str, waits: bool, crowded: bool) -> None:
-        self._tell(messages.Waiting, tag, waits, crowded)
-
-    def answered(self, tag: str) -> None:
-        self._tell(messages.Answered, tag)
-
-    def retried(self, tag: str, verdict: Verdict) -> None:
-        self._tell(messages.Retried, tag, verdict)
-        if verdict.outcome is Outcome.RATE_LIMITED and verdict.resets_at and (route := self._routes.get(tag)):
-            until = time.monotonic() + verdict.resets_at - time.time()
-            self._throttles[route.pool] = max(until, self.throttled_until(tag))
-
-    def refused(self, tag: str, verdict: Verdict) -> None:
-        self._tell(messages.Refused, tag, verdict)
-
-    def metered(self, tag: str, usage: Usage) -> None:
-        self._tell(messages.Metered, tag, usage)
+    def report(self, tag: str, event: Report) -> None:
+        if route := self._routes.get(tag):
+            self._news.write(line(News(tag, route.attempt, event)))
+            if isinstance(event, Retried) and (until := event.throttled_until(now())):
+                self._throttles[route.pool] = max(until, self.throttled_until(tag))
 
     def _pace(self, tag: str) -> Pace:
         return self._paces[route.pool] if (route := self._routes.get(tag)) else Pace("")
-
-    def _tell(self, kind: Callable[..., News], tag: str, *fields: object) -> None:
-        if route := self._routes.get(tag):
-            self._news.write(messages.line(kind(tag, route.attempt, *fields)))
 
 
 async def _serve(listening: socket.socket, setup: Setup) -> None:

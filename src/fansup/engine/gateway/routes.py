@@ -28,6 +28,7 @@ from fansup.engine.config import RunConfig
 from fansup.engine.gateway.process import GatewayProcess
 from fansup.gateway import messages
 from fansup.gateway.address import Address
+from fansup.gateway.listener import Report, Waiting
 from fansup.gateway.proxy_settings import around_the_proxy
 from fansup.gateway.upstream import check_upstream
 from fansup.journal.database import Journal
@@ -171,28 +172,28 @@ class RunGateway:
     def _take_news(self) -> None:
         for news in self._process.news():
             if (route := self._routes.get(news.tag)) and route.order.attempt == news.attempt:
-                route.monitor.inbox.append(partial(self._report, route, news))
+                route.monitor.inbox.append(partial(self._report, route, news.event))
 
-    def _report(self, route: _Route, news: messages.News, now: Now) -> None:
+    def _report(self, route: _Route, event: Report, now: Now) -> None:
         monitor, id = route.monitor, route.monitor.unit.id
-        match news:
-            case messages.Waiting(waits=waits, crowded=crowded):
+        match event:
+            case Waiting(waits, crowded):
                 route.crowded = max(0, route.crowded + crowded * (1 if waits else -1))
                 monitor.request_waits(waits, now)
             # The answer may be a helper model's, which proves nothing about a limit on the unit's own.
-            case messages.Answered() if not self._scheduler.has_model_limit(id):
-                monitor.report(Answered(), now)
-            case messages.Retried(verdict=verdict):
-                monitor.report(Retried(verdict.outcome), now)
-                if verdict.outcome is Outcome.RATE_LIMITED and verdict.resets_at:
-                    self._scheduler.throttled(id, now.mono + verdict.resets_at - now.wall)
-            case messages.Refused(verdict=verdict):
+            case Answered() if not self._scheduler.has_model_limit(id):
+                monitor.report(event, now)
+            case Retried():
+                monitor.report(event, now)
+                if until := event.throttled_until(now):
+                    self._scheduler.throttled(id, until)
+            case Refused(verdict):
                 if verdict.outcome is Outcome.QUOTA:
-                    monitor.report(Refused(verdict), now)
+                    monitor.report(event, now)
                 # A client may renew its login and go on, so another refusal counts only if the attempt fails.
                 monitor.gateway_refusal = verdict
-            case messages.Metered(usage=usage):
-                monitor.report(Metered(usage), now)
+            case Metered():
+                monitor.report(event, now)
 
 
 def _listen(journal: Journal) -> Address:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from random import Random
 
 from fansup.core.stagger import Stagger
-from fansup.gateway.listener import GatewayListener
+from fansup.gateway.listener import GatewayListener, Waiting
 from fansup.gateway.pacing.limiter import Ask, Limiter
 
 _ASK_EVERY = 0.25
@@ -102,10 +102,10 @@ class Admission:
 
     @contextlib.contextmanager
     def _counted_as_waiting(self, tag: str, crowded: bool = False) -> Iterator[None]:
-        self._listener.waiting(tag, True, crowded)
+        self._listener.report(tag, Waiting(True, crowded))
         self._waiting += 1
         try:
             yield
         finally:
             self._waiting -= 1
-            self._listener.waiting(tag, False, crowded)
+            self._listener.report(tag, Waiting(False, crowded))
