@@ -33,7 +33,7 @@ from fansup.journal.folder import RunFolder
 from fansup.journal.rows import Attempt, TimelinePoint
 from fansup.tui.app import run_cockpit
 from fansup.tui.config import load_ui_config
-from fansup.tui.host import Host
+from fansup.tui.connection import Host
 from tests.tui.pseudo_terminal import PseudoTerminal
 
 CAP = 50

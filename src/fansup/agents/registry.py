@@ -23,7 +23,7 @@ Registry = Mapping[str, "Adapter"]
 
 def load_registry() -> Registry:
     """The adapter of every agent by its name, and the one for plain commands."""
-    paths = {**AGENTS, "command": "fansup.agents.command:PlainCommand"}
+    paths = {**AGENTS, "command": "fansup.agents.text:PlainCommand"}
     return {name: resolve_name(path)() for name, path in paths.items()}
 
 

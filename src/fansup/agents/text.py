@@ -1,4 +1,4 @@
-"""An agent that a user has defined by its `command`. Its output is text, and all of stdout is its answer."""
+"""The programs that print plain text and no events: commands, and agents that a user has defined."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,36 @@ BY_DIRECTORY = "latest"
 """Stands for the conversation of an agent that resumes without an id."""
 
 
+class PlainCommand(Adapter):
+    """A command is judged only by its exit code and the end of its output."""
+
+    name = "command"
+    structured = False
+    default_permissions = "all"
+    uses_gateway = True
+
+    def arguments(self, call: Call) -> list[str]:
+        return list(call.args)
+
+    def reader(self, earlier: Spent = NOTHING) -> Reader:
+        return PlainReader(earlier)
+
+
+class PlainReader(Reader):
+    def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
+        texts = (ending.stderr, ending.stdout)
+        if ruled := apply_rules(rules, texts, ending.exit_code, ending.now, ending.zone):
+            return ruled
+        if ending.exit_code == 0:
+            return Verdict(Outcome.DONE)
+        verdict = classify_output(ending.stdout, ending.stderr, ending.now, ending.zone)
+        # Any program can print the words of a known cause, so they do not explain a command's failure.
+        return replace(verdict, basis=Basis.NOTHING) if verdict.outcome is Outcome.FAILED else verdict
+
+
 class TextAgent(Adapter):
+    """A user has defined this agent by its `command`. All of its standard output is its answer."""
+
     prints_text = True
     uses_gateway = True
 

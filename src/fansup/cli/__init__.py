@@ -1,4 +1,4 @@
-"""A module for each command. Each imports what it needs when it runs, so that `--help` stays quick."""
+"""The `fansup` command. Each subcommand imports what it needs when it runs, so that `--help` stays quick."""
 
 import os
 import sys
@@ -6,27 +6,23 @@ import sys
 import click
 
 from fansup.cli.commands import (
-    accounts,
     check,
     classify,
-    clean,
-    completion,
     ctl,
     demo,
-    diff,
-    docs,
     gateway,
     init,
     logs,
-    ls,
+    machine,
+    reference,
     report,
     results,
     run,
-    schema,
     status,
     stop,
     wait,
     watch,
+    worktrees,
 )
 from fansup.cli.commands import map as map_
 from fansup.cli.commands import open as open_
@@ -34,12 +30,12 @@ from fansup.common.errors import UserError
 from fansup.common.text import escape_controls
 
 _BY_PURPOSE = {
-    "Begin": (demo.demo, init.init, check.check, docs.docs),
+    "Begin": (demo.demo, init.init, check.check, reference.docs),
     "Run": (run.run, map_.map_),
-    "Follow": (watch.watch, status.status, logs.logs, wait.wait, ls.ls, accounts.accounts),
+    "Follow": (watch.watch, status.status, logs.logs, wait.wait, machine.ls, machine.accounts),
     "Steer": (ctl.ctl, open_.open_, stop.stop),
-    "Collect": (results.results, report.report, diff.diff, clean.clean),
-    "More": (gateway.gateway, classify.classify, schema.schema, completion.completion),
+    "Collect": (results.results, report.report, worktrees.diff, worktrees.clean),
+    "More": (gateway.gateway, classify.classify, reference.schema, reference.completion),
 }
 
 

@@ -1,4 +1,4 @@
-"""A supervisor in a session of its own, for the cockpit and for `run --detach`."""
+"""Starting a supervisor in a session of its own, for `run --detach` or for the cockpit to attach to."""
 
 import os
 import subprocess
@@ -8,7 +8,8 @@ import click
 import msgspec
 
 from fansup.agents.registry import load_registry
-from fansup.common.text import escape_controls
+from fansup.common.errors import UserError
+from fansup.common.text import escape_controls, one_line
 from fansup.core.overview import WORK_LEFT
 from fansup.engine.options import RunOptions
 from fansup.ipc.client import Client
@@ -17,13 +18,13 @@ from fansup.ipc.messages import Update
 _READY = b"ready\n"
 
 
-def spawn(options: RunOptions) -> subprocess.Popen[bytes]:
+def _spawn(options: RunOptions) -> subprocess.Popen[bytes]:
     # -P keeps the user's directory off the import path.
     argv = [sys.executable, "-P", "-m", "fansup", "supervise", msgspec.json.encode(options).decode()]
     return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True)
 
 
-def is_ready(supervisor: subprocess.Popen[bytes]) -> bool:
+def _is_ready(supervisor: subprocess.Popen[bytes]) -> bool:
     """Wait until its socket listens. Returns False if it exits first, which it explains itself."""
     assert supervisor.stdout
     return supervisor.stdout.readline() == _READY
@@ -33,9 +34,9 @@ def run_detached(options: RunOptions, as_json: bool) -> int:
     from fansup.cli.output.json import print_json
     from fansup.engine.reporting.messages import narrate
 
-    supervisor, folder = spawn(options), options.folder
+    supervisor, folder = _spawn(options), options.folder
     try:
-        if not is_ready(supervisor):
+        if not _is_ready(supervisor):
             return code if (code := supervisor.wait()) > 0 else WORK_LEFT
     except KeyboardInterrupt:
         supervisor.terminate()
@@ -77,3 +78,58 @@ def supervise_in_background(encoded: str) -> int:
         return supervise(options, load_registry(), Log(printer), ready)
     finally:
         printer.close()
+
+
+def run_interactive(options: RunOptions) -> int:
+    from fansup.tui.app import ExitReason, run_cockpit
+    from fansup.tui.config import load_ui_config
+
+    config, folder = load_ui_config(os.environ), options.folder
+    options.interactive = True
+    supervisor = _spawn(options)
+    try:
+        from fansup.cli.host import host_for
+        from fansup.cli.output.summary import closing_lines, headline
+        from fansup.engine.reporting.snapshot import snapshot
+
+        if not _is_ready(supervisor):
+            return supervisor.wait()
+    except KeyboardInterrupt:
+        supervisor.terminate()
+        raise
+    client = Client.connect(folder.socket)
+    reason = run_cockpit(
+        folder,
+        client,
+        owner=True,
+        host=host_for(options),
+        config=config,
+        agents=load_registry(),
+    )
+    if client:
+        client.close()
+    if reason is not ExitReason.ENDED and options.throwaway:
+        click.echo("The simulated provider lives in this process, so the demo ends here.")
+        supervisor.terminate()
+        supervisor.wait()
+        return 0 if reason is ExitReason.DETACHED else WORK_LEFT
+    if reason is not ExitReason.ENDED:
+        watch, stop = options.command("watch"), options.command("stop")
+        click.echo(f"The run goes on. `{watch}` shows it, and `{stop}` ends it.")
+        return 0 if reason is ExitReason.DETACHED else WORK_LEFT
+    code = supervisor.wait()
+    try:
+        overview = snapshot(folder)[0].overview
+    except UserError as error:
+        click.echo(
+            one_line(f"fansup: the state folder was moved or damaged during the run: {error}"), err=True
+        )
+        return WORK_LEFT
+    if overview.ended_at is None:
+        click.echo(f"fansup: the supervisor died. Its log is {folder.log}.", err=True)
+        code = WORK_LEFT
+    elif code < 0:
+        code = overview.exit_code or 0  # It was killed, and another supervisor finished the run.
+    for line in [*headline(overview), *closing_lines(options)]:
+        click.echo(line)
+    return code

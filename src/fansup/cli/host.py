@@ -11,7 +11,7 @@ from fansup.core.commands import Command
 from fansup.engine.options import RunOptions
 from fansup.engine.reporting.snapshot import snapshot
 from fansup.engine.worktrees.diff import diff_of
-from fansup.tui.host import Host
+from fansup.tui.connection import Host
 
 
 def host_for(options: RunOptions) -> Host:

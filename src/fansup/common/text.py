@@ -1,8 +1,9 @@
-"""Users' and agents' text, made safe to show, shortened, or turned into names."""
+"""Users' and agents' text, made safe to show, shortened, matched, or turned into names."""
 
+import fnmatch
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -81,3 +82,8 @@ def amount(count: int) -> str:
 def dollars(cost: float, estimated: bool = False) -> str:
     digits = 2 if not 0 < cost < 0.1 else 3 if cost >= 0.001 else 5
     return "~" * estimated + f"${cost:,.{digits}f}"
+
+
+def matcher(pattern: str) -> Callable[[str], object]:
+    """Compile a pattern for unit ids. Only `*` is special, since ids may hold brackets and question marks."""
+    return re.compile(fnmatch.translate(re.sub(r"[?\[]", r"[\g<0>]", pattern))).match

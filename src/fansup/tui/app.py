@@ -29,17 +29,14 @@ from fansup.ipc.messages import Reply, Update
 from fansup.journal.folder import RunFolder
 from fansup.tui.commands import CommandSender
 from fansup.tui.config import UiConfig
-from fansup.tui.connection import Connection, Disconnected, TimelineUpdate
+from fansup.tui.connection import Connection, Disconnected, Host, TimelineUpdate
 from fansup.tui.diffs import Diffs
-from fansup.tui.host import Host
 from fansup.tui.journal_reader import JournalReader
 from fansup.tui.keymap import ACTIONS, BINDINGS, GROUPS, INTERRUPT
 from fansup.tui.notices import Notice, notice_of
 from fansup.tui.render.theme import Styles, Theme, for_textual
+from fansup.tui.screens.dialogs import Entry, QuitDialog, ReworkDialog, palette
 from fansup.tui.screens.main import MainScreen
-from fansup.tui.screens.palette import Entry, palette
-from fansup.tui.screens.quit import QuitDialog
-from fansup.tui.screens.rework import ReworkDialog
 from fansup.tui.state import UiState
 from fansup.tui.terminal import Driver, Terminal
 from fansup.tui.widgets.panel import Handlers, Panel

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from fansup.common.errors import UserError
 from fansup.core.commands import Command
+from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.ipc.client import Client, OtherVersion
 from fansup.ipc.messages import Reply, Update
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 from fansup.journal.rows import TimelinePoint
-from fansup.tui.host import Host
 
 _LATE = 10.0
 """A point of the timeline may reach the journal this long after its time, so each fetch overlaps the last."""
@@ -26,6 +26,17 @@ RECONNECT_EVERY = 1.0
 """How often a run without a supervisor is asked whether it has a new one."""
 _REST = 100
 """A poller sleeps this many times as long as its last read took, so it uses a hundredth of a core."""
+
+
+class Host(NamedTuple):
+    """The cockpit may not import the engine, so it is handed these functions. Each may raise UserError."""
+
+    stored: Callable[[], Update]
+    """Reads the run from its journal."""
+    read_diff: Callable[[Unit], str]
+    execute_offline: Callable[[Command], str]
+    conversation: Callable[[str], Callable[[], object]]
+    """For a unit's id, gives a function that hands the terminal to its agent until that exits."""
 
 
 class Disconnected(NamedTuple):

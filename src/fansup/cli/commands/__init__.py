@@ -1,1 +1,1 @@
-"""A module for each command."""
+"""The subcommands. A module holds one, or a few short ones on the same subject."""

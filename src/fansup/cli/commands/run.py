@@ -58,7 +58,7 @@ def start(options: "RunOptions", no_tui: bool, as_json: bool) -> int:
         from fansup.cli.output.log import run_headless
 
         return run_headless(options, as_json)
-    from fansup.cli.interactive import run_interactive
+    from fansup.cli.background import run_interactive
 
     return run_interactive(options)
 

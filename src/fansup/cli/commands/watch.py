@@ -46,7 +46,7 @@ def watch(plan: str | None, state_dir: str | None) -> int:
 
 
 def _choose() -> tuple[str, str]:
-    from fansup.cli.commands.ls import describe
+    from fansup.cli.commands.machine import describe
     from fansup.cli.output import machine
 
     live = [run for run in machine.runs() if run["live"]]

@@ -7,8 +7,7 @@ from itertools import islice, starmap, takewhile
 from operator import eq
 
 from fansup.common.errors import UserError
-from fansup.common.patterns import matcher
-from fansup.common.text import one_line, plural
+from fansup.common.text import matcher, one_line, plural
 from fansup.core.model import Unit
 from fansup.plan.load import Plan
 

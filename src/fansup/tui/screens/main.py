@@ -13,16 +13,15 @@ from fansup.core.commands import Cancel, Requeue
 from fansup.core.model import Unit
 from fansup.core.states import SETTLED, State
 from fansup.tui.commands import CommandSender
-from fansup.tui.screens.rework import RedoDialog, SendDialog
+from fansup.tui.screens.dialogs import RedoDialog, SendDialog
 from fansup.tui.state import UiState
 from fansup.tui.unit_list import UnitFilter
-from fansup.tui.widgets.comparison import Comparison
 from fansup.tui.widgets.detail.page import Detail, Preview
 from fansup.tui.widgets.failures import FailureDigest, Failures
 from fansup.tui.widgets.footer import Footer, KeyHint
 from fansup.tui.widgets.header import NextStart, Pace, ProgressBox, Title
-from fansup.tui.widgets.help_and_notices import HelpPage, NoticesPage
 from fansup.tui.widgets.limits import LimitsPanel
+from fansup.tui.widgets.pages import Comparison, HelpPage, NoticesPage
 from fansup.tui.widgets.panel import Handlers, Panel
 from fansup.tui.widgets.timeline import MiniTimeline, Timeline
 from fansup.tui.widgets.units.grid import Grid

@@ -1,7 +1,10 @@
-"""The pages that are only read: the help and the notices."""
+"""The pages that are only read: the help, the notices and the pass rates."""
 
+import math
+import time
 from itertools import zip_longest
 
+from fansup.core.comparison import compare, tables
 from fansup.core.states import State
 from fansup.tui.keymap import ACTIONS, GROUPS
 from fansup.tui.render.format import FELL_BACK, GLYPHS, WARNED, local_time
@@ -20,6 +23,8 @@ _MEANINGS = {
 }
 _COLUMN = 66
 _STYLES = {"information": "", "warning": "warning", "error": "failed"}
+_REST = 10
+"""The table is worked out again only after this many times as long as that last took."""
 
 
 class HelpPage(ScrollPanel):
@@ -69,9 +74,37 @@ class NoticesPage(ScrollPanel):
 
     def draw(self, width: int, height: int) -> list[Line]:
         lines: list[Line] = []
-        for text, severity, time in reversed(self.ui.notices):
-            when = local_time(time, self.ui.now, seconds=True) if time else "earlier"
+        for text, severity, at in reversed(self.ui.notices):
+            when = local_time(at, self.ui.now, seconds=True) if at else "earlier"
             lead = Span(f"{when:8} {' ' if severity == 'information' else WARNED} ", "muted")
             lines += wrap(text, width, _STYLES[severity], lead)
         lines = lines or [[Span("The run has had nothing to say.", "muted")]]
         return [lines[number] for number in self.window(len(lines), height)]
+
+
+class Comparison(ScrollPanel):
+    """The pass rates of each matrix, as `fansup report` prints them."""
+
+    _made: tuple[object, list[Line]] = None, []
+    _rested_at = -math.inf
+
+    def heading(self) -> tuple[Line, Line]:
+        return [Span("Comparison", "bold")], []
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        key, began = (self.ui.unit_list.version, width), time.monotonic()
+        if key != self._made[0] and began >= self._rested_at:
+            self._made = key, self._tables(width)
+            self._rested_at = time.monotonic() + _REST * (time.monotonic() - began)
+        lines = self._made[1]
+        return [lines[number] for number in self.window(len(lines), height)]
+
+    def _tables(self, width: int) -> list[Line]:
+        lines: list[Line] = []
+        for table in tables(compare(self.ui.unit_list.in_order())):
+            header, *rows = table.aligned(width)
+            lines += [[Span(table.title, "bold")], [Span(header, "muted")], *([Span(row)] for row in rows)]
+            for note in table.notes:
+                lines += wrap(note, width, "warning" if note.startswith("*") else "muted")
+            lines.append([])
+        return lines[:-1] or [[Span("No phase has a `matrix` or a `repeat`.", "muted")]]

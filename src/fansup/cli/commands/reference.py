@@ -1,7 +1,8 @@
-"""`fansup docs`."""
+"""`fansup docs`, `schema` and `completion`, which print reference material."""
 
 import click
 
+from fansup.agents.registry import AGENTS
 from fansup.common.errors import UserError
 from fansup.common.text import suggest
 
@@ -30,3 +31,29 @@ def docs(page: str | None) -> None:
     click.echo(main.read_bytes(), nl=False)
     for other in manual.files_beside(main) if main.suffix == ".toml" else ():
         click.echo(f"\n==> {other} <==\n".encode() + (main.parent / other).read_bytes(), nl=False)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a plan, for editors."""
+    import json
+
+    from fansup.plan.toml.jsonschema import json_schema
+
+    click.echo(json.dumps(json_schema(list(AGENTS)), indent=2, ensure_ascii=False))
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a shell's completion script.
+
+    \b
+      eval "$(fansup completion bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(context.find_root().command, {}, "fansup", "_FANSUP_COMPLETE").source())
