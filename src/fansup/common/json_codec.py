@@ -40,5 +40,10 @@ ENCODER = msgspec.json.Encoder(enc_hook=as_written)
 encode = ENCODER.encode
 
 
+def as_text(value: object, indent: int = 0) -> str:
+    """Return a string as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else msgspec.json.format(encode(value), indent=indent).decode()
+
+
 def decoder(kind: type[T] | Any = Any) -> Callable[[str | bytes], T]:
     return msgspec.json.Decoder(kind, float_hook=parse_number).decode

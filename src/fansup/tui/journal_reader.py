@@ -2,10 +2,8 @@
 
 from contextlib import ExitStack, suppress
 
-import msgspec
-
 from fansup.common.errors import UserError
-from fansup.common.json_codec import encode
+from fansup.common.json_codec import as_text
 from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.journal.database import Journal
@@ -38,25 +36,21 @@ class JournalReader:
             return self._open().attempts(id)
         return []
 
-    def result(self, id: str, most: int = LONGEST_TEXT, indent: int | None = 2) -> str | None:
+    def result(self, id: str, most: int = LONGEST_TEXT, indent: int = 2) -> str | None:
         try:
             result = self._open().result(id, most + 1)
         except UserError as error:
             return str(error)
         if result is None:
             return None
-        text = (
-            result
-            if isinstance(result, str)
-            else msgspec.json.format(encode(result), indent=indent or 0).decode()
-        )
+        text = as_text(result, indent)
         return text if len(text) <= most else f"{text[:most]}\n… `fansup results` prints all of it."
 
     def result_preview(self, unit: Unit) -> str:
         """The start of a done unit's result."""
         key = unit.id, unit.ended_at
         if key not in self._previews:
-            if (result := self.result(unit.id, 2 * _PREVIEW, indent=None)) is None:
+            if (result := self.result(unit.id, 2 * _PREVIEW, indent=0)) is None:
                 return ""
             if len(self._previews) >= _KEPT_PREVIEWS:
                 self._previews.clear()

@@ -6,11 +6,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import msgspec
-
 from fansup.cli.output.json import print_json
 from fansup.common.errors import UserError
-from fansup.common.json_codec import encode
+from fansup.common.json_codec import as_text
 from fansup.common.tables import as_literal
 from fansup.common.text import escape_controls, one_line
 from fansup.core.comparison import passed
@@ -62,10 +60,6 @@ def _json(rows: Iterable[Row]) -> None:
         print_json(row)
 
 
-def _plain(value: object, indent: int = 0) -> str:
-    return value if isinstance(value, str) else msgspec.json.format(encode(value), indent=indent).decode()
-
-
 def _show(text: str) -> None:
     """Print an agent's text. A terminal gets control characters spelt out, and a pipe gets them raw."""
     print(escape_controls(text) if sys.stdout.isatty() else text)
@@ -91,7 +85,7 @@ def _text(rows: Iterable[Row]) -> None:
     for number, row in enumerate(rows):
         branch = f" ({row['branch']}){_fate(row)}" if row["branch"] else ""
         _show(
-            ("\n" if number else "") + f"== {one_line(row['id'])}{branch}{_by(row)}\n{_plain(_body(row), 2)}"
+            ("\n" if number else "") + f"== {one_line(row['id'])}{branch}{_by(row)}\n{as_text(_body(row), 2)}"
         )
 
 
@@ -99,7 +93,7 @@ def _markdown(rows: Iterable[Row]) -> None:
     for row in rows:
         title = as_literal(row["id"] + _by(row))
         branch = f"Branch `{row['branch']}`{_fate(row)}\n\n" if row["branch"] else ""
-        body = _plain(row["result"], 2)
+        body = as_text(row["result"], 2)
         if row.get("state", "done") != "done":
             body = as_literal(_body(row))
         elif not isinstance(row["result"], str):
@@ -124,7 +118,7 @@ def _cell(value: object) -> str:
     """A leading apostrophe stops a formula, and a spreadsheet reading 007 as 7 and 1/2 as a date."""
     if value is None:
         return ""
-    text = _plain(value)
+    text = as_text(value)
     mangled = re.match(r"\s*[=+\-@]|[\t\r]|(0\d+|\d{16,}|\d+[eE][+-]?\d+|\d+\.\d*0|\d\d?[-/]\d\d?)$", text)
     return f"'{text}" if isinstance(value, str) and mangled else text
 

@@ -134,11 +134,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._go("unit")
 
     def _target(self) -> Unit | None:
-        if self.page == "unit":
-            return self.detail.shown.unit
-        if self.grid.unit is None:
+        if (unit := self._selected()) is None:
             self._sender.refuse("Select a unit first.")
-        return self.grid.unit
+        return unit
 
     def _retry(self) -> None:
         if self.page == "failures":

@@ -14,15 +14,11 @@ _BETWEEN = Span("  ")
 
 
 class Footer(Panel):
-    MARGIN = 0
+    FRAMED, MARGIN = False, 0
 
     def __init__(self, ui: UiState, hints: Callable[[], Sequence[KeyHint]]) -> None:
         super().__init__(ui)
         self._key_hints = hints
-
-    @property
-    def framed(self) -> bool:
-        return False
 
     def draw(self, width: int, height: int) -> list[Line]:
         if self.ui.searching:

@@ -70,11 +70,7 @@ def _bar(counts: Mapping[State, int], width: int) -> Line:
 
 
 class Title(Panel):
-    MARGIN = 0
-
-    @property
-    def framed(self) -> bool:
-        return False
+    FRAMED, MARGIN = False, 0
 
     def draw(self, width: int, height: int) -> list[Line]:
         ui, overview = self.ui, self.ui.overview
@@ -279,9 +275,7 @@ def _level(gauge: Gauge, width: int) -> Line:
 class NextStart(Panel):
     """The one line that says why the next unit has not started."""
 
-    @property
-    def framed(self) -> bool:
-        return False
+    FRAMED = False
 
     def draw(self, width: int, height: int) -> list[Line]:
         ui, overview = self.ui, self.ui.overview

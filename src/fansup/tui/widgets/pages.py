@@ -34,16 +34,14 @@ class HelpPage(ScrollPanel):
     def caption(self) -> tuple[Line, Line]:
         return [Span("[keymap] in the config changes keys, by the ids on the right", "muted")], []
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def content(self, width: int) -> list[Line]:
         two = width >= 2 * _COLUMN + 4
         column = min((width - 4) // 2, 84) if two else width
         steer, look, move, cockpit = (self._group(title, column) for title in GROUPS)
         if two:
             pairs = zip_longest(steer + look, move + cockpit + self._legend(), fillvalue=list[Span]())
-            lines = [[*fill(left, column + 4), *right] for left, right in pairs]
-        else:
-            lines = steer + look + move + cockpit + self._legend()
-        return [lines[number] for number in self.window(len(lines), height)]
+            return [[*fill(left, column + 4), *right] for left, right in pairs]
+        return steer + look + move + cockpit + self._legend()
 
     def _group(self, title: str, width: int) -> list[Line]:
         lines = [[Span(title, "bold")]]
@@ -72,14 +70,13 @@ class NoticesPage(ScrollPanel):
     def heading(self) -> tuple[Line, Line]:
         return [Span("Notices ", "bold"), Span("newest first", "muted")], []
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def content(self, width: int) -> list[Line]:
         lines: list[Line] = []
         for text, severity, at in reversed(self.ui.notices):
             when = local_time(at, self.ui.now, seconds=True) if at else "earlier"
             lead = Span(f"{when:8} {' ' if severity == 'information' else WARNED} ", "muted")
             lines += wrap(text, width, _STYLES[severity], lead)
-        lines = lines or [[Span("The run has had nothing to say.", "muted")]]
-        return [lines[number] for number in self.window(len(lines), height)]
+        return lines or [[Span("The run has had nothing to say.", "muted")]]
 
 
 class Comparison(ScrollPanel):
@@ -91,13 +88,12 @@ class Comparison(ScrollPanel):
     def heading(self) -> tuple[Line, Line]:
         return [Span("Comparison", "bold")], []
 
-    def draw(self, width: int, height: int) -> list[Line]:
+    def content(self, width: int) -> list[Line]:
         key, began = (self.ui.unit_list.version, width), time.monotonic()
         if key != self._made[0] and began >= self._rested_at:
             self._made = key, self._tables(width)
             self._rested_at = time.monotonic() + _REST * (time.monotonic() - began)
-        lines = self._made[1]
-        return [lines[number] for number in self.window(len(lines), height)]
+        return self._made[1]
 
     def _tables(self, width: int) -> list[Line]:
         lines: list[Line] = []

@@ -24,6 +24,7 @@ _WHEEL = 3
 
 class Panel(Widget):
     ALLOW_SELECT = False
+    FRAMED: ClassVar[bool] = True
     MARGIN: ClassVar[int] = 1
 
     class Clicked(Message):
@@ -41,7 +42,7 @@ class Panel(Widget):
 
     @property
     def framed(self) -> bool:
-        return True
+        return self.FRAMED
 
     def draw(self, width: int, height: int) -> list[Line]:
         """Return the lines inside the frame. A panel whose height is `auto` must ignore `height`."""
@@ -165,6 +166,14 @@ class ScrollPanel(Panel):
         self.top = 0
         self.total = 0
         self.page = 1
+
+    def content(self, width: int) -> list[Line]:
+        """Return all of the panel's lines. A panel with too many for that overrides `draw` instead."""
+        raise NotImplementedError
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        lines = self.content(width)
+        return [lines[number] for number in self.window(len(lines), height)]
 
     def window(self, total: int, page: int) -> range:
         """Return the range of lines that is in view. `draw` calls this."""

@@ -118,10 +118,6 @@ class _Pane(ScrollPanel):
                 self._made = key, details.outcome(unit, width)
         return self._made[1]
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        lines = self.content(width)
-        return [lines[number] for number in self.window(len(lines), height)]
-
     def clicked(self, x: int, y: int, twice: bool) -> str:
         return f"pane {self.id}"
 
