@@ -13,10 +13,11 @@ from benchmarks.peer import run_parallel
 from benchmarks.tools import header, row, scratch, timed
 from fansup.simulator.account import Account
 from fansup.simulator.provider import Provider
-from fansup.simulator.scripts import metered, working
+from fansup.simulator.scripts import metered
 from fansup.simulator.workload import conversation
 from tests.core.simulation import policy
 from tests.project import FANSUP
+from tests.simulator.scripts import working
 
 UNITS, CAP, SPEED, TRIES, FIRST_SEED = 96, 24, 25, 11, 300
 SCENARIOS = {

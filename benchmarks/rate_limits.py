@@ -14,11 +14,12 @@ from benchmarks.tools import header, row, scratch, timed
 from fansup.simulator.account import Account
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Shell, ToolCall, Tools
-from fansup.simulator.scripts import metered, working
+from fansup.simulator.scripts import metered
 from fansup.simulator.workload import conversation
 from tests.core.simulation import policy
 from tests.gateway.simulation import STAGGER, FanOut, a_minute, least_time
 from tests.project import FANSUP
+from tests.simulator.scripts import working
 
 UNITS, REAL_UNITS, CAP, SPEED, FIRST_SEED = 300, 150, 64, 25, 300
 BYTES_A_TOKEN = 4

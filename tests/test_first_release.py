@@ -11,13 +11,13 @@ import pytest
 from fansup.simulator.demo import AGENT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer
-from fansup.simulator.scripts import in_turn
 from scripts.reference import ROOT
 from tests import examples
 from tests.editing.repository import Repository
 from tests.journal.test_formats import holds
 from tests.project import UNTIL_GO, eventually
 from tests.runs.test_gateway import CLIENT
+from tests.simulator.scripts import in_turn
 
 COMMIT = "c87984a"
 INTERFACE = """

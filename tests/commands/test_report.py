@@ -5,7 +5,7 @@ import pytest
 from fansup.common.text import dollars
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, Raw
-from fansup.simulator.scripts import in_turn
+from tests.simulator.scripts import in_turn
 
 TOO_LONG = Raw(400, [b'{"error": {"type": "invalid_request_error", "message": "prompt is too long"}}'])
 

@@ -13,8 +13,8 @@ from fansup.cli import manual
 from fansup.simulator.demo import AGENT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Shell
-from fansup.simulator.scripts import in_turn
 from tests.project import FANSUP, UNTIL_GO, eventually
+from tests.simulator.scripts import in_turn
 
 
 def test_a_detached_run_goes_on_and_wait_gives_its_code(project):

@@ -1,9 +1,9 @@
 from fansup.simulator.demo import AGENT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, Shell
-from fansup.simulator.scripts import in_turn
 from tests.editing.repository import units
 from tests.project import of_type
+from tests.simulator.scripts import in_turn
 
 
 def test_every_attempt_goes_through_the_launcher_to_a_program_that_only_it_can_find(project):

@@ -16,7 +16,7 @@ from fansup.gateway.address import Address
 from fansup.gateway.listener import Waiting
 from fansup.gateway.server import Gateway
 from fansup.simulator.replies import Raw
-from fansup.simulator.scripts import in_turn
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 KEY = "sk-made-up-key-4f9c"

@@ -16,9 +16,9 @@ from fansup.core.outcomes import Outcome, Verdict
 from fansup.gateway.standalone import TAG, StandaloneListener
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.gateway.rig import KEY, error
 from tests.project import FANSUP, eventually
+from tests.simulator.scripts import in_turn
 
 ASK = """
 import os, sys, urllib.error, urllib.request

@@ -15,9 +15,9 @@ from fansup.gateway.exchange import LARGEST_BODY
 from fansup.gateway.upstream import check_upstream
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, Raw
-from fansup.simulator.scripts import in_turn
 from tests.gateway.rig import KEY
 from tests.project import eventually
+from tests.simulator.scripts import in_turn
 
 
 def status_of(rig, method, path, headers=None):

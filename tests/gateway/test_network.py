@@ -18,7 +18,7 @@ from fansup.gateway.proxy_settings import around_the_proxy, route
 from fansup.gateway.upstream import check_upstream
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer
-from fansup.simulator.scripts import in_turn
+from tests.simulator.scripts import in_turn
 
 PROXY = "http://127.0.0.1:1"
 

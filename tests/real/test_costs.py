@@ -5,9 +5,9 @@ import time
 import pytest
 
 from fansup.simulator.replies import Answer, Shell, Usage, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.real import clis
 from tests.real.test_runs import plan
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 TOKENS = {"input_tokens": 10_000, "output_tokens": 1000}

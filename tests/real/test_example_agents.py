@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from fansup.simulator.replies import Answer, Shell, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.editing.repository import Repository
 from tests.real import clis
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 pytestmark = [pytest.mark.examples, pytest.mark.timeout(300)]

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from fansup.simulator.replies import Answer, Shell, ToolCall, Tools, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.editing.repository import Repository, units
 from tests.project import eventually, of_type
 from tests.real import clis
 from tests.real.test_runs import plan
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 WEEK = 5 * 86400

@@ -18,9 +18,9 @@ from fansup.simulator.replies import (
     Tools,
     UsageLimit,
 )
-from fansup.simulator.scripts import in_turn
 from tests.project import FANSUP, of_type
 from tests.real import clis
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 SUBAGENTS = 8

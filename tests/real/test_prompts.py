@@ -6,11 +6,11 @@ import time
 import pytest
 
 from fansup.simulator.replies import Answer, ToolCall, Tools, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.editing.repository import Repository, units
 from tests.project import toml
 from tests.real import clis
 from tests.real.test_runs import plan
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 

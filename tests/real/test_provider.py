@@ -7,8 +7,8 @@ import time
 import pytest
 
 from fansup.simulator.replies import Answer, Shell, Usage, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.real import clis
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 PROMPT = "Print the marker."

@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 
 from fansup.simulator.replies import Answer, Overloaded, Shell, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.project import of_type, toml
 from tests.real import clis
 from tests.real.test_gateway import SUBAGENTS, fan_out
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 # Claude refuses `all` as root, which is who runs the tests in many containers.

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from fansup.simulator.replies import Answer, ToolCall, Tools
-from fansup.simulator.scripts import in_turn
 from tests.real import clis
 from tests.real.test_runs import plan
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 VERDICT = {

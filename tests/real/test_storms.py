@@ -11,11 +11,11 @@ import pytest
 
 from fansup.simulator.demo import AGENT
 from fansup.simulator.replies import Answer, Overloaded, Shell, Throttled
-from fansup.simulator.scripts import in_turn
 from tests.project import of_type
 from tests.real import clis
 from tests.real.test_provider import ARGUMENTS
 from tests.runs.test_controls import is_control, unknown_error
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 UNITS, TOOL_CALLS, FAILED_CONTROLS = 12, 4, 3

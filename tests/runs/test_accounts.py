@@ -13,9 +13,9 @@ import pytest
 from fansup.journal.accounts import store_path
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Raw, Usage, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.gateway.test_command import ASK
 from tests.project import UNTIL_GO, Project, eventually, of_type
+from tests.simulator.scripts import in_turn
 
 POOL = 'pool = "vendor"'
 ALONE = "This run goes on alone"

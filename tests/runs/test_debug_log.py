@@ -1,6 +1,6 @@
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded
-from fansup.simulator.scripts import in_turn
+from tests.simulator.scripts import in_turn
 
 
 def test_the_debug_log_is_off_by_default(project):

@@ -11,9 +11,9 @@ import pytest
 from fansup.simulator.demo import AGENT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, Shell
-from fansup.simulator.scripts import in_turn
 from tests.editing.repository import Repository
 from tests.project import UNTIL_GO, eventually
+from tests.simulator.scripts import in_turn
 
 
 def said(request):

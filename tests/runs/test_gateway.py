@@ -26,8 +26,8 @@ from fansup.simulator.replies import (
     Usage,
     UsageLimit,
 )
-from fansup.simulator.scripts import in_turn
 from tests.project import eventually, of_type, toml
+from tests.simulator.scripts import in_turn
 
 ON = "gateway = true"
 READ = Tools([ToolCall("Read", {"file_path": "a"})])

@@ -8,8 +8,8 @@ import pytest
 from fansup.simulator.demo import AGENT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, ToolCall, Tools, Unauthorised, Usage, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.project import of_type, toml
+from tests.simulator.scripts import in_turn
 
 READ = Tools([ToolCall("Read", {"file_path": "a"})])
 NUMBERS = [str(n) for n in range(650)]

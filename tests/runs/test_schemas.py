@@ -6,7 +6,7 @@ import pytest
 
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer
-from fansup.simulator.scripts import in_turn
+from tests.simulator.scripts import in_turn
 
 FINDINGS = {
     "type": "array",

@@ -7,8 +7,8 @@ import pytest
 
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.project import UNTIL_GO, eventually
+from tests.simulator.scripts import in_turn
 
 # Asleep, the wall clock goes on and the monotonic one does not.
 CLOCK = """

@@ -5,8 +5,8 @@ import pytest
 from fansup.simulator import replies
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Overloaded, Shell, Usage, UsageLimit
-from fansup.simulator.scripts import in_turn
 from tests.simulator.running import run_agent
+from tests.simulator.scripts import in_turn
 
 FAR_OFF = 4_102_498_800  # 2100-01-01 15:00 UTC
 

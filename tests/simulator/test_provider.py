@@ -10,7 +10,8 @@ import pytest
 from fansup.simulator import replies
 from fansup.simulator.account import Account
 from fansup.simulator.replies import Answer, Shell, ToolCall, Tools, UsageLimit
-from fansup.simulator.scripts import in_turn, metered
+from fansup.simulator.scripts import metered
+from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
 MESSAGES = "/v1/messages"

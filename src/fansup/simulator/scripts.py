@@ -1,46 +1,22 @@
-"""Ready-made scripts for the provider."""
+"""A script that puts the provider's replies under an account's limits."""
 
 import dataclasses
-import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
 
 from fansup.simulator.account import Account, Refusal
 from fansup.simulator.provider import Script
 from fansup.simulator.replies import (
-    Answer,
     Overloaded,
     RateLimit,
     Reply,
     Served,
-    Shell,
     Throttled,
     Usage,
     UsageLimit,
 )
 from fansup.simulator.wire import Request
-from fansup.simulator.workload import Turn
-
-
-def in_turn(*replies: Reply) -> Script:
-    """One reply for each request, whoever sends it. The last repeats for ever."""
-    remaining = itertools.chain(replies, itertools.repeat(replies[-1]))
-    return lambda request: next(remaining)
-
-
-def working(turns: Callable[[Request], Sequence[Turn]], speed: float = 1.0) -> Script:
-    """Lead each conversation through its turns, with `sleep` for a tool, `speed` times faster than life."""
-
-    def answer(request: Request) -> Reply:
-        turn = turns(request)[len(request.tool_results)]
-        delay, tokens = turn.generating / speed, turn.input_tokens
-        if turn.tool:
-            return Shell(f"sleep {turn.tool / speed:.3f}", delay=delay, input_tokens=tokens)
-        return Answer(delay=delay, input_tokens=tokens)
-
-    return answer
 
 
 def metered(account: Account, script: Script, speed: float = 1.0) -> Script:
