@@ -6,12 +6,12 @@ import selectors
 from dataclasses import dataclass, field
 from random import Random
 
-from fansup.gateway.pacing.buckets import Kind, Reading, Tokens
+from fansup.gateway.pacing.buckets import AnswerTokens, Reading, Resource
 from fansup.gateway.pacing.limiter import Ask, Limiter
 from fansup.simulator.account import Account
 from fansup.simulator.workload import conversation
 
-KINDS = {"requests": Kind.REQUESTS, "input-tokens": Kind.INPUT}
+KINDS = {"requests": Resource.REQUESTS, "input-tokens": Resource.INPUT}
 PATIENCE, STAGGER = 270, 0.25
 
 
@@ -114,7 +114,7 @@ class FanOut:
             limiter.replied(charge, self.garble(readings), served=not refusal, throttled=bool(refusal))
             if not refusal:
                 await asyncio.sleep(turn.generating - first_byte)
-                limiter.ended(ask, charge, Tokens(turn.input_tokens, cached, 300))
+                limiter.ended(ask, charge, AnswerTokens(turn.input_tokens, cached, 300))
                 return
             await asyncio.sleep(math.ceil(refusal.resets_at - now()) + self.rng.random())
 

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from fansup.gateway.apis import anthropic, chat, openai
-from fansup.gateway.pacing.buckets import Buckets, Cost, Kind, Reading, Tokens
+from fansup.gateway.pacing.buckets import AnswerTokens, Buckets, Cost, Reading, Resource
 from fansup.gateway.pacing.limiter import Ask, Limiter
 from fansup.simulator.account import Account
 from fansup.simulator.replies import Answer, RateLimit
@@ -59,14 +59,14 @@ def test_nonsense_holds_nothing_back(garble):
 
 def test_a_limit_that_is_enforced_by_the_second_is_met_by_spacing():
     def by_the_minute(readings):
-        return {"requests": Reading(Kind.REQUESTS, 60, 58, 2)}
+        return {"requests": Reading(Resource.REQUESTS, 60, 58, 2)}
 
     fan_out = FanOut(Account(bucket=(2, 1)), UNITS, garble=by_the_minute)
     assert fan_out.run() < 1.15 * least_time({"bucket": (2, 1)}, UNITS, 0)
     assert fan_out.refused < 0.1 * fan_out.sent
 
 
-def spent(kind=Kind.REQUESTS, limit=6):
+def spent(kind=Resource.REQUESTS, limit=6):
     limiter = Limiter()
     first = Ask("", 0, False, 0, 0)
     limiter.replied(limiter.sent(first), {"it": Reading(kind, limit, 0, 60)}, served=True, throttled=False)
@@ -100,8 +100,8 @@ def test_a_request_goes_at_its_deadline_whatever_the_headers_said():
 
 def test_output_is_charged_when_an_answer_ends():
     async def main():
-        limiter, ask = spent(Kind.OUTPUT, 6000), Ask("", 100, False, 0, 0)
-        limiter.ended(ask, limiter.sent(ask), Tokens(25, 0, 1000))
+        limiter, ask = spent(Resource.OUTPUT, 6000), Ask("", 100, False, 0, 0)
+        limiter.ended(ask, limiter.sent(ask), AnswerTokens(25, 0, 1000))
         return await send(limiter)
 
     # 100 tokens a second make up for that answer, for one like it, and for a reserve of 120.
@@ -111,18 +111,18 @@ def test_output_is_charged_when_an_answer_ends():
 def test_a_reading_that_a_later_one_has_overtaken_is_ignored():
     buckets = Buckets()
     slow, quick = (buckets.charge(Cost(1), at) for at in (0, 1))
-    buckets.read(quick, {"it": Reading(Kind.REQUESTS, 6, 0, 60)})
-    buckets.read(slow, {"it": Reading(Kind.REQUESTS, 6, 5, 10)})
+    buckets.read(quick, {"it": Reading(Resource.REQUESTS, 6, 0, 60)})
+    buckets.read(slow, {"it": Reading(Resource.REQUESTS, 6, 5, 10)})
     assert buckets.wait(Cost(1), 1) == 10
 
 
 def test_each_vendors_headers_are_read():
     theirs = {"limit": "450000", "remaining": "12000", "reset": "1970-01-01T00:01:00Z"}
     headers = {f"anthropic-ratelimit-input-tokens-{name}": value for name, value in theirs.items()}
-    assert anthropic.readings(headers, 2) == {"input-tokens": (Kind.INPUT, 450_000, 12_000, 58)}
+    assert anthropic.readings(headers, 2) == {"input-tokens": (Resource.INPUT, 450_000, 12_000, 58)}
     theirs = {"limit": "500", "remaining": "-1", "reset": "6m0.5s"}
     headers = {f"x-ratelimit-{name}-requests": value for name, value in theirs.items()}
-    assert openai.readings(headers, 0) == {"requests": (Kind.REQUESTS, 500, None, 360.5)}
+    assert openai.readings(headers, 0) == {"requests": (Resource.REQUESTS, 500, None, 360.5)}
 
 
 def test_a_spent_limit_holds_only_its_own_account_and_model(rig):
@@ -145,7 +145,7 @@ def test_tokens_are_estimated_from_what_the_last_answer_reported(rig):
 
 @pytest.mark.parametrize("full_in", [47_520, 1.8e9], ids=["a daily limit", "a time in place of a duration"])
 def test_a_refusal_that_a_slow_bucket_does_not_explain_holds_nothing_for_long(full_in):
-    buckets, readings = Buckets(), {"it": Reading(Kind.REQUESTS, 1000, 450, full_in)}
+    buckets, readings = Buckets(), {"it": Reading(Resource.REQUESTS, 1000, 450, full_in)}
     buckets.read(buckets.charge(Cost(1), 0), readings)
     buckets.refused(Cost(1), readings, 0, 1)
     buckets.charge(Cost(1), 2)
@@ -153,14 +153,14 @@ def test_a_refusal_that_a_slow_bucket_does_not_explain_holds_nothing_for_long(fu
 
 
 def test_a_daily_limit_that_has_run_out_is_believed():
-    buckets, readings = Buckets(), {"it": Reading(Kind.REQUESTS, 1000, 0, 86_400)}
+    buckets, readings = Buckets(), {"it": Reading(Resource.REQUESTS, 1000, 0, 86_400)}
     buckets.read(buckets.charge(Cost(1), 0), readings)
     buckets.refused(Cost(1), readings, 0, 0)
     assert buckets.wait(Cost(1), 0) == pytest.approx(86.4)
 
 
 def test_requests_that_were_refused_together_add_to_the_reserve_once():
-    buckets, readings = Buckets(), {"it": Reading(Kind.REQUESTS, 60, 0, 60)}
+    buckets, readings = Buckets(), {"it": Reading(Resource.REQUESTS, 60, 0, 60)}
     buckets.read(buckets.charge(Cost(1), 0), readings)
     for _ in range(6):
         buckets.refused(Cost(1), readings, 0, 1)
@@ -170,6 +170,6 @@ def test_requests_that_were_refused_together_add_to_the_reserve_once():
 def test_openai_counts_the_cap_on_output_in_advance():
     async def main():
         outline = chat.outline("", {}, b'{"max_completion_tokens": 3000}')
-        return spent(Kind.TOKENS, 6000).expected_wait(Ask("", 0, False, 0, 270, outline.prepaid))
+        return spent(Resource.TOKENS, 6000).expected_wait(Ask("", 0, False, 0, 270, outline.prepaid))
 
     assert on_virtual_time(main()) == pytest.approx(31.2)

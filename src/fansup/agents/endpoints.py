@@ -24,23 +24,23 @@ from fansup.common.json_fields import Record, parse_json, record, string
 Env = Mapping[str, str]
 
 
-class Api(NamedTuple):
+class BaseUrl(NamedTuple):
     variable: str
     provider: str
 
 
 APIS = {
-    "anthropic": Api("ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
-    "openai": Api("OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    "gemini": Api("GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"),
+    "anthropic": BaseUrl("ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
+    "openai": BaseUrl("OPENAI_BASE_URL", "https://api.openai.com/v1"),
+    "gemini": BaseUrl("GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"),
 }
 OF_THE_NETWORK = re.compile(r"(?i)(https?|all|no)_proxy|SSL_CERT_\w+|\w+_CA_\w+")
 """The variables that name a proxy or a certificate authority."""
 _CHATGPT = "https://chatgpt.com/backend-api/codex"
 _OPENCODES_PROVIDERS = {
-    "anthropic": Api(APIS["anthropic"].variable, APIS["anthropic"].provider + "/v1"),
+    "anthropic": BaseUrl(APIS["anthropic"].variable, APIS["anthropic"].provider + "/v1"),
     "openai": APIS["openai"],
-    "google": Api("", APIS["gemini"].provider + "/v1beta"),
+    "google": BaseUrl("", APIS["gemini"].provider + "/v1beta"),
 }
 
 

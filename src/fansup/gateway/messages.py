@@ -18,7 +18,9 @@ class Setup(msgspec.Struct, tag=True):
     backoff: Backoff
 
 
-class Route(msgspec.Struct, tag=True):
+class Opened(msgspec.Struct, tag=True):
+    """An attempt has started, and the requests under its tag go to this upstream until it is `Closed`."""
+
     tag: str
     attempt: int
     upstream: str
@@ -37,7 +39,7 @@ class Pace(msgspec.Struct, tag=True):
     throttled_until: float = 0
 
 
-Order = Setup | Route | Closed | Pace
+Order = Setup | Opened | Closed | Pace
 
 
 class News(msgspec.Struct):

@@ -83,7 +83,7 @@ class Relay:
         ticket = call.ticket
         await self._enter(call, request)
         last: UpstreamResponse | None = None
-        faults = 0
+        network_errors = 0
         for tries in itertools.count():
             await self._admission.wait_for_room(tag, call.limiter, call.ask)
             charge, sent_at = call.limiter.sent(call.ask), time.time()
@@ -99,16 +99,16 @@ class Relay:
                     if verdict is None or wait is None:
                         await self._pass_on(call, reply, charge)
                         return
-                last, faults = reply if reply.whole else last, 0
+                last, network_errors = reply if reply.whole else last, 0
                 failure = Declined(
                     502, f"the provider's error broke off: {verdict.evidence}", worth_retrying=True
                 )
             except httpx.TransportError as error:
-                failure, faults = _unreachable(error), faults + 1
+                failure, network_errors = _unreachable(error), network_errors + 1
                 if exchange.answering or not failure.worth_retrying:
                     raise failure from None
                 verdict = Verdict(Outcome.TRANSIENT, str(failure))
-                wait = self._wait(verdict, tries, ticket) if faults <= NETWORK_RETRIES else None
+                wait = self._wait(verdict, tries, ticket) if network_errors <= NETWORK_RETRIES else None
             if wait is None:
                 break
             request.extensions.pop("trace", None)

@@ -80,7 +80,7 @@ class Gateway:
     async def serve(self) -> None:
         # The default handler prints, and the terminal belongs to the cockpit or to the user's command.
         asyncio.get_running_loop().set_exception_handler(
-            lambda _, context: _log_fault(context.get("exception"))
+            lambda _, context: _log_crash(context.get("exception"))
         )
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._tidy)
@@ -107,7 +107,7 @@ class Gateway:
             await exchange.decline(Declined(503, "the gateway is closing.", worth_retrying=True))
             raise
         except Exception as error:
-            _log_fault(error)
+            _log_crash(error)
             await exchange.decline(Declined(500, f"internal error ({type(error).__name__})."))
 
     async def _forward(self, exchange: Exchange) -> None:
@@ -152,7 +152,7 @@ class Gateway:
         return tag, slash + rest, self._upstreams[address]
 
 
-def _log_fault(error: BaseException | None) -> None:
+def _log_crash(error: BaseException | None) -> None:
     """Log where an error was raised, and never its text, which could quote a header."""
     frames = "".join(traceback.format_tb(error.__traceback__)) if error else ""
     logging.getLogger("fansup").debug("the gateway raised %s\n%s", type(error).__name__, frames)

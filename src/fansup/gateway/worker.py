@@ -14,7 +14,7 @@ import msgspec
 from fansup.agents.base import Retried
 from fansup.common.time import now
 from fansup.gateway.listener import Report
-from fansup.gateway.messages import Closed, Inbox, News, Order, Pace, Route, Setup, line
+from fansup.gateway.messages import Closed, Inbox, News, Opened, Order, Pace, Setup, line
 from fansup.gateway.server import Gateway
 
 
@@ -23,7 +23,7 @@ class _Listener:
 
     def __init__(self, news: asyncio.WriteTransport) -> None:
         self._news, self._orders = news, Inbox[Order](sys.stdin.fileno(), Order)
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[str, Opened] = {}
         self._paces: dict[str, Pace] = {}
         self._throttles: dict[str, float] = {}
         """When each pool's throttle ends. The gateway obeys a new one before the scheduler hears of it."""
@@ -31,7 +31,7 @@ class _Listener:
     def take_orders(self) -> None:
         for order in self._orders.take():
             match order:
-                case Route():
+                case Opened():
                     self._routes[order.tag] = order
                 case Closed():
                     self._routes.pop(order.tag, None)

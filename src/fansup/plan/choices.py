@@ -158,7 +158,7 @@ class ChoicePlan:
             self.fixed = self._plan_for(self._name.one("agent", {}, self.spec.name))
 
     def agent_plan(self, context: Context, who: str) -> AgentPlan | None:
-        """Returns None in a trial, if only the run can tell which agent it is."""
+        """Returns None in a preflight rendering, if the agent depends on a result that is not in yet."""
         if self.is_fixed:
             return self.fixed
         if self._name.awaits("agent", context):
@@ -175,7 +175,7 @@ class ChoicePlan:
 
     @property
     def stand_in(self) -> AgentPlan:
-        """A plan for a trial that knows no agent yet. It names no program, so none can be missing."""
+        """A preflight rendering uses this plan if the agent is unknown. It names no program to look for."""
         spec = structs.replace(self.spec, agent=None, program=None, shell="", permissions=None)
         return replace(self, spec=spec, plans={}).fixed
 

@@ -102,8 +102,8 @@ class Keymap:
         for id in (*(id for id in defaults if id not in yielding), *chosen, *yielding):
             try:
                 self._keys[id] = _parse(chosen.get(id, ACTIONS[id].keys))
-            except ValueError as fault:
-                raise error(id, str(fault)) from None
+            except ValueError as cause:
+                raise error(id, str(cause)) from None
             if id in yielding:
                 self._keys[id] = [key for key in self._keys[id] if key not in owners]
             for key in self._keys[id]:

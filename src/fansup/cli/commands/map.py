@@ -124,8 +124,8 @@ def _read_items(null: bool) -> list[str]:
             if null
             else read_lines(sys.stdin.buffer, "standard input", parameters.warn)
         )
-    except UserError as fault:
-        message = f"standard input: {fault}" if isinstance(fault, ItemError) else str(fault)
+    except UserError as error:
+        message = f"standard input: {error}" if isinstance(error, ItemError) else str(error)
         raise UserError(
             message + " If the items end in NUL, add -0." * ("NUL" in message and not null)
         ) from None

@@ -43,7 +43,7 @@ _LOCAL = re.compile(r"https?://(localhost|127[.\d]+|\[::1\])([:/]|$)")
 @dataclass
 class _Route:
     monitor: AttemptMonitor
-    order: messages.Route
+    order: messages.Opened
     crowded: int = 0
     """How many of its requests are in a long queue for a rate limit."""
 
@@ -130,7 +130,7 @@ class RunGateway:
         has_fallback = has_own_fallback(attempt.argv) or any(
             Trigger.OUTAGE in choice.on for choice in unit.choices[unit.choice + 1 :]
         )
-        order = messages.Route(
+        order = messages.Opened(
             slug(unit.id), attempt.number, diversion.upstream, attempt.pool or "", has_fallback
         )
         self._routes[order.tag] = route = _Route(monitor, order)

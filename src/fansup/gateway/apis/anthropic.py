@@ -12,7 +12,7 @@ from fansup.common.text import condense
 from fansup.core.outcomes import ACCOUNT, Outcome, Usage, Verdict, Window
 from fansup.gateway.apis import base
 from fansup.gateway.apis.base import Named, Outline, Part, amount, last_count
-from fansup.gateway.pacing.buckets import Kind, Reading, Readings, Tokens
+from fansup.gateway.pacing.buckets import AnswerTokens, Reading, Readings, Resource
 
 STATUSES = {
     "invalid_request_error": 400,
@@ -29,7 +29,7 @@ STATUSES = {
 _UNIFIED = "anthropic-ratelimit-unified-"
 _GAUGE = re.compile(rf"{_UNIFIED}((5h|7d)\w{{0,40}})-utilization")
 _PERIODS = {"5h": "five_hour", "7d": "seven_day"}
-_BUCKETS = {"requests": Kind.REQUESTS, "input-tokens": Kind.INPUT, "output-tokens": Kind.OUTPUT}
+_BUCKETS = {"requests": Resource.REQUESTS, "input-tokens": Resource.INPUT, "output-tokens": Resource.OUTPUT}
 
 
 class _Body(msgspec.Struct):
@@ -88,7 +88,7 @@ def readings(headers: Named, sent_at: float) -> Readings:
     # `tokens` repeats the tighter of the two other token limits, where those are given.
     has_both = "anthropic-ratelimit-input-tokens-limit" in headers
     found = {}
-    for name, kind in (_BUCKETS if has_both else _BUCKETS | {"tokens": Kind.TOKENS}).items():
+    for name, kind in (_BUCKETS if has_both else _BUCKETS | {"tokens": Resource.TOKENS}).items():
         limit, left, reset = (
             headers.get(f"anthropic-ratelimit-{name}-{field}", "")
             for field in ("limit", "remaining", "reset")
@@ -98,10 +98,10 @@ def readings(headers: Named, sent_at: float) -> Readings:
     return found
 
 
-def tokens(text: str) -> Tokens | None:
+def tokens(text: str) -> AnswerTokens | None:
     cached = last_count(text, "cache_read_input_tokens")
     total = last_count(text, "input_tokens") + last_count(text, "cache_creation_input_tokens") + cached
-    return Tokens(total, cached, last_count(text, "output_tokens")) if total else None
+    return AnswerTokens(total, cached, last_count(text, "output_tokens")) if total else None
 
 
 def _seconds_until(stamp: str, now: float) -> float | None:

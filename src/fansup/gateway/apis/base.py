@@ -12,7 +12,7 @@ from fansup.classify.classify import classify_error
 from fansup.classify.reset_time import read_reset
 from fansup.common.json_fields import Record, number
 from fansup.core.outcomes import RETRIED, TRIPPING, Outcome, Usage, Verdict
-from fansup.gateway.pacing.buckets import Readings, Tokens
+from fansup.gateway.pacing.buckets import AnswerTokens, Readings
 
 Named = Mapping[str, str]
 """Headers, by their names in lower case."""
@@ -62,7 +62,7 @@ class Api(Protocol):
     def readings(self, headers: Named, sent_at: float) -> Readings:
         """Read the rate limits of an API key. `sent_at` is in epoch seconds."""
 
-    def tokens(self, text: str) -> Tokens | None:
+    def tokens(self, text: str) -> AnswerTokens | None:
         """Find what an answer took, in the beginning and the end of its body."""
 
 

@@ -5,7 +5,7 @@ import msgspec
 from fansup.common.json_fields import Record, record, records
 from fansup.gateway.apis import base, openai
 from fansup.gateway.apis.base import Named, Outline, Part, last_count
-from fansup.gateway.pacing.buckets import Tokens
+from fansup.gateway.pacing.buckets import AnswerTokens
 
 judge, usage, readings = openai.judge, openai.usage, openai.readings
 
@@ -36,10 +36,10 @@ def part(name: str, data: Record) -> Part:
     )
 
 
-def tokens(text: str) -> Tokens | None:
+def tokens(text: str) -> AnswerTokens | None:
     """A stream has the counts only if its client asked for them."""
     total = last_count(text, "prompt_tokens")
-    return Tokens(total, 0, last_count(text, "completion_tokens")) if total else None
+    return AnswerTokens(total, 0, last_count(text, "completion_tokens")) if total else None
 
 
 def _is_empty(choice: Record) -> bool:

@@ -10,7 +10,7 @@ from fansup.common.text import condense
 from fansup.core.outcomes import ACCOUNT, Outcome, Usage, Verdict
 from fansup.gateway.apis import base
 from fansup.gateway.apis.base import Named, Outline, Part
-from fansup.gateway.pacing.buckets import Readings, Tokens
+from fansup.gateway.pacing.buckets import AnswerTokens, Readings
 
 _PATIENCE = 60.0
 """The Gemini CLI waits this long for the headers of a response, and does not announce it."""
@@ -62,5 +62,5 @@ def readings(headers: Named, sent_at: float) -> Readings:
     return {}
 
 
-def tokens(text: str) -> Tokens | None:
+def tokens(text: str) -> AnswerTokens | None:
     return None

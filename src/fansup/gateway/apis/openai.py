@@ -9,9 +9,9 @@ from fansup.common.text import condense
 from fansup.core.outcomes import ACCOUNT, Outcome, Usage, Verdict, Window
 from fansup.gateway.apis import base
 from fansup.gateway.apis.base import Named, amount
-from fansup.gateway.pacing.buckets import Kind, Reading, Readings
+from fansup.gateway.pacing.buckets import Reading, Readings, Resource
 
-_BUCKETS = {"requests": Kind.REQUESTS, "tokens": Kind.TOKENS, "project-tokens": Kind.TOKENS}
+_BUCKETS = {"requests": Resource.REQUESTS, "tokens": Resource.TOKENS, "project-tokens": Resource.TOKENS}
 _STATUSES = {
     "rate_limit_exceeded": 429,
     "slow_down": 429,

@@ -5,7 +5,7 @@ import msgspec
 from fansup.common.json_fields import Record, string
 from fansup.gateway.apis import base, openai
 from fansup.gateway.apis.base import Named, Outline, Part, last_count
-from fansup.gateway.pacing.buckets import Tokens
+from fansup.gateway.pacing.buckets import AnswerTokens
 
 judge, usage, readings = openai.judge, openai.usage, openai.readings
 
@@ -46,7 +46,7 @@ def part(name: str, data: Record) -> Part:
     return Part.PREAMBLE if name in _PREAMBLE else Part.CONTENT
 
 
-def tokens(text: str) -> Tokens | None:
+def tokens(text: str) -> AnswerTokens | None:
     """Cached tokens count toward OpenAI's limits like any others."""
     total = last_count(text, "input_tokens")
-    return Tokens(total, 0, last_count(text, "output_tokens")) if total else None
+    return AnswerTokens(total, 0, last_count(text, "output_tokens")) if total else None

@@ -24,14 +24,16 @@ _MEMORY = 10
 _MOST_CHARGES = 4096
 
 
-class Tokens(NamedTuple):
+class AnswerTokens(NamedTuple):
     input: float
     cached: float
     """The part of the input that no limit counts."""
     output: float
 
 
-class Kind(Enum):
+class Resource(Enum):
+    """A rate limit counts one of these."""
+
     REQUESTS = auto()
     INPUT = auto()
     OUTPUT = auto()
@@ -43,14 +45,20 @@ class Cost(NamedTuple):
     input: float = 0
     output: float = 0
 
-    def of(self, kind: Kind) -> float:
-        if kind is Kind.TOKENS:
+    def of(self, kind: Resource) -> float:
+        if kind is Resource.TOKENS:
             return self.input + self.output
-        return self.requests if kind is Kind.REQUESTS else self.input if kind is Kind.INPUT else self.output
+        return (
+            self.requests
+            if kind is Resource.REQUESTS
+            else self.input
+            if kind is Resource.INPUT
+            else self.output
+        )
 
 
 class Reading(NamedTuple):
-    kind: Kind
+    kind: Resource
     limit: float | None
     remaining: float | None
     full_in: float | None
@@ -67,7 +75,7 @@ class Charge:
 
 
 class _Bucket:
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: Resource) -> None:
         self.kind = kind
         self.limit = self.level = self.at = 0.0
         self.read_from = -1
@@ -129,7 +137,7 @@ class Buckets:
 
     @property
     def count_tokens(self) -> bool:
-        return any(bucket.kind is not Kind.REQUESTS for bucket in self._buckets.values())
+        return any(bucket.kind is not Resource.REQUESTS for bucket in self._buckets.values())
 
     @property
     def window(self) -> float:

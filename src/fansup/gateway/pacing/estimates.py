@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from typing import NamedTuple
 
-from fansup.gateway.pacing.buckets import Cost, Tokens
+from fansup.gateway.pacing.buckets import AnswerTokens, Cost
 
 _CACHE_LIFETIME = 300.0
 _WEIGHT = 0.2
@@ -31,7 +31,7 @@ class Estimates:
             counted = size * self._per_byte * (1 - self._cached_of_new)
         return Cost(1, counted, self._output)
 
-    def learn(self, conversation: str, size: int, tokens: Tokens, sent_at: float) -> None:
+    def learn(self, conversation: str, size: int, tokens: AnswerTokens, sent_at: float) -> None:
         if last := self._warm(conversation, size, sent_at):
             self._cached_of_last += _WEIGHT * (min(1, tokens.cached / last.tokens) - self._cached_of_last)
         else:

@@ -5,7 +5,7 @@ import bisect
 import contextlib
 from dataclasses import dataclass, field
 
-from fansup.gateway.pacing.buckets import Buckets, Charge, Cost, Readings, Tokens
+from fansup.gateway.pacing.buckets import AnswerTokens, Buckets, Charge, Cost, Readings
 from fansup.gateway.pacing.estimates import Estimates
 
 _SOON = 1e-6
@@ -89,7 +89,7 @@ class Limiter:
             self._buckets.refused(cost, readings, charge.at, self._now())
         self._wake()
 
-    def ended(self, ask: Ask, charge: Charge, tokens: Tokens) -> None:
+    def ended(self, ask: Ask, charge: Charge, tokens: AnswerTokens) -> None:
         self._estimates.learn(ask.conversation, ask.size, tokens, charge.at)
         self._buckets.correct(charge, Cost(1, tokens.input - tokens.cached + ask.prepaid))
         if not ask.prepaid:

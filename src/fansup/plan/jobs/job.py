@@ -28,8 +28,8 @@ ErrorAt = Callable[[str, str], JobError]
 """Makes the error for a key of a phase, with the plan's file name and line."""
 
 
-def caused_by(fault: TemplateError, error: JobError) -> JobError:
-    error.in_template = fault
+def caused_by(cause: TemplateError, error: JobError) -> JobError:
+    error.in_template = cause
     return error
 
 

@@ -115,7 +115,7 @@ class JobRenderer:
     def _one(self, key: str) -> str | None:
         return self.templates.one(key, self.context, self.unit)
 
-    def _fault(self, key: str, message: str) -> UserError:
+    def _error(self, key: str, message: str) -> UserError:
         return self.error_at(key, f"for {one_line(self.unit, 80)} {message}")
 
     def _handed_over(self, env: dict[str, str]) -> list[object]:
@@ -178,8 +178,8 @@ class JobRenderer:
             raise FileGone(
                 self.error_at("prompt_file", f"{self.spec.prompt_file} has gone since the run began.")
             ) from None
-        except TemplateError as fault:
-            raise self.error_at("prompt_file", f"{name}: {fault}") from None
+        except TemplateError as cause:
+            raise self.error_at("prompt_file", f"{name}: {cause}") from None
         self.templates.admit("prompt_file", template)
         return name, template
 
@@ -195,17 +195,17 @@ class JobRenderer:
             self._prompt_source = template
             try:
                 key, prompt = "prompt_file", template.render(self.context)
-            except TemplateError as fault:
-                error = self.error_at("prompt_file", f"{name}, for {one_line(self.unit, 80)}: {fault}")
-                raise caused_by(fault, error) from None
+            except TemplateError as cause:
+                error = self.error_at("prompt_file", f"{name}, for {one_line(self.unit, 80)}: {cause}")
+                raise caused_by(cause, error) from None
             is_final = not template.awaits(self.context)
         if prompt and len(prompt) * 4 > LARGEST_TEXT and len(prompt.encode()) > LARGEST_TEXT:
-            raise self._fault(key, "it is over the limit of 10 MB. Name files instead.")
+            raise self._error(key, "it is over the limit of 10 MB. Name files instead.")
         if prompt and (longest := chosen.agent.traits.longest_prompt) and len(prompt) > longest:
             limit = f"{chosen.agent.name} takes at most {longest:,} characters"
-            raise self._fault(key, f"it is too long: {limit}. Name files instead.")
+            raise self._error(key, f"it is too long: {limit}. Name files instead.")
         if self.spec.agent and is_final and not (prompt or "").strip():
-            raise self._fault(key, "the prompt is empty. Give the agent something to do.")
+            raise self._error(key, "the prompt is empty. Give the agent something to do.")
         return prompt
 
     def _written_signs(self, prompt: str) -> set[int]:
@@ -226,9 +226,9 @@ class JobRenderer:
         folder = os.path.dirname(compiled(written).render(self.context))
         home, path = (Path(os.path.realpath(self._path("output", part))) for part in (folder, text))
         if steered and not path.is_relative_to(home):
-            raise self._fault("output", f"it leads out of {home}. Name it by another field.")
+            raise self._error("output", f"it leads out of {home}. Name it by another field.")
         if text.endswith("/") or path == home or os.path.isdir(path):
-            raise self._fault("output", f"it is the folder {path}. Add the name of a file.")
+            raise self._error("output", f"it is the folder {path}. Add the name of a file.")
         if any(len(part.encode(errors="replace")) > _LONGEST_FILE_NAME for part in path.parts):
-            raise self._fault("output", "the file's name is too long. Name it by a shorter field.")
+            raise self._error("output", "the file's name is too long. Name it by a shorter field.")
         return path

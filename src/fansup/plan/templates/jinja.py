@@ -23,7 +23,7 @@ _WORKFLOW, _SHIELD = "${{", "\0workflow\0"
 
 
 class NoField(jinja2.UndefinedError):
-    """A template names a missing field. This is an error even in a trial before the run."""
+    """A template names a missing field. This is an error even in a preflight rendering."""
 
     def __init__(self, message: str, record: object = None) -> None:
         super().__init__(message)

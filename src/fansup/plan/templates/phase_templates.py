@@ -89,8 +89,8 @@ class PhaseTemplates:
                 continue
             try:
                 self.by_key[key] = self._compile(key, value)
-            except TemplateError as fault:
-                raise error_at(key, str(fault)) from None
+            except TemplateError as cause:
+                raise error_at(key, str(cause)) from None
             for template in self.by_key[key]:
                 self.admit(key, template)
 
@@ -155,8 +155,8 @@ class PhaseTemplates:
     def each(self, key: str, context: Context, who: str) -> list[str]:
         try:
             texts = [template.render(context) for template in self.by_key.get(key, ())]
-        except TemplateError as fault:
-            raise caused_by(fault, self._error_at(key, f"for {one_line(who, 80)}: {fault}")) from None
+        except TemplateError as cause:
+            raise caused_by(cause, self._error_at(key, f"for {one_line(who, 80)}: {cause}")) from None
         for text in texts if key != "prompt" else ():
             if objection := _objection(text):
                 raise self._error_at(key, f"for {one_line(who, 80)} {objection}")
@@ -172,7 +172,7 @@ class PhaseTemplates:
         return {name for template in self.by_key.get(key, ()) for name in template.names}
 
     def awaits(self, key: str, context: Context) -> bool:
-        """Whether this is a trial, and the key depends on what only the run can fill in."""
+        """Whether this is a preflight rendering, and the key uses a value that only the run can supply."""
         return any(template.awaits(context) for template in self.by_key.get(key, ()))
 
 

@@ -20,7 +20,7 @@ UNKNOWN = jinja2.ChainableUndefined()
 EARLIER = frozenset({"phases", "all"})
 """The names under which templates read the units of earlier phases."""
 AWAITED = "awaited names"
-"""The key under which a trial's context lists the names that hold such blanks."""
+"""A preflight rendering's context lists under this key the variables that hold an `UNKNOWN`."""
 
 _ONLY_ITEM = re.compile(r"\{\{\s*item\s*\}\}")
 _MARK = str.maketrans("/@", "\0\0")
@@ -74,7 +74,7 @@ class Template:
         self.fields = set(map(field_name, _looked_up(tree, "item")))
 
     def awaits(self, context: Context) -> bool:
-        """Whether this is a trial, and the template uses what only the run can fill in."""
+        """Whether this is a preflight rendering, and the template uses a value that only the run has."""
         return not self.names.isdisjoint(context.get(AWAITED, ()))
 
     def render(self, context: Context) -> str:
@@ -167,7 +167,7 @@ def condition(expression: str, test: str = "") -> Template:
     try:
         tested = f"({expression}) is {test}" if test else expression
         return Template(f"{{% if {tested} %}}1{{% endif %}}")
-    except TemplateError as fault:
+    except TemplateError as error:
         raise TemplateError(
-            str(fault).removesuffix(RAW).partition(": ")[2] + "Mend the expression."
+            str(error).removesuffix(RAW).partition(": ")[2] + "Mend the expression."
         ) from None
