@@ -12,7 +12,9 @@ import pkgutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from multiprocessing.connection import wait
 from pathlib import Path
 
 import fansup
@@ -27,6 +29,11 @@ _PRELOADED = [
 ]
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([__name__, *_PRELOADED, "anyio._backends._asyncio", "charset_normalizer.api"])
+_reading_exit_codes = threading.Lock()
+"""An exit code comes through a pipe once, and a second reader takes the closed pipe for the code 255.
+
+Starting a process needs the lock too, because multiprocessing then polls all of its other processes.
+"""
 
 
 class Forked:
@@ -35,14 +42,16 @@ class Forked:
     def __init__(self, args, cwd, env, streams):
         self.args = list(map(os.fspath, args))
         self._process = _context.Process(target=_become_fansup, args=(self.args, cwd, env, streams))
-        self._process.start()
+        with _reading_exit_codes:
+            self._process.start()
         self.pid = self._process.pid
 
     def poll(self):
-        return self._process.exitcode
+        with _reading_exit_codes:
+            return self._process.exitcode
 
     def wait(self, timeout=None):
-        self._process.join(timeout)
+        wait([self._process.sentinel], timeout)
         if (code := self.poll()) is None:
             raise subprocess.TimeoutExpired(self.args, timeout)
         return code
