@@ -130,7 +130,9 @@ def test_the_resets_that_the_rest_will_wait_for_are_counted():
 
     assert len(whole.scheduler.limits) >= 2
     assert ahead.resets == pytest.approx(len(whole.scheduler.limits), abs=1)
-    assert ahead.seconds.median == pytest.approx(whole.time, abs=5.5 * 3600)
+    # Work that nearly fills its last window may need one more, so each reset is counted at its length.
+    missed = (len(whole.scheduler.limits) - ahead.resets) * 5 * 3600
+    assert 900 + ahead.seconds.median + missed == pytest.approx(whole.time, abs=1800)
 
 
 def test_the_budget_is_passed_by_less_than_one_unit_and_can_be_raised():

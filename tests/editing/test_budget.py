@@ -2,7 +2,7 @@ from fansup.simulator.demo import AGENT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Shell
 from tests.editing.repository import units
-from tests.project import of_type, toml
+from tests.project import eventually, of_type, toml
 
 A_DOLLAR = Answer(input_tokens=500_000, output_tokens=0)
 
@@ -55,8 +55,6 @@ def test_each_kind_of_spending_that_the_budget_cannot_see_is_warned_of_once(proj
     ]
     project.write("bin/codex", "#!/bin/sh\ncat <<'END'\n" + "\n".join(lines) + "\nEND\n", executable=True)
     more = """
-    timeout = 1.5
-
     [[phase]]
     name = "costless"
     needs = []
@@ -70,8 +68,12 @@ def test_each_kind_of_spending_that_the_budget_cannot_see_is_warned_of_once(proj
     """
     with Provider(lambda request: Answer(delay=60) if request.tool_results else Shell("ls")) as provider:
         project.agents(provider, more=more, run="budget_usd = 1")
-        notices = [event["message"] for event in of_type(project.events(code=1), "notice")]
+        run = project.start("--json")
+        eventually(lambda: project.stored().units[0].tool_calls)
+        project.ctl("cancel", "work:a")
+        run.wait()
 
+    notices = [event["message"] for event in of_type(run.events(), "notice")]
     assert sorted(notice.partition(",")[0] for notice in notices if "budget_usd" in notice) == [
         "claude was cut off before it reported a cost",
         "codex reports no cost",

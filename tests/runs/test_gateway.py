@@ -80,15 +80,34 @@ def test_refused_requests_cost_no_attempt_and_show_in_the_report(project):
 
 
 def test_a_throttle_holds_the_pool_and_is_no_silence(project):
-    with Provider(in_turn(Throttled(7), Answer())) as provider:
-        project.agents(provider, "ab", "idle_timeout = 6", run=f"{ON}\nstagger = 4")
-        run = project.start()
-        eventually(lambda: project.stored().units[0].activity == "1 request waiting in the gateway")
-        assert run.wait() == 0
+    """`idles` falls silent after `asks`, so its timeout shows that `asks` has been silent for long enough."""
+    line = f"""
+        (cat "ask-$FANSUP_ITEM" && {sys.executable} client.py) 2>/dev/null &
+        until [ -e "hush-$FANSUP_ITEM" ]; do echo; sleep 0.05; done
+        touch "silent-$FANSUP_ITEM"; sleep 600"""
+    project.write("client.py", CLIENT)
+    os.mkfifo(ask := project.path / "ask-asks")
 
-    assert [unit["attempts"] for unit in project.units().values()] == [1, 1]
-    first, *later = (request.time for request in provider.requests)
-    assert min(later) >= first + 7
+    def is_waiting():
+        return project.stored().units[0].activity == "1 request waiting in the gateway"
+
+    with Provider(in_turn(Throttled(110))) as provider:
+        project.env |= {"ANTHROPIC_BASE_URL": provider.url, "KEY": "made-up"}
+        project.shell(line, ["asks", "idles", "later"], "idle_timeout = 2", run=f"{ON}\nconcurrency = 2")
+        run = project.start()
+        project.until(running=2)
+        ask.write_text("")
+        eventually(is_waiting)
+        project.touch("hush-asks")
+        eventually((project.path / "silent-asks").exists)
+        project.touch("hush-idles")
+        project.until(running=1)
+        eventually(lambda: "is throttled" in project.stored().overview.why)
+
+        assert is_waiting()
+        assert [unit["attempts"] for unit in project.units().values()] == [1, 1, 0]
+        assert len(provider.requests) == 1
+        run.kill()
 
 
 @pytest.mark.parametrize(
@@ -238,7 +257,7 @@ def test_the_gateways_process_is_started_again_if_it_dies(project):
 
 def test_no_agent_starts_while_requests_queue_for_a_rate_limit(project):
     with Provider(in_turn(Answer(rate_limits=[RateLimit("requests", 1, 0, 60)]))) as provider:
-        script_plan(project, provider, items=list("abcdefgh"), run=f"{ON}\nstagger = 1")
+        script_plan(project, provider, items=list(range(100)), run=f"{ON}\nconcurrency = 100\nstagger = 0.5")
         run = project.start()
         eventually(lambda: "use all of" in project.fansup("status", "plan.toml").stdout)
         run.kill()

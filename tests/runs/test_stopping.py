@@ -104,16 +104,15 @@ def test_silence_is_retried_and_fails_the_third_time(project):
     assert [event["outcome"] for event in of_type(events, "attempt_ended")] == ["transient"] * 3
 
 
-def agent_that_prints(project, event, more):
-    project.write(
-        "bin/claude", f"#!/bin/sh\ncat <<'END'\n{json.dumps(event)}\nEND\nsleep 600", executable=True
-    )
+def agent_that_prints(project, events, then, more=""):
+    lines = "\n".join(map(json.dumps, events))
+    project.write("bin/claude", f"#!/bin/sh\ncat <<'END'\n{lines}\nEND\n{then}", executable=True)
     project.plan(f'[[phase]]\nname = "work"\nagent = "claude"\nprompt = "Hi"\n{more}')
 
 
 def test_an_agent_that_hangs_after_its_result_is_reaped_and_done(project):
     result = {"type": "result", "subtype": "success", "is_error": False, "result": "Fine."}
-    agent_that_prints(project, result, "idle_timeout = 1")
+    agent_that_prints(project, [result], "sleep 600", "idle_timeout = 1")
     project.run()
     assert project.results() == {"work": "Fine."}
     assert not project.processes()
@@ -121,9 +120,17 @@ def test_an_agent_that_hangs_after_its_result_is_reaped_and_done(project):
 
 def test_a_limit_that_an_agent_only_read_about_is_no_limit(project):
     banner = {"type": "tool_result", "content": "You've hit your 5-hour limit · resets 3pm (UTC)"}
-    agent_that_prints(project, {"type": "user", "message": {"content": [banner]}}, "timeout = 0.5")
-    project.run(code=1)
-    assert project.units()["work"]["error"] == "timed out after 500ms"
+    read = {"type": "user", "message": {"content": [banner]}}
+    said = {"type": "assistant", "message": {"content": "I have read it."}}
+    gave_up = {"type": "result", "subtype": "error_max_turns", "is_error": True}
+    agent_that_prints(project, [read, said], then=f"{UNTIL_GO}; echo '{json.dumps(gave_up)}'; exit 1")
+    run = project.start()
+    eventually(lambda: project.stored().units[0].activity == "I have read it.")
+    assert not project.status()["limits"]
+
+    project.touch("go")
+    assert run.wait() == 1
+    assert project.units()["work"]["error"] == "error_max_turns"
     assert not project.status()["limits"]
 
 
