@@ -1,4 +1,4 @@
-"""What an agent's output can tell while it runs."""
+"""The interfaces that each agent implements, and the events that its output is turned into."""
 
 import os
 import re
@@ -108,7 +108,7 @@ SIGNAL_CODES = (129, 130, 137, 143)
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    """What a process left. Each stream is a tail, which may start in the middle of a line."""
+    """This is a process's exit code and output. Each stream is a tail, which may start in mid-line."""
 
     exit_code: int
     stdout: str
@@ -119,7 +119,7 @@ class Ending:
     """The zone of a time that names none. None is the machine's."""
     argv: Sequence[str] = ()
     has_schema: bool = False
-    """fansup checks the answer's shape itself, so the agent's own view of that decides nothing."""
+    """fansup validates the answer against a schema itself, so the agent's own validation is ignored."""
 
 
 class Reader(ABC):
@@ -127,7 +127,7 @@ class Reader(ABC):
 
     def __init__(self, earlier: Spent = NOTHING) -> None:
         self.earlier = earlier
-        """What earlier attempts of this conversation were credited with."""
+        """Earlier attempts of this conversation have already been credited with this spending."""
         self.activity = ""
         self.tokens = 0
         """The sum of input, cached input and output. Like the cost, it covers this attempt only."""
@@ -143,7 +143,7 @@ class Reader(ABC):
         """A final result was read, good or bad, and nothing says that more is coming."""
         self.result: str | None = None
         self.misfit: str | None = None
-        """Why the agent gave up on an answer in the shape that it was asked for."""
+        """If the agent gave up on fitting its answer to the schema, this is its reason."""
         self.warnings: list[str] = []
 
     @property
@@ -248,11 +248,11 @@ class Adapter(ABC):
         return Identity(pool, self.name, self.config_folder(env, cwd), host, keys)
 
     def own_log(self, config_folder: str, conversation: str) -> Path | None:
-        """The log of which `log_lines` speaks, if it exists yet."""
+        """Return the path of the CLI's own log (see `log_lines`), if it exists yet."""
         return None
 
     def family(self, model: str | None) -> str:
-        """The scope of a limit on this model alone. Empty if unknown."""
+        """Return the model's family, which is the scope of a limit on that model alone, or "" if unknown."""
         return ""
 
     @abstractmethod

@@ -50,7 +50,7 @@ _CATEGORIES = {
     "no_credential": Outcome.AUTH,
 }
 _QUOTA_CODES = {"usage_limit_reached", "enforced_spend_limit_reached"}
-# The subtypes and reasons of a result that the unit brought on itself.
+# These subtypes and reasons mark a failure of the unit's own work, and not of the provider.
 _OWN_ENDING = re.compile("max_|budget|aborted|prompt_too_long|blocking_limit|hook|model_not_found|refusal")
 _MESSAGE_TOKENS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _MODEL_TOKENS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
@@ -89,7 +89,7 @@ class Claude(Adapter):
         ]
 
     def takes_schema(self, schema: Mapping[str, Any], args: Sequence[str]) -> bool:
-        """It becomes a tool's input, which is an object. Claude exits at a keyword that it rejects."""
+        """Claude uses the schema as a tool's input, so it must be an object and use only basic keywords."""
         is_plain = all(one.keys() <= BASIC_KEYWORDS | BOUNDS for one in subschemas(schema))
         return schema.get("type") == "object" and is_plain and not gives(args, "--json-schema")
 
@@ -133,7 +133,7 @@ class ClaudeReader(StreamReader):
         self._command = ""
 
     def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
-        """Claude reports a success even if no model has answered, or none in the shape asked for."""
+        """Also fail a reported success in which no model answered, or the structured output is missing."""
         verdict = super().verdict(ending, rules)
         if verdict.outcome is not Outcome.DONE or verdict.basis is Basis.RULE or not self.succeeded:
             return verdict
@@ -210,7 +210,7 @@ class ClaudeReader(StreamReader):
                 if "agent" in string(event.get("task_type")):
                     self._subagents.add(task)
             case "task_notification":
-                # The model is told of the task's end and answers again, so this finishes nothing.
+                # The model is told of the task's end and answers again, so the attempt is not finished.
                 self._tasks.discard(task)
                 self.finished = False
                 if task in self._subagents and event.get("status") == "failed":
@@ -393,7 +393,7 @@ def _on_overage(info: Record) -> bool:
 
 
 def _refusal(info: Record, now: float) -> Verdict | None:
-    """A rejection without a window is a throttle, and one that extra usage covers refuses nothing."""
+    """Read a quota refusal. A rejection with no window is only a throttle, and extra usage overrides one."""
     window = string(info.get("rateLimitType"))
     if info.get("status") != "rejected" or not window or _on_overage(info):
         return None

@@ -83,7 +83,7 @@ class Codex(Adapter):
         return found[-1].strip("\"' ") if found else None
 
     def own_log(self, config_folder: str, conversation: str) -> Path | None:
-        """Codex calls it a rollout, and files it under the day on which the conversation began."""
+        """Find the conversation's log, which Codex calls a rollout and files under the day that it began."""
         name = f"rollout-*-{glob.escape(conversation.replace('/', ''))}.jsonl"
         days = sorted(Path(config_folder).glob("sessions/*/*/*"), reverse=True)
         return next((file for day in days for file in day.glob(name)), None)
@@ -139,7 +139,7 @@ class CodexReader(StreamReader):
         return []
 
     def _count(self, usage: Record) -> None:
-        """Codex counts over all attempts of a conversation. This attempt's share of each kind is the same."""
+        """Split this attempt's tokens by price, in the proportions of Codex's totals for the conversation."""
         prompt, cached, output = (
             count(usage, f"{kind}_tokens") for kind in ("input", "cached_input", "output")
         )
@@ -158,7 +158,7 @@ class CodexReader(StreamReader):
         self._count(record(record(payload.get("info")).get("total_token_usage")))
         limits = record(payload.get("rate_limits"))
         if limits.get("limit_id") not in (None, "codex"):
-            return ()  # These are the windows of one model.
+            return ()  # These windows limit one model, and not the account.
         windows = tuple(
             filter(None, (_window(key, record(limits.get(key))) for key in ("primary", "secondary")))
         )

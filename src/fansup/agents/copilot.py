@@ -21,7 +21,7 @@ class Copilot(Adapter):
     login_variables = "COPILOT_(GITHUB_TOKEN|PROVIDER_(API_KEY|BEARER_TOKEN))|GH_TOKEN|GITHUB_TOKEN"
     config_variable, config_default = "COPILOT_HOME", ".copilot"
     unset_permissions = "may not edit files or run commands that change anything"
-    # It prints a conversation's id only at the end, so one that was killed could not be resumed.
+    # Copilot prints a conversation's id only at the end, so fansup chooses one to resume after a kill.
     takes_new_id = True
 
     def arguments(self, call: Call) -> list[str]:

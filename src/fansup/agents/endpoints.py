@@ -45,7 +45,7 @@ _OPENCODES_PROVIDERS = {
 
 
 class NotProxied(Exception):
-    """The reason, as a clause."""
+    """The agent cannot use the gateway. The message is a clause that can follow "because"."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Endpoint:
     upstream: str
     variables: Callable[[str], dict[str, str]] = lambda url: {}
     arguments: Callable[[str], list[str]] = lambda url: []
-    """From the proxy's address, what makes the agent use it. The arguments go after the user's own."""
+    """These map the proxy's URL to the variables and the trailing arguments that send the agent there."""
 
 
 def find_endpoint(
@@ -140,7 +140,7 @@ def _of_gemini(home: Path, env: Env, cwd: str) -> Endpoint:
 
 
 def _refuse_hidden_settings(files: Iterable[Path], env: Env, *names: str) -> None:
-    """The gateway cannot follow an address, a proxy or an authority that the agent loads by itself."""
+    """Raise NotProxied if a .env file sets an address, a proxy or a CA, which the gateway would not see."""
     for text in map(_read, files):
         for name in re.findall(r"^\s*(?:export\s+)?(\w+)\s*[=:]", text, re.MULTILINE):
             if (name in names and not env.get(name)) or OF_THE_NETWORK.fullmatch(name):
@@ -171,7 +171,7 @@ def _of_opencode(data: Path, env: Env, model: str | None, args: Sequence[str], c
 
 
 def _opencode_files(env: Env, cwd: str) -> Iterator[Path]:
-    """In the order in which opencode reads them."""
+    """Yield opencode's configuration files in the order in which it reads them."""
     home = Path(env.get("HOME") or os.path.expanduser("~"))
     names, parents = ("opencode.json", "opencode.jsonc"), list[Path]()
     for folder in (

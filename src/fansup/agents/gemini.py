@@ -140,7 +140,7 @@ class GeminiReader(StreamReader):
     def read_error(self, error: str, ending: Ending) -> Verdict:
         error, advised, _ = error.partition(_ADVICE)
         status = 429 if advised else _STATUSES.get(ending.exit_code)
-        # Naming the provider keeps its throttle apart from OpenAI's empty balance, which has the same words.
+        # Gemini's throttle has the same words as OpenAI's empty balance, so the text names the provider.
         verdict = classify_error(f"{error}\n(Gemini)", ending.now, ending.zone, status=status)
         if verdict.outcome is Outcome.FAILED and ending.exit_code in _OWN_ENDINGS:
             verdict = replace(verdict, basis=Basis.REPORT)

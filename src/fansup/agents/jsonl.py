@@ -123,7 +123,7 @@ class StreamReader(Reader):
             return Verdict(Outcome.DONE)
         verdict = classify_output(loose, self.own_stderr(ending), ending.now, ending.zone, agent=True)
         if self.succeeded or ending.exit_code < 0 or ending.exit_code in (_TIMEOUT_CODE, *SIGNAL_CODES):
-            # What the agent printed on the way is not what ended it.
+            # The agent succeeded or was killed, so an error that it printed earlier is not the cause.
             basis = Basis.REPORT if self.succeeded else Basis.NOTHING
             return Verdict(Outcome.FAILED, verdict.evidence, basis=basis)
         if only_error and verdict.basis is Basis.NOTHING:
@@ -174,7 +174,7 @@ class StreamReader(Reader):
     def retried(self, note: str, outcome: Outcome) -> list[AgentEvent]:
         self.doing(note)
         self.finished = False
-        # A limit that the CLI still retries has tripped nothing yet, but it is pressure all the same.
+        # While the CLI still retries a quota error, it counts as a rate limit and trips no breaker.
         outcome = Outcome.RATE_LIMITED if outcome is Outcome.QUOTA else outcome
         return [Noted(excerpt(note)), Retried(outcome if outcome in RETRIED else Outcome.TRANSIENT)]
 

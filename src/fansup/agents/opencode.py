@@ -37,7 +37,7 @@ class Opencode(Adapter):
     unset_permissions = "may not use files outside its directory, unless its configuration allows it"
 
     def arguments(self, call: Call) -> list[str]:
-        # Without a title it spends a request on inventing one. An empty one takes the start of the prompt.
+        # Without a title, opencode spends a request on inventing one. An empty title avoids that.
         titled = call.conversation or gives(call.args, "--title")
         return [
             *("run", "--format", "json"),
@@ -52,7 +52,7 @@ class Opencode(Adapter):
         return ["--session", conversation]
 
     def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
-        # It prefers PWD to its real directory, and the inherited PWD is the supervisor's.
+        # opencode prefers PWD to its real directory, and the inherited PWD is the supervisor's.
         environment = {name: value for name, value in inherited.items() if name != "PWD"}
         if granted := _PERMISSIONS.get(call.permissions or ""):
             theirs = record(parse_json(inherited.get("OPENCODE_PERMISSION", "")))
@@ -100,13 +100,13 @@ class OpencodeReader(StreamReader):
                 name = string(self._failure.get("name"))
                 message = string(record(self._failure.get("data")).get("message"))
                 events = self.fail(message or string(event.get("error")) or name or "it ended with an error")
-                # After an overflow it shortens the conversation and tries again.
+                # After a context overflow, opencode compacts the conversation and tries again.
                 self.finished = name != _OVERFLOW
                 return events
         return None
 
     def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
-        # It exits 1 after an overflow even when it recovered and finished the job.
+        # opencode exits 1 after a context overflow, even when it recovered and finished the job.
         if self.succeeded and ending.exit_code == 1 and self._failure.get("name") == _OVERFLOW:
             ending = replace(ending, exit_code=0)
         return super().verdict(ending, rules)
@@ -132,7 +132,7 @@ class OpencodeReader(StreamReader):
     def read_silence(self, ending: Ending) -> Verdict | None:
         if ending.exit_code == 0 and self._rejection:
             return Verdict(Outcome.FAILED, self._rejection)
-        # Copies that start together race for one database.
+        # opencode processes that start together race for one SQLite database.
         if ending.exit_code == 1 and "database is locked" in ending.stderr:
             return Verdict(Outcome.TRANSIENT, "database is locked", basis=Basis.TEXT)
         return None

@@ -12,7 +12,7 @@ from fansup.core.model import AgentDefinition
 from fansup.core.outcomes import Basis, Outcome, Verdict
 
 BY_DIRECTORY = "latest"
-"""Stands for the conversation of an agent that resumes without an id."""
+"""An agent that resumes the latest conversation in its directory has this in place of an id."""
 
 
 class PlainCommand(Adapter):
@@ -69,7 +69,7 @@ class TextReader(Reader):
         return not self.worked or (self._resumes and self.conversation is None)
 
     def feed(self, line: bytes, now: float) -> Sequence[AgentEvent]:
-        """Nothing tells the model's words from the program's, so any output counts as work begun."""
+        """Count any output as work begun, since the model's words cannot be told from the program's."""
         text = self._read(line)
         self.worked, self.activity = True, condense(text, 100) or self.activity
         return [Said(excerpt(text))]

@@ -79,7 +79,7 @@ def classify_output(
     errors, output = last_messages(stderr), last_messages(stdout)
     complaint = _last_complaint(errors)
     tests_ran = any(false_positives.TEST_OUTPUT.search(message.text) for message in output[:1])
-    # The two streams cannot be put in order, so the program's own error on one makes the other doubtful.
+    # The order of the two streams is unknown, so a limit on one is ignored if the other shows a failure.
     for stream, messages, doubted in ((stderr, errors, tests_ran), (stdout, output, bool(complaint))):
         verdict = _last_refusal(messages, now, zone, agent or false_positives.raised_by_sdk(stream))
         if (
@@ -110,7 +110,7 @@ def _is_error(message: Message) -> bool:
         return False
     if message.from_agent or message.error_record or _ERROR_LABEL.match(message.text):
         return True
-    # A banner has no label. Unlike an answer, it opens with its refusal and speaks of nothing else.
+    # A banner has no label. Unlike an answer, it opens with the refusal and has only ordinary words.
     opening = _SENTENCE_END.split(normalise(false_positives.without_mentions(message.text)), maxsplit=1)[0]
     kind = find_kind(opening)
     if kind is None or false_positives.is_remark(opening, kind):
@@ -134,7 +134,7 @@ def _weigh(kind: Kind, reset: Reset | None, evidence: str, now: float) -> Verdic
 
 
 def _last_refusal(messages: list[Message], now: float, zone: tzinfo | None, trusted: bool) -> Verdict | None:
-    """Walk up the last block of errors. With `trusted`, the program is known to have called a model."""
+    """Search the last messages, newest first, for a refusal. A `trusted` program calls a model."""
     block = _last_block(messages)
     trusted = trusted or any(
         _ERROR_LABEL.match(m.text) and false_positives.names_provider(m.text) for m in block[:3]
@@ -142,7 +142,7 @@ def _last_refusal(messages: list[Message], now: float, zone: tzinfo | None, trus
     advice = ""
     found = None
     survived = False
-    distant = False  # A line of no known kind stands between this message and the end.
+    distant = False  # An unrecognised line stands between this message and the end.
     for message in block:
         text = message.text
         if message.from_agent:
@@ -169,7 +169,7 @@ def _last_refusal(messages: list[Message], now: float, zone: tzinfo | None, trus
         if advises and len(whole) <= _LONGEST_ADVICE:
             advice = whole
         elif vague:
-            # An error with no cause of its own repeats the one above it, which is then about a model too.
+            # A vague error only repeats the one above it, so that one is taken to be a provider's too.
             trusted = True
         elif verdict or (_COMPLAINT.search(text) and not _is_farewell(text)):
             break
@@ -200,7 +200,7 @@ def _is_farewell(text: str) -> bool:
 def _read_refusal(
     message: str, now: float, zone: tzinfo | None, trusted: bool
 ) -> tuple[Kind | None, Verdict | None]:
-    """The verdict is None if the message refuses nothing, and `failed` if the refusal is no provider's."""
+    """The verdict is None if the message is not a refusal, and FAILED if it is another service's refusal."""
     words = normalise(false_positives.without_mentions(message))
     reset = find_reset(message, now, zone)
     kind = find_kind(words)

@@ -32,7 +32,7 @@ _CONTENT = re.compile("result|output|content|std|text|response$|prompt|input|mes
 class Message:
     text: str
     data: bool = False
-    """A record or a dump that reports no error, whatever words it holds."""
+    """The message is data and reports no error, even if it holds the words of one."""
     error_record: bool = False
     """A JSON record that is an error as a whole, and not an answer with a field for errors."""
     from_agent: bool = False

@@ -95,7 +95,7 @@ _YEAR = r"(?:,?[ -](?P<year>\d{4})\b)?"
 _WEEKDAY = r"(?P<weekday>(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?)\b\.?"
 _TIME_WORD = _compile("|".join((_MONTH, _WEEKDAY, *_UNITS, "tomorrow|midnight|noon|after")))
 _SECONDS = r"(?::(?P<second>\d\d)(?:\.\d+)?)?"
-# The parts of a moment, which come in any order.
+# These patterns match the parts of a date and time, which may come in any order.
 _PARTS = tuple(
     _compile(part)
     for part in (

@@ -15,7 +15,7 @@ class Rule:
     match: re.Pattern[str]
     outcome: Outcome
     exit_code: int | None = None
-    """None is any code but 0: a success is overruled only on request."""
+    """None matches any code but 0, so a rule overrules a success only if it names that code."""
 
     def covers(self, exit_code: int) -> bool:
         return exit_code != 0 if self.exit_code is None else exit_code == self.exit_code
@@ -35,7 +35,7 @@ def apply_rules(
 
 
 def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
-    # Line by line first, so that ^ and $ mean what they do in grep and the newest reset time wins.
+    # Lines are tried first, newest first, so that ^ and $ work as in grep and the newest reset wins.
     candidates = [*reversed(text.splitlines()), text]
     return next(filter(None, map(pattern.search, candidates)), None)
 

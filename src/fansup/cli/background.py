@@ -25,7 +25,7 @@ def _spawn(options: RunOptions) -> subprocess.Popen[bytes]:
 
 
 def _is_ready(supervisor: subprocess.Popen[bytes]) -> bool:
-    """Wait until its socket listens. Returns False if it exits first, which it explains itself."""
+    """Wait until the supervisor's socket listens. Returns False if it exits first, with its own message."""
     assert supervisor.stdout
     return supervisor.stdout.readline() == _READY
 
@@ -129,7 +129,7 @@ def run_interactive(options: RunOptions) -> int:
         click.echo(f"fansup: the supervisor died. Its log is {folder.log}.", err=True)
         code = WORK_LEFT
     elif code < 0:
-        code = overview.exit_code or 0  # It was killed, and another supervisor finished the run.
+        code = overview.exit_code or 0  # The supervisor was killed, and another finished the run.
     for line in [*headline(overview), *closing_lines(options)]:
         click.echo(line)
     return code

@@ -1,4 +1,4 @@
-"""The engine's services to the cockpit, which may not import it."""
+"""The engine's functions that the cockpit needs. The cockpit may not import the engine itself."""
 
 import signal
 import subprocess
@@ -36,7 +36,7 @@ def _conversation(options: RunOptions, id: str) -> Callable[[], object]:
     _, argv, cwd, env = opening(options, load_registry(), id)
 
     def converse() -> None:
-        # Ctrl-C is meant for the agent. The cockpit's own handler wakes its loop through this descriptor.
+        # Ctrl-C is meant for the agent, so the cockpit's event loop must not be woken by the signal.
         wakeup = signal.set_wakeup_fd(-1)
         try:
             subprocess.run(argv, cwd=cwd, env=env)

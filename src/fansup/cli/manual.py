@@ -10,7 +10,7 @@ _PAGES = (
     *("hooks", "recovery", "fallback", "accounts", "gateway", "clusters"),
     *("plans", "commands", "agents", "benchmarks", "architecture"),
 )
-"""In the README's order: the jobs first, and the reference last."""
+"""The pages are in the README's order, with the guides first and the reference last."""
 _LEFT_BY_A_RUN = {".fansup", "out", "repos", "__pycache__"}
 
 

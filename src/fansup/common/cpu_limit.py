@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 
 class TooSlow(BaseException):
-    """This is no `Exception`, so that a library's own `except Exception` cannot swallow it."""
+    """This derives from BaseException, so that a library's `except Exception` cannot swallow it."""
 
 
 def _interrupt(*_: object) -> None:
@@ -17,7 +17,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _checked_at_each_call(deadline: float) -> Iterator[None]:
-    """Only the main thread gets signals, so any other looks at its own clock whenever it calls a function."""
+    """Check the thread's CPU time at each function call, since only the main thread can get a signal."""
     before = sys.getprofile()
     sys.setprofile(lambda *_: _interrupt() if time.thread_time() > deadline else None)
     try:
@@ -28,7 +28,7 @@ def _checked_at_each_call(deadline: float) -> Iterator[None]:
 
 @contextmanager
 def cpu_limit(seconds: float) -> Iterator[None]:
-    """Raise TooSlow in the block once it has used that much."""
+    """Raise TooSlow inside the block once it has used this many seconds of CPU time."""
     if threading.current_thread() is not threading.main_thread():
         yield from _checked_at_each_call(time.thread_time() + seconds)
         return

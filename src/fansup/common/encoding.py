@@ -31,7 +31,7 @@ def decode_text(data: bytes, name: str, warn: Warn, remedy: str = "save it as UT
         if data.startswith(signature):
             raise UserError(f"{name}:1: this is {kind}, not plain text. Save it as CSV or as UTF-8 text.")
     readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    # The library's own favourite would read valid UTF-8 that is rich in symbols, such as "1–½", as cp1252.
+    # The library's best match would be cp1252 for valid UTF-8 that is rich in symbols, such as "1–½".
     reading = min(readings, key=lambda one: _ENCODINGS.index(one.encoding), default=None)
     if reading is None:
         raise UserError(f"{name}:1: this is not UTF-8, UTF-16 or Windows-1252. If it is text, {remedy}.")
@@ -47,7 +47,7 @@ def decode_text(data: bytes, name: str, warn: Warn, remedy: str = "save it as UT
 
 
 def with_lf(text: str) -> str:
-    """The text with every line end as LF. CR CR LF is one: a CRLF that Windows translated once more."""
+    """Convert every line end to LF. CR CR LF counts as one: it is a CRLF that Windows translated twice."""
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -2,4 +2,4 @@
 
 
 class UserError(Exception):
-    """Says where, what and what next. The CLI prints it once, without a traceback, and exits 2."""
+    """The message says where, what and what next. The CLI prints it without a traceback, and exits 2."""

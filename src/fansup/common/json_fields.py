@@ -11,7 +11,7 @@ _LARGEST = 1e15
 
 
 def parse_json(text: str) -> object:
-    """None for what is not JSON."""
+    """Parse JSON, or return None if the text is invalid."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -31,12 +31,12 @@ def records(value: object) -> list[Record]:
 
 
 def string(value: object) -> str:
-    # JavaScript cuts strings inside a character, and the half that is left cannot be stored or printed.
+    # JavaScript can cut a surrogate pair in two, and a lone surrogate cannot be stored or printed.
     return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else ""
 
 
 def number(value: object) -> float | None:
-    """Only what could be an amount or a time: finite and not negative."""
+    """Return the value if it is a finite number that is not negative, and None otherwise."""
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < _LARGEST:
         return value
     return None

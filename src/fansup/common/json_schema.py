@@ -12,7 +12,7 @@ _IN_PLACE = (
 BASIC_KEYWORDS = frozenset(
     {"type", "properties", "required", "additionalProperties", "items", "enum", "title", "description"}
 )
-"""These mean the same in every draft, and to every provider."""
+"""These keywords mean the same in every draft, and to every provider."""
 BOUNDS = frozenset({"minimum", "maximum", "minItems", "maxItems", "minLength", "maxLength"})
 KEYWORDS = BASIC_KEYWORDS.union(
     BOUNDS,

@@ -1,4 +1,4 @@
-"""The folders that a wheel has inside the package, and a checkout at its top."""
+"""Finding the bundled folders, which are inside the package in a wheel and at the top of a checkout."""
 
 from pathlib import Path
 

@@ -9,7 +9,7 @@ CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u20
 
 
 def escape_controls(text: str) -> str:
-    """Spell out what a terminal would obey. Line breaks and tabs stay."""
+    """Replace control characters with visible escapes. Line breaks and tabs are kept."""
     return CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -38,7 +38,7 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
 
 
 def field_name(header: str) -> str:
-    """What templates call a column: "First Name " is `first_name`."""
+    """Turn a column's header into its name in templates: "First Name " becomes `first_name`."""
     text = unicodedata.normalize("NFKC", header).lower()
     words = "".join(letter if f"_{letter}".isidentifier() else " " for letter in text).split()
     return "_".join(words) or text.strip()
@@ -54,7 +54,7 @@ _ESCAPES = re.compile(
 
 
 def strip_escapes(text: str) -> str:
-    """Without colours and control characters. A carriage return ends a line."""
+    """Remove ANSI escapes and control characters. A carriage return becomes a line break."""
     return _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -63,7 +63,7 @@ def condense(text: str, width: int = LINE_WIDTH) -> str:
 
 
 def excerpt(text: str) -> str:
-    """As much of a text as a log shows."""
+    """Clean a text and cut it to the length that a log shows."""
     return _cut(strip_escapes(text[: 2 * EXCERPT_LENGTH]).strip("\n"), EXCERPT_LENGTH)
 
 

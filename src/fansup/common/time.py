@@ -60,5 +60,5 @@ def format_duration(seconds: float) -> str:
 
 
 def countdown(seconds: float) -> str:
-    """Like `format_duration`, in whole seconds, for a figure that ticks."""
+    """Format a duration like `format_duration`, but rounded up to whole seconds."""
     return format_duration(math.ceil(max(seconds, 0)))

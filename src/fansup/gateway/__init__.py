@@ -1,1 +1,1 @@
-"""A proxy on loopback that paces and retries the requests which no launch gate can see."""
+"""A proxy on loopback that paces and retries the API requests of running agents and their subagents."""

@@ -16,13 +16,13 @@ from fansup.gateway.proxy_settings import LOOPBACK
 
 BACKLOG = 2048
 _FIRST_SAFE_DESCRIPTOR = 100
-"""Shell scripts use the low numbers as they like."""
+"""The inherited socket gets a high descriptor, because shell scripts reuse the low ones."""
 _DYING = 2.0
-"""How many seconds the gateway of a killed supervisor may take to follow it."""
+"""The gateway of a killed supervisor may take this many seconds to exit."""
 
 
 class Address:
-    """It listens from the start, so a client may connect before the gateway serves."""
+    """The socket listens at once, so a client may connect before the gateway begins to serve."""
 
     def __init__(self, port: int = 0, token: str | None = None) -> None:
         self.token = token or secrets.token_hex(16)
@@ -37,7 +37,7 @@ class Address:
             self.listening = on_failure.enter_context(_socket())
             _share(self.listening, True)
             self.listening.bind((LOOPBACK, self.port))
-            # This option only gets past old connections. Left on, it would let anyone else bind too.
+            # SO_REUSEADDR was needed only to bind despite TIME_WAIT. Left on, it would let others bind.
             first.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, False)
             self.listening.listen(BACKLOG)
             self.holder = socket.socket(
@@ -64,7 +64,7 @@ def _share(bound: socket.socket, shared: bool) -> None:
 
 
 def _await_silence(port: int) -> None:
-    """Two listeners of one user would each get half of the connections."""
+    """Wait for the port's old listener to exit, since SO_REUSEPORT would split the connections with it."""
     deadline = time.monotonic() + _DYING
     while time.monotonic() < deadline:
         try:

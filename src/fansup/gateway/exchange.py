@@ -18,7 +18,7 @@ LARGEST_BODY = 64 * 1024 * 1024
 
 
 class Declined(Exception):
-    """The gateway answers by itself, with this status and these words."""
+    """The gateway answers the client itself, with this status and message."""
 
     def __init__(self, status: int, message: str, *, worth_retrying: bool = False) -> None:
         super().__init__(message)
@@ -79,7 +79,7 @@ class Exchange:
         """Answer with an error. If a response has already begun, cut the connection, as the provider did."""
         if self.answering:
             return
-        # The clients of every API look for the message in this place.
+        # The clients of all the supported APIs read the message from `error.message`.
         kind = next((kind for kind, status in STATUSES.items() if status == reason.status), "api_error")
         error = {"type": kind, "code": reason.status, "message": f"fansup gateway: {reason}"}
         body = json.dumps({"type": "error", "error": error}).encode()

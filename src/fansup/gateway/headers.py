@@ -1,4 +1,4 @@
-"""Which headers cross the gateway, and which of them must never be repeated."""
+"""Which headers the gateway forwards, and which hold credentials that it must never log or report."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -61,12 +61,12 @@ def credentials(headers: Mapping[str, str], query: bytes) -> list[str]:
 
 
 def account_of(headers: Mapping[str, str], query: bytes) -> int:
-    """Tell the accounts of requests apart, and keep no credential."""
+    """Hash a request's credentials, to tell accounts apart without keeping any credential."""
     return hash((*map(headers.get, _OF_AN_ACCOUNT), *credentials({}, query)))
 
 
 def without(secrets: Iterable[str], text: str) -> str:
-    """Some providers quote a refused key in their error."""
+    """Remove secrets from a text, because some providers quote a refused key in their error."""
     for word in secrets:
         text = text.replace(word, "[hidden]")
     return text

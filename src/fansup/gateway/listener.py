@@ -28,7 +28,7 @@ class GatewayListener(Protocol):
         """The provider's base URL. None for an unknown tag, which gets a 404."""
 
     def has_fallback(self, tag: str) -> bool:
-        """Whether the client has somewhere else to go in an outage, and so must get to see one."""
+        """Whether the client has a fallback, so that an outage must be passed on to it and not retried."""
 
     def gap(self, tag: str) -> tuple[float, float]:
         """The stagger and the jitter in force for first requests. They may change while one waits."""

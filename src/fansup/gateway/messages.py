@@ -12,7 +12,7 @@ Message = TypeVar("Message")
 
 
 class Setup(msgspec.Struct, tag=True):
-    """The first line. The token does not go on the command line, which other users can read."""
+    """This is the first message. It carries the token, because other users can read a command line."""
 
     token: str
     backoff: Backoff

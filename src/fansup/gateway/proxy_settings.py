@@ -1,4 +1,4 @@
-"""The user's proxy and CA settings. They apply to the gateway's requests, and not on the way to it."""
+"""The user's proxy and CA settings. They apply from the gateway to the provider, and never before it."""
 
 import contextlib
 import ipaddress
@@ -19,7 +19,7 @@ def around_the_proxy(environ: Mapping[str, str]) -> dict[str, str]:
     if not any(_setting(environ, f"{scheme}_proxy") for scheme in ("http", "https", "all")):
         return {}
     variables = {}
-    # Programs disagree on which spelling wins.
+    # Both spellings are set, because programs disagree on which one takes precedence.
     for name in ("no_proxy", "NO_PROXY"):
         hosts = environ.get(name) or _setting(environ, "no_proxy")
         covered = hosts == "*" or LOOPBACK in _entries(hosts)

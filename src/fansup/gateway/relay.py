@@ -30,13 +30,13 @@ from fansup.gateway.response import Ends, UpstreamResponse, offering_readable_co
 from fansup.gateway.upstream import Upstream
 
 LAST_TRY = 0.9
-"""The share of the client's patience after which nothing is sent: the last try needs time as well."""
+"""No try starts after this share of the client's timeout, because the last try needs time too."""
 LAST_LOOK = 0.95
-"""The share after which a stream that has no content yet is passed on as it is."""
+"""After this share of the client's timeout, a stream with no content yet is passed on as it is."""
 NETWORK_RETRIES = 3
 """How many network errors in a row are retried. It is few, so that a wrong address is reported soon."""
 OUTAGE = 3
-"""After a model has failed this many requests in a row, a client that has a fallback is told."""
+"""After a model fails this many requests in a row, a client with a fallback gets the error unretried."""
 
 _MOST_LIMITERS = 1000
 _LEAST_BACKOFF = 0.01
@@ -137,7 +137,7 @@ class Relay:
         admission.remember(call.ask.conversation)
 
         async def restart_gap(event: str, _: object) -> None:
-            # The next request may find a connection open, and would gain the time of this one's handshake.
+            # Restart the stagger once the body is sent, or a slow handshake would shorten the gap.
             if event.endswith("send_request_body.complete"):
                 admission.started(call.ticket)
 

@@ -28,7 +28,7 @@ _BLANK_LINE = re.compile(rb"\r?\n\r?\n|\r\r")
 
 
 def offering_readable_codings(headers: Headers) -> Headers:
-    """An error inside Brotli or Zstandard could not be seen, so the provider is not offered them."""
+    """Drop Brotli and Zstandard from Accept-Encoding, because the gateway cannot read errors in them."""
     return [(name, _readable(value) if name == b"accept-encoding" else value) for name, value in headers]
 
 
@@ -86,7 +86,7 @@ class Ends:
             self._first += plain[: _END - len(self._first)]
             self._last = (self._last + plain[-_END:])[-_END:]
             if self._inflater and self._inflater.unconsumed_tail:
-                self._inflater = None  # No answer grows so much, and inflating it would stall other streams.
+                self._inflater = None  # Stop inflating a huge body, which would stall other streams.
 
     @property
     def text(self) -> str:

@@ -35,7 +35,7 @@ _TIDY_EVERY = 15.0
 
 
 class Gateway:
-    """It serves once. `environ` holds the proxy and CA settings for the way upstream."""
+    """A gateway can be served only once. `environ` holds the proxy and CA settings for upstream requests."""
 
     def __init__(
         self,

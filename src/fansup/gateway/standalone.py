@@ -17,7 +17,7 @@ from fansup.gateway.listener import Report
 
 TAG = "command"
 _IN_FLIGHT = 30.0
-"""An answer that begins this soon after a refusal may be to a request from before it."""
+"""An answer this soon after a refusal may be to an earlier request, so it does not lift the limit."""
 
 
 class StandaloneListener:
@@ -44,7 +44,7 @@ class StandaloneListener:
 
     @property
     def limits(self) -> list[Limit]:
-        """What the command met, by kind and scope. One is closed if an answer followed its last refusal."""
+        """List the limits that the command met. A limit is closed if an answer followed its last refusal."""
         return [known.limit for account in self._met.values() for known in account.limits.values()]
 
     @property

@@ -52,11 +52,11 @@ class _Listener:
         return pace.stagger, pace.jitter
 
     def take_turn(self, tag: str) -> float:
-        """The attempt took its turn on the account when it started."""
+        """Never wait, because the scheduler applied the account's stagger when it started the attempt."""
         return 0
 
     def throttled_until(self, tag: str) -> float:
-        """Only a throttle delays a request. Under a usage limit, the agent has to hear the refusal."""
+        """Only a throttle delays a request. Under a usage limit, the agent must receive the refusal."""
         pace = self._pace(tag)
         return max(pace.throttled_until, self._throttles.get(pace.pool, 0))
 

@@ -11,7 +11,7 @@ _LONGEST = 100
 
 @contextmanager
 def address(socket: Path) -> Iterator[str]:
-    """A short name for the socket, good for one bind or connect. The socket itself stays where it is."""
+    """Yield a short alias of the socket's path, which is valid only inside the block."""
     if len(os.fsencode(socket)) <= _LONGEST:
         yield str(socket)
         return

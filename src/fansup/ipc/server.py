@@ -97,7 +97,7 @@ class Server:
                     try:
                         connection, _ = self._socket.accept()
                     except OSError:
-                        await anyio.sleep(0.1)  # Out of files, or the client has already left.
+                        await anyio.sleep(0.1)  # The descriptors have run out, or the client has left.
                     else:
                         self._tasks.start_soon(self._attend, await UNIXSocketStream.from_socket(connection))
         finally:

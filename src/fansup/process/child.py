@@ -21,9 +21,9 @@ from fansup.process.reaper import MARK, WRAPPER_NAME, ProcessReaper
 
 # Output goes through `cat` because `echo >/dev/stderr` truncates a file that the child holds directly.
 # The wrapper catches signals where it could ignore them, as the child would inherit the ignoring.
-# A relay that fails, as on a full disk, voids the exit code: emptying a file needs no space.
-# The exit code is written while the relays may still hold output, so a last line says that they have ended.
-# LC_ALL=C spares each relay the loading of a locale.
+# If a `cat` fails, as on a full disk, the exit file is emptied, which needs no free space.
+# The exit code is written before the `cat`s have flushed, so "drained" marks that they have ended.
+# LC_ALL=C saves each `cat` the time of loading a locale.
 # The child never gets the lock (fd 9), or its daemons would keep it.
 _WRAPPER = """_dir=$2 _in=$3 _cat=$4; shift 4
 exec 9>&0 </dev/null
@@ -37,9 +37,9 @@ trap : TERM INT HUP
 echo drained >&9
 """
 _CAT = shutil.which("cat", path=os.defpath) or shutil.which("cat") or "cat"
-"""Found here, because a plan may give its children a PATH without it."""
+"""The path is resolved here, because a plan may give its children a PATH without `cat`."""
 _DRAIN = 0.25
-"""How long the wrapper's `cat` may outlive the child. After that, a leftover holds its pipe, and is ended."""
+"""If `cat` outlives the child by this many seconds, a descendant holds its pipe open and is ended."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Exit:
 
 class Child:
     def __init__(self, folder: Path, mark: str, reaper: ProcessReaper) -> None:
-        """Stand for the child of that folder, whether it is alive, has ended or has not started."""
+        """Make a handle for the child of this folder, whether it is alive, has ended or has not started."""
         self.folder = folder
         self.stdout, self.stderr = folder / "stdout", folder / "stderr"
         self._record = folder / "exit"
@@ -130,7 +130,7 @@ class Child:
                 if now - self._exited_at > _DRAIN:
                     self.end(now)
             return None
-        # A crash of the machine can take the relays just after the exit, and the end of the output with them.
+        # A machine crash can kill the `cat`s just after the exit, which loses the end of the output.
         if b"draining" in words and b"drained" not in words and (self._is_lost or not self._terminating):
             words = []
         if not words:

@@ -42,18 +42,18 @@ class Foreground:
                 code = os.waitstatus_to_exitcode(status)
                 return code if code >= 0 else 128 - code
             if pid and (os.WSTOPSIG(status) == signal.SIGTSTP or _has_the_terminal()):
-                # The shell watches us, and takes the terminal back only when we stop too.
+                # The shell waits on this process, and takes the terminal back only if it stops too.
                 signal.raise_signal(signal.SIGSTOP)
                 os.kill(self._pid, signal.SIGCONT)
 
 
 def _next_signal() -> tuple[int, bool]:
-    """Wait for a signal, and say if a key sent it. The command gets those itself, and must not twice."""
+    """Wait for a signal, and say whether a key sent it. The command gets those directly from the terminal."""
     if sys.platform == "darwin":
         number = signal.sigwait(_AWAITED)
         return number, number in _FROM_KEYS and _has_the_terminal()
     info = signal.sigwaitinfo(_AWAITED)
-    # A process's signal has a code of zero or less, and the kernel's a positive one.
+    # `si_code` is zero or less if a process sent the signal, and positive if the kernel did.
     return info.si_signo, info.si_signo in _FROM_KEYS and info.si_code > 0
 
 

@@ -1,4 +1,4 @@
-"""File locks as proof of life. The kernel frees one when its last holder dies, and no pid can fake it."""
+"""File locks as proof of life. The kernel frees one when its last holder dies, so pid reuse is harmless."""
 
 import fcntl
 import os

@@ -1,4 +1,4 @@
-"""What the machine can give: disk space, files, processes, and staying awake."""
+"""The machine's resources: disk space, open files, processes, and keeping it awake."""
 
 import errno
 import os
@@ -21,7 +21,7 @@ _SHORTAGES = {
 
 
 def shortage(error: OSError) -> str | None:
-    """What ran out, if that is what the error is about."""
+    """Describe the resource that ran out, or return None if the error is not a shortage."""
     return _SHORTAGES.get(error.errno or 0)
 
 

@@ -30,7 +30,7 @@ class Lines:
     """Follows a file. An unfinished line stays on disk, so many children cannot fill memory together."""
 
     def __init__(self, path: Path, wanted: re.Pattern[bytes]) -> None:
-        """`wanted` matches the lines worth reading, which lets a flood of others pass at the speed of C."""
+        """`wanted` matches the lines worth reading, so that the regex engine skips all others quickly."""
         self._path, self._wanted = path, wanted
         self._line_start = self._scanned = 0
         self.size = 0

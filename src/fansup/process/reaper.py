@@ -129,7 +129,7 @@ class ProcessReaper:
                 if seen is None or seen.mark or not seen.sure:
                     seen = _inspect(process, sure=seen is not None)
             except _UNREADABLE as error:
-                # Without free files no process can be read, and all would seem to have ended.
+                # Without free descriptors no process can be read, and all would seem to have ended.
                 if isinstance(error, OSError) and shortage(error):
                     raise
                 continue

@@ -88,7 +88,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         self.main_screen = MainScreen(self.ui, self._sender, self._converse)
         self._stale = True
         self._early: list[str] = []
-        """Actions that were typed before the first snapshot came. They are performed when it has."""
+        """These actions were typed before the first snapshot, and are performed when it arrives."""
         self._winding_up = False
         self.animation_level = "none"
         self.set_class(config.colourless, "colourless", update=False)
@@ -98,7 +98,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         return self.main_screen
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        """Turn off Textual's filter for NO_COLOR, which would still draw in shades of grey."""
+        """Replace Textual's filter for NO_COLOR, which would still draw in shades of grey."""
         return self._line_filters
 
     def _fatal_error(self) -> None:
@@ -261,7 +261,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         self.main_screen.redraw(skip_preview=True)
 
     def _converse(self, id: str) -> None:
-        """Hand the terminal to the unit's agent. The run goes on, and its news waits in the queue."""
+        """Hand the terminal to the unit's agent. The run goes on, and its updates queue up meanwhile."""
         try:
             converse = self._host.conversation(id)
             with self.suspend():

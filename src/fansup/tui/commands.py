@@ -42,9 +42,9 @@ class CommandSender:
     def __init__(self, ui: UiState, connection: Connection, toast: Callable[[Notice], None]) -> None:
         self._ui, self._connection, self._toast = ui, connection, toast
         self._asked: dict[str, tuple[int, float]] = {}
-        """Values that have been sent and not yet answered. A quick second press starts from these."""
+        """These values were sent and not yet confirmed. A quick second key press steps from them."""
         self.draft = ""
-        """The last follow-up, until it has been accepted."""
+        """The text of the last follow-up is kept here until the supervisor accepts it."""
         self._draft_number: int | None = None
 
     def send(self, command: Command) -> int | None:
@@ -54,7 +54,7 @@ class CommandSender:
         return None
 
     def rework(self, command: Command | None) -> None:
-        """Follow-ups and redos need no supervisor."""
+        """Send a follow-up or a redo. Without a supervisor, it is applied to the journal directly."""
         if isinstance(command, Send | Redo):
             number = self._connection.send(command) or self._connection.execute_offline(command)
             if isinstance(command, Send):

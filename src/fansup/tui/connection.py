@@ -23,7 +23,7 @@ _LATE = 10.0
 _REREADS = 3
 _OFFLINE = -1
 RECONNECT_EVERY = 1.0
-"""How often a run without a supervisor is asked whether it has a new one."""
+"""While a run has no supervisor, the cockpit tries to connect at this interval."""
 _REST = 100
 """A poller sleeps this many times as long as its last read took, so it uses a hundredth of a core."""
 
@@ -40,7 +40,7 @@ class Host(NamedTuple):
 
 
 class Disconnected(NamedTuple):
-    """There is no supervisor. This is what the journal holds, or why it cannot be read."""
+    """The supervisor is gone. `stored` is the run as the journal has it, or the error in reading that."""
 
     stored: Update | UserError
 
@@ -126,7 +126,7 @@ class Connection:
                     self._changed.set()
 
     def _read_stored(self) -> Client | None:
-        """Read the journal, and again for as long as agents run unwatched or a supervisor holds the lock."""
+        """Read the journal, and again while orphaned agents run or an exiting supervisor has the lock."""
         rereads = _REREADS
         while not self._closed.is_set():
             began = time.thread_time()

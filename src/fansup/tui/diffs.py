@@ -1,4 +1,4 @@
-"""The diff of the unit that is looked at. Git runs in a thread, so that it never holds up a key."""
+"""The diff of the selected unit. Git runs in a thread, so that it never delays a key press."""
 
 import math
 import time

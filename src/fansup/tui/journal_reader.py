@@ -1,4 +1,4 @@
-"""What the cockpit reads from the run's folder. A journal that cannot be read never stops the screen."""
+"""What the cockpit reads from the run's folder. An unreadable journal never crashes the cockpit."""
 
 from contextlib import ExitStack, suppress
 

@@ -77,19 +77,19 @@ BINDINGS = [
 ]
 
 _YIELDING = ("send", "redo", "converse", "reload", "comparison")
-"""These give up a default key that `[keymap]` uses, since a config may be older than they are."""
+"""These newer actions lose their default key if `[keymap]` uses it, so that older configs stay valid."""
 INTERRUPT = "ctrl+c"
 _NAMED = {key.value for key in Keys}
 _SHOWN = {"escape": "esc", "up": "↑", "down": "↓", "left": "←", "right": "→", "pageup": "pgup"}
 _SHOWN |= {"pagedown": "pgdn"}
 _SPELLED = {shown: name for name, shown in _SHOWN.items()} | {"return": "enter"}
-# A terminal sends the same byte for both.
+# A terminal sends the same byte for both keys of each of these pairs.
 _SPELLED |= {"ctrl+i": "tab", "ctrl+m": "enter", "ctrl+h": "backspace", "ctrl+[": "escape"}
 
 
 class Keymap:
     def __init__(self, chosen: Mapping[str, str], error: Callable[[str, str], UserError]) -> None:
-        """`error` makes the complaint about one entry of `chosen`."""
+        """`error` builds the error for one entry of `chosen`, from its id and a message."""
         for id in chosen:
             if id not in ACTIONS:
                 remedy = suggest(id, ACTIONS, f"The ids are: {', '.join(ACTIONS)}.")
@@ -114,7 +114,7 @@ class Keymap:
         self.changes |= {id: f"unbound_{id}" for id in yielding if not self._keys[id]}
 
     def first(self, id: str) -> str:
-        """An action without a key is still in the palette."""
+        """Return an action's first key. If it has none, return the key of the palette, which lists it."""
         return _shown((self._keys[id] or self._keys["palette"])[0])
 
     def every(self, id: str) -> list[str]:

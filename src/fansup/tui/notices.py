@@ -1,4 +1,4 @@
-"""The events of a run that are worth a sentence."""
+"""The events of a run that the cockpit shows as notices."""
 
 from typing import Literal, NamedTuple
 

@@ -38,7 +38,7 @@ class UiState:
     large: bool = False
     tall: bool = False
     box_heights: dict[type, int] = field(default_factory=dict)
-    """What each box of the header needs, so that they can all be as tall as the tallest."""
+    """Each box of the header records its height here, so that all can match the tallest."""
 
     @property
     def in_progress(self) -> bool:

@@ -38,7 +38,7 @@ class TimelineSeries:
         if not known:
             return Chart(started_at, 1, {name: [] for name in SERIES})
         first, last = min(times[0] for times in known), max(times[-1] for times in known)
-        # Earlier runs of the plan are left out, unless this one has done nothing yet.
+        # Earlier runs of the plan are left out, unless the current run has no points yet.
         start, end = (max(first, started_at), max(end or 0, last)) if last >= started_at else (first, last)
         least = (end - start) / max(1, columns)
         step = next((step for step in _STEPS if step > least), least + 1)

@@ -71,7 +71,7 @@ def gateway(
     endpoint = _endpoint(agent, api, command, is_stated=upstream is not None)
     upstream = endpoint.upstream if upstream is None else upstream
     check_upstream(upstream)
-    # The account is the one that a plan's agent would have with this upstream.
+    # The command shares the account that a plan's agent would use with this upstream.
     as_configured = {**os.environ, APIS[api].variable: upstream}, [f"openai_base_url={upstream}"]
     identity = agent.identity(agent.name, *as_configured, os.getcwd())
     link = AccountLink(store.account(identity) if config.limits.shared else None)
@@ -104,7 +104,7 @@ def gateway(
 
 
 def _endpoint(agent: "Adapter", api: str, command: tuple[str, ...], is_stated: bool) -> "Endpoint":
-    """Codex and Gemini have settings of their own for the upstream. `is_stated` is for `--upstream`."""
+    """Find the upstream, which Codex and Gemini take from their settings. `is_stated` means `--upstream`."""
     from dataclasses import replace
 
     from fansup.agents.endpoints import NotProxied, by_variable, find_endpoint

@@ -71,7 +71,7 @@ def init(plan: Path, agent: str | None, template: str | None) -> None:
 
 
 def _copy(example: Path, others: list[Path], plan: Path, agent: str | None) -> None:
-    """Nothing is written unless all of it can be, without replacing a file of the user's."""
+    """Copy an example with its files. Nothing is written if that would replace one of the user's files."""
     text = example.read_text("utf-8")
     if agent not in (None, "claude"):
         if "matrix" in text:
@@ -110,7 +110,7 @@ def _create(path: Path, content: bytes, make_folder: bool = False) -> None:
 
 
 def _commonest_code(root: Path) -> str | None:
-    """The suffix of the language that most files are in."""
+    """Return the commonest suffix among the source files under `root`."""
     from fansup.journal.folder import STATE
     from fansup.plan.items.globs import Glob
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class _Copier:
-    """Copies what is new in a file. A terminal gets escape sequences spelt out; a pipe gets the bytes."""
+    """This copies a file as it grows. Control characters are escaped for a terminal, but not for a pipe."""
 
     def __init__(self, path: Path, to: TextIO) -> None:
         self._path, self._to, self._offset = path, to, 0

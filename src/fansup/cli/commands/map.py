@@ -70,7 +70,7 @@ def map_(
     if name is not None and not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise click.UsageError("--name takes letters, digits, _, . and -.")
     if not (lines := _read_items(null)):
-        # Like any filter, --print gives nothing for nothing.
+        # Like any filter, --print succeeds with no output if it gets no input.
         if prints:
             return 0
         raise UserError(f"standard input has no {'item' if null else 'line'}s, so there is nothing to run.")
@@ -146,7 +146,7 @@ def _save(
     quoted: bool,
     fresh: bool,
 ) -> tuple[Path, list[str]]:
-    """Save the call as a plan, and return it with its items. If it has an error, all stays as it was."""
+    """Save the call as a plan, and return it with its items. An invalid plan leaves the files unchanged."""
     from fansup.engine.config import read_config
     from fansup.engine.options import RunOptions
     from fansup.journal.folder import STATE

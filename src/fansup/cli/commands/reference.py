@@ -23,7 +23,7 @@ def docs(page: str | None) -> None:
             "\n`fansup docs PAGE` prints one, and `fansup init --template NAME` copies an example here."
         )
         return
-    # A link from another page may be pasted as it is.
+    # The user may paste a link from another page, so its folder, suffix and anchor are dropped.
     name = page.partition("#")[0].removeprefix("../").removeprefix("docs/").removesuffix(".md").lower()
     name = "/".join(name.split("/")[:2])
     if not (main := pages.get(name) or pages.get(f"examples/{name}")):

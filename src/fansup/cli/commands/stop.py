@@ -49,14 +49,14 @@ def stop(plan: str, state_dir: str | None) -> None:
 
 
 def _stop_supervisor(folder: "RunFolder", plan: str) -> bool:
-    """Returns False if there is none. Raises UserError if there is one, and it does not end."""
+    """Stop the supervisor. Returns False if none is running, and raises UserError if it does not exit."""
     from fansup.core.commands import Stop
     from fansup.process.locks import is_held
 
     if not (client := parameters.reach(folder, plan, any_version=True)):
         return False
     patience = 1
-    # It may leave, or die, before it answers.
+    # The supervisor may exit or die before it answers.
     with client, suppress(UserError):
         click.echo(client.ask(Stop(), patience=10, expires=False))
         patience = 60

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 TIMED_OUT = 124
 _EVERY = 0.1
 _TO_LEAVE = 10.0
-"""A supervisor that is still there this long after the end of its run is being kept by a cockpit."""
+"""If the supervisor outlives its run by this many seconds, an open cockpit is keeping it alive."""
 
 
 @click.command(short_help="Wait for a run to end, and exit with its code.")
@@ -51,7 +51,7 @@ def wait(plan: str, state_dir: str | None, timeout: float | None) -> int:
     code = WORK_LEFT if overview.exit_code is None else overview.exit_code
     why = [one_line(f"Work is left: {overview.why}.")] if code == WORK_LEFT else []
     click.echo("\n".join([*headline(overview), *why, *closing_lines(options)]))
-    # The units tell the code, unless a signal ended the run. They may have been changed since it ended.
+    # The exit code follows from the units, which may have changed since. A signal's code is stored.
     return ended_with if ended_with and ended_with > 128 and (was_live or code == WORK_LEFT) else code
 
 
@@ -64,7 +64,7 @@ def _stored(folder: "RunFolder") -> "Overview":
 
 
 def _is_over(folder: "RunFolder") -> bool:
-    """Until a new supervisor has begun, the journal still tells of the last one."""
+    """Whether the live supervisor's run has ended. One that is starting has not yet replaced the overview."""
     import psutil
 
     if not (folder.socket.exists() and folder.has_run):

@@ -33,7 +33,7 @@ def watch(plan: str | None, state_dir: str | None) -> int:
     config = load_ui_config(os.environ)
     client = parameters.reach(folder, plan)
     with Journal.read(folder):
-        pass  # A journal that cannot be read is told of here, and not from inside the cockpit.
+        pass  # An unreadable journal is reported here, before the cockpit opens.
     reason = run_cockpit(
         folder,
         client,

@@ -108,7 +108,7 @@ def status_shape(overview: Overview, limits: list[Limit], units: list[Unit]) -> 
 
 
 def to_json(value: object, for_terminal: bool) -> bytes:
-    """For a terminal, the characters that it would obey are written as escapes, which mean the same."""
+    """Encode a value as JSON. For a terminal, control characters are written as escapes."""
     data = encode(value)
     return (
         CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()

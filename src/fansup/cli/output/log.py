@@ -27,7 +27,7 @@ MOST_FAILURES = 20
 
 
 class Printer:
-    """Writes on a thread, so that a pager which is not being read, or a closed pipe, holds nothing up."""
+    """This writes in a thread, so that a stalled pager or a closed pipe never blocks the supervisor."""
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
@@ -88,7 +88,7 @@ def run_headless(
     to: TextIO | None = None,
     also: Callable[[Event], None] = lambda _: None,
 ) -> int:
-    """The log goes `to` standard output, unless another stream is given."""
+    """Supervise a run in this process. The log goes to the stream `to`, or else to standard output."""
     printer = Printer((to or sys.stdout).fileno())
     log = JsonLog(printer) if as_json else Log(printer)
 

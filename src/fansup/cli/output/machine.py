@@ -15,7 +15,7 @@ from fansup.process import locks
 
 
 def runs() -> list[dict[str, Any]]:
-    """Live runs come first. One whose state folder is gone is left out."""
+    """List the runs, with the live ones first. A run whose state folder is gone is left out."""
     shapes = []
     for run in read_store(store_path(os.environ))[1]:
         folder = RunFolder(Path(run.state_dir))
@@ -36,7 +36,7 @@ def _counts(folder: RunFolder) -> dict[State, int] | None:
     try:
         with Journal.read(folder) as journal:
             counts = journal.counts()
-        # Without a supervisor, only a closer look tells which units still run.
+        # Without a supervisor the stored counts may be stale, so check which agents are still alive.
         if (counts[State.RUNNING] or counts[State.RETRYING]) and not locks.is_held(folder.lock):
             return snapshot(folder)[0].overview.counts
     except (UserError, OSError):

@@ -35,7 +35,7 @@ def run_piped(options: RunOptions, as_json: bool, ids: list[str]) -> int:
 
 
 class _InOrder(threading.Thread):
-    """This prints in a thread, so that a reader who is slow holds up no unit."""
+    """This prints in a thread, so that a slow reader of the output never delays a unit."""
 
     def __init__(self, options: RunOptions, ids: list[str]) -> None:
         super().__init__(daemon=True)
@@ -44,7 +44,7 @@ class _InOrder(threading.Thread):
         self.error: Exception | None = None
 
     def hear(self, event: Event) -> None:
-        """An event is told only once the journal has its changes."""
+        """Wake the thread. Events arrive after their commit, so the journal already has the result."""
         if isinstance(event, RunStarted):
             self.start()
         if isinstance(event, RunStarted | UnitSettled):
@@ -64,7 +64,7 @@ class _InOrder(threading.Thread):
                     self._print_ended(journal, past_the_unfinished=self._is_over)
         except (OSError, UserError) as error:
             self.error = error
-            # Nobody will read further results, so no more should be paid for.
+            # Nobody will read further results, so drain the run before it spends more.
             if not self._is_over and (client := Client.connect(self._folder.socket)):
                 with client, suppress(UserError):
                     client.ask(Drain())

@@ -41,7 +41,7 @@ def shape(config: RunConfig) -> dict[str, Any]:
 
 
 def _public(key: str, value: Any) -> object:
-    """The address of a notification is a secret, and so may the value of a variable be."""
+    """Hide a setting's value if it may be secret, as a notification's URL or a variable may be."""
     if key.startswith("notify."):
         return "(set, and not shown)"
     if key == "run.fallback":
@@ -77,7 +77,7 @@ def _phase_shape(config: RunConfig, phase: PhasePlan) -> dict[str, Any]:
 
 
 def _first_unit(config: RunConfig, phase: PhasePlan, known: Unit | None) -> dict[str, Any]:
-    """How the phase's first unit would run. In a pipeline, a blank one stands for it."""
+    """Describe how the phase's first unit would run. A pipeline has none yet, so a placeholder is used."""
     unit = known or Unit(phase.name, phase.name)
     context = phase.trial_context(unit)
     job, *others = (phase.job(unit, context, number) for number in range(len(phase.choices)))
@@ -91,7 +91,7 @@ def _first_unit(config: RunConfig, phase: PhasePlan, known: Unit | None) -> dict
             adapter, job, replace(call, schema=call.schema and "SCHEMA"), "PROMPT", "PROMPT-FILE"
         )
 
-    # Until the results are in, the template says more than its blanks would.
+    # If the prompt needs results that are not in yet, show its template and not a rendering with gaps.
     awaits = phase.source or phase.fans_in or "after" in phase.templates.names
     return {
         "agent": job.agent if command(job) else None,

@@ -33,7 +33,7 @@ def as_text(plan: str, shape: Shape) -> Iterator[str]:
 
 
 def as_markdown(plan: str, shape: Shape) -> Iterator[str]:
-    """A CI service shows only so much, so long tables are cut."""
+    """Yield the report as Markdown. Long tables are cut, because CI services limit a summary's size."""
     yield from (f"## {as_literal(plan)}", "", as_literal(f"{_totals(shape)}."))
     yield from (f"\n{as_literal(line)}" for line in _latest(shape))
     for table in *tables(shape["matrix"]), _phases(shape), _agents(shape), _failures(shape), _limits(shape):

@@ -31,7 +31,7 @@ Column = tuple[str, ...]
 def print_results(units: list[Unit], journal: Journal, form: str, every: bool) -> None:
     fields = FIELDS + WITH_ALL * every
     done = [unit for unit in units if unit.state is State.DONE]
-    # A reader is told who did each unit only if that varies. JSON and CSV always have it.
+    # Text and Markdown name each unit's agent only if the agents differ. JSON and CSV always do.
     mixed = any(unit.choice for unit in done) or len({(u.phase, u.agent) for u in done}) > len(
         {u.phase for u in done}
     )
@@ -100,7 +100,7 @@ def _markdown(rows: Iterable[Row]) -> None:
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
             body = f"{fence}json\n{body}\n{fence}"
         elif fence := _open_fence(body):
-            body += f"\n{fence}"  # It would swallow every later section.
+            body += f"\n{fence}"  # An unclosed code fence would swallow every later section.
         _show(f"## {title}\n\n{branch}{body}\n")
 
 
@@ -132,7 +132,7 @@ def _csv(header: Sequence[str], rows: Iterable[Iterable[object]], quoted_header:
 
 
 def _leaves(row: Row) -> dict[Column, object]:
-    """Each value that is no object, by its path. `passed` is a number, so that its mean is the pass rate."""
+    """Flatten a row into its values by path. `passed` becomes 0 or 1, so that its mean is the pass rate."""
     found: dict[Column, object] = {}
     waiting: list[tuple[Column, object]] = [((name,), value) for name, value in reversed(row.items())]
     while waiting:

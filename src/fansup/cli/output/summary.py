@@ -99,7 +99,7 @@ def headline(overview: Overview) -> Iterator[str]:
 
 
 def _retrying(options: RunOptions, failed: list[Unit]) -> Iterator[str]:
-    """In a comparison a unit's own failure is a result, and another try would raise its cell's rate."""
+    """Say how to retry. A failed trial counts toward its cell's pass rate, so it is not offered a retry."""
     if failed and not any(unit.trial_of for unit in failed):
         yield f"To try the failed again: {options.command('run')} --retry-failed"
     elif retried := [unit.id for unit in failed if unit.blameless or not unit.trial_of]:

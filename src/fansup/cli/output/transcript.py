@@ -24,7 +24,7 @@ class Transcript:
     def __init__(self, attempt: Attempt, reader: Reader, folder: Path) -> None:
         self._attempt, self._reader, self._lines = attempt, reader, Lines(folder / "stdout", _ANY_LINE)
         self._last_words: str | None = None
-        """These are held back, since events are cut short and the answer that they may be is to be whole."""
+        """The latest text is held back. It is truncated, so the full answer replaces it if they match."""
 
     @classmethod
     def of(cls, attempt: Attempt, unit: Unit, folder: Path) -> Self | None:

@@ -85,7 +85,7 @@ def usage(headers: Named, now: float) -> Usage | None:
 
 
 def readings(headers: Named, sent_at: float) -> Readings:
-    # `tokens` repeats the tighter of the two other token limits, where those are given.
+    # The `tokens` header repeats the tighter of the input and output limits, if those are given.
     has_both = "anthropic-ratelimit-input-tokens-limit" in headers
     found = {}
     for name, kind in (_BUCKETS if has_both else _BUCKETS | {"tokens": Resource.TOKENS}).items():

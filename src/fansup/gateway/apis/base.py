@@ -1,4 +1,4 @@
-"""What the gateway needs to know of an API, and the habits that all of them share."""
+"""The protocol that each API's module implements, and the helpers that those modules share."""
 
 import re
 from collections.abc import Mapping
@@ -24,21 +24,21 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Outline(NamedTuple):
-    """What a request says of itself."""
+    """These are the facts that the gateway reads from a request's headers and body."""
 
     model: str
     conversation: str
     """The name of its conversation or subagent, if a header gives one."""
     is_first: bool
-    """The model has not yet spoken in it."""
+    """The request is the first of its conversation: it holds no turn of the model."""
     patience: float
     """How many seconds the client waits for the headers of a response."""
     prepaid: int = 0
-    """The cap on its output, if the provider counts all of that toward a limit."""
+    """This is the request's cap on output tokens, if the provider charges all of it to a rate limit."""
 
 
 class Part(Enum):
-    """What an event of a stream is."""
+    """Each event of a stream is one of these. A request can be retried until its first content."""
 
     PREAMBLE = auto()
     ERROR = auto()
@@ -63,7 +63,7 @@ class Api(Protocol):
         """Read the rate limits of an API key. `sent_at` is in epoch seconds."""
 
     def tokens(self, text: str) -> AnswerTokens | None:
-        """Find what an answer took, in the beginning and the end of its body."""
+        """Find an answer's token counts in the beginning and the end of its body."""
 
 
 class Turn(msgspec.Struct, gc=False):
@@ -83,13 +83,13 @@ def conversation(headers: Named, *names: str) -> str:
 
 
 def patience(headers: Named, longest: float = _LONGEST_PATIENCE) -> float:
-    """The official SDKs announce their timeout."""
+    """Return the client's timeout, which the official SDKs announce in a header."""
     stated = amount(headers.get("x-stainless-timeout") or headers.get("x-stainless-read-timeout"))
     return min(stated or longest, longest)
 
 
 def weigh(words: str, status: int, headers: Named, now: float) -> Verdict:
-    """Judge the API's own words for an error. A proxy's page could say anything, so it gives none."""
+    """Classify an API's error. `words` is empty for a proxy's error page, whose text cannot be trusted."""
     verdict = classify_error(words, now, status=status, retry_after=headers.get("retry-after"))
     if verdict.outcome in TRIPPING:
         return verdict if status not in (404, 413) else Verdict(Outcome.FAILED, verdict.evidence)
@@ -119,6 +119,6 @@ def duration(text: str) -> float | None:
 
 
 def last_count(text: str, key: str) -> int:
-    """The last number under this key. A model's words cannot match, because their quotes are escaped."""
+    """Return the last number under this JSON key. An answer's text has escaped quotes, so cannot match."""
     counts = re.findall(rf'"{key}": ?(\d{{1,9}})', text)
     return int(counts[-1]) if counts else 0

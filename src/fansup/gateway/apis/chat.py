@@ -43,6 +43,6 @@ def tokens(text: str) -> AnswerTokens | None:
 
 
 def _is_empty(choice: Record) -> bool:
-    """The first chunk only names the speaker."""
+    """Whether a choice has no content, as in a stream's first chunk, which only names the role."""
     said = [value for key, value in record(choice.get("delta")).items() if key != "role"]
     return not (any(said) or choice.get("finish_reason"))

@@ -23,7 +23,7 @@ class Ticket:
     tag: str
     upstream: str
     deadline: float
-    """The last moment at which it is worth sending, on the monotonic clock."""
+    """After this monotonic time the client would time out before it got an answer."""
 
 
 class _Queue:

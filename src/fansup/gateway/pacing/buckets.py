@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 MINUTE = 60.0
 _ABOUT_A_MINUTE = 20, 180
-"""Rounding and a wrong clock blur the time that a bucket takes to fill. Within this range it is a minute."""
+"""Rounding and clock skew blur a bucket's refill time, so any time in this range counts as a minute."""
 _LONGEST_WINDOW = 2 * 86400
 _LEAST_RESERVE, _RESERVE_STEP, _MOST_RESERVE = 0.02, 0.08, 0.5
 """The share of a bucket that is left for errors and for other clients. Each refusal adds a step."""
 _MEMORY = 10
-"""The lesson of a refusal fades over this many fillings of the bucket."""
+"""The reserve that a refusal adds decays over this many refill times of the bucket."""
 _MOST_CHARGES = 4096
 
 
@@ -86,7 +86,7 @@ class _Bucket:
 
     @property
     def window(self) -> float:
-        """How long it takes to fill. One that claims over a minute is believed once it has run out."""
+        """This is the refill time. A stated time of over a minute is used once the bucket has run out."""
         return self._stated_window if self._has_run_out else min(self._stated_window, MINUTE)
 
     @property
@@ -108,7 +108,7 @@ class _Bucket:
 
     def refused(self, sent_at: float, now: float, has_run_out: bool) -> None:
         self._has_run_out |= has_run_out
-        if sent_at > self._refused_at:  # Requests that were refused together teach one lesson.
+        if sent_at > self._refused_at:  # Requests that were in flight together raise the reserve once.
             self._reserve = min(self._learnt_reserve(now) + _RESERVE_STEP, _MOST_RESERVE)
             self._refused_at = now
         if not has_run_out and self.window <= MINUTE:
@@ -144,12 +144,12 @@ class Buckets:
         return min((bucket.window for bucket in self._buckets.values()), default=MINUTE)
 
     def wait(self, cost: Cost, now: float) -> float:
-        """The seconds until a request fits. A cost above a limit is a bad guess, or will never fit."""
+        """Return the seconds until a request fits. A bucket that is smaller than the cost is ignored."""
         amounts = ((bucket, cost.of(bucket.kind)) for bucket in self._buckets.values())
         return max([0, *(bucket.wait(amount, now) for bucket, amount in amounts if amount <= bucket.limit)])
 
     def time_for(self, cost: Cost) -> float:
-        """The seconds that the slowest bucket takes to make up for a cost."""
+        """Return the seconds that the slowest bucket needs to refill by this cost."""
         buckets = self._buckets.values()
         return max((min(cost.of(one.kind), one.limit) / one.rate for one in buckets), default=0)
 
@@ -161,7 +161,7 @@ class Buckets:
         return charge
 
     def correct(self, charge: Charge, cost: Cost) -> None:
-        """Replace an estimate, in each bucket that has had no reading of it or of a later request."""
+        """Replace a charge's estimated cost, except in a bucket whose reading already includes the charge."""
         for bucket in self._buckets.values():
             if bucket.read_from < charge.number:
                 was, now = (min(one.of(bucket.kind), bucket.limit) for one in (charge.cost, cost))

@@ -7,7 +7,7 @@ from fansup.gateway.pacing.buckets import AnswerTokens, Cost
 
 _CACHE_LIFETIME = 300.0
 _WEIGHT = 0.2
-"""How far one answer moves an average."""
+"""Each answer has this weight in the exponential moving averages."""
 _REMEMBERED = 10_000
 
 
@@ -21,7 +21,7 @@ class Estimates:
     def __init__(self) -> None:
         self._per_byte, self._output = 0.25, 0.0
         self._cached_of_new = self._cached_of_last = 0.0
-        """The share that the cache had of a new conversation, and of a warm one's last request."""
+        """These are the cached shares of a new conversation's input, and of a warm one's previous request."""
         self._last: OrderedDict[str, _Last] = OrderedDict()
 
     def cost(self, conversation: str, size: int, now: float) -> Cost:
@@ -45,6 +45,6 @@ class Estimates:
             self._last.popitem(last=False)
 
     def _warm(self, conversation: str, size: int, now: float) -> _Last | None:
-        """A request that has shrunk was compacted, or belongs to another conversation of the same client."""
+        """Return the previous request if it is probably cached. A smaller request cannot extend it."""
         last = self._last.get(conversation)
         return last if last and size >= last.size and now - last.at < _CACHE_LIFETIME else None

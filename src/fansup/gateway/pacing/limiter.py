@@ -21,7 +21,7 @@ class Ask:
     arrived: float
     deadline: float
     prepaid: int = 0
-    """The output that the provider counts when it takes the request, whatever comes of it."""
+    """The provider charges this many output tokens up front, however long the answer is."""
     cost: Cost = field(default_factory=Cost)
     rank: float = 0
     woken: asyncio.Event = field(default_factory=asyncio.Event)
@@ -47,12 +47,12 @@ class Limiter:
         return self._buckets.wait(head.cost, self._now()) + behind
 
     def long_wait(self, ask: Ask) -> float:
-        """A wait beyond which more agents would only let caches go cold and clients time out."""
+        """Return the wait beyond which more agents would only cause cache misses and client timeouts."""
         return min(self._buckets.window / 2, (ask.deadline - ask.arrived) / 4)
 
     async def wait_for_room(self, ask: Ask) -> None:
-        """Return when the request fits. At its deadline it goes regardless, since the copy may be wrong."""
-        # A new conversation counts as having come later, so it yields to those under way, but not for ever.
+        """Wait until the request fits. At its deadline it goes anyway, since the buckets are estimates."""
+        # A new conversation is ranked as if it arrived later, so ongoing ones go first but cannot starve it.
         ask.rank = ask.arrived + ask.is_first * self.long_wait(ask)
         bisect.insort(self._queue, ask, key=lambda one: one.rank)
         try:
@@ -77,7 +77,7 @@ class Limiter:
         ask.cost = Cost(1, cost.input + ask.prepaid) if ask.prepaid else cost
 
     def sent(self, ask: Ask) -> Charge:
-        """Output is charged once the answer has ended."""
+        """Charge a request's input as it is sent. Its output is charged once the answer has ended."""
         return self._buckets.charge(ask.cost._replace(output=0), self._now())
 
     def replied(self, charge: Charge, readings: Readings, *, served: bool, throttled: bool) -> None:

@@ -30,7 +30,7 @@ def read_checklist(text: str, name: str, warn: Warn) -> Iterator[tuple[int, obje
     section, unread = "", set(range(len(lines)))
     for number, token in enumerate(tokens):
         start, end = token.map or (0, 0)
-        # To Markdown, the dashes that end front matter underline a heading.
+        # Markdown reads the dashes that end front matter as the underline of a heading.
         if token.type == "heading_open" and not token.level and (start, lines[0]) != (1, "---"):
             section = tokens[number + 1].content
         elif token.type == "fence" or (token.type == "html_block" and token.content.startswith("<!--")):
@@ -48,7 +48,7 @@ def read_checklist(text: str, name: str, warn: Warn) -> Iterator[tuple[int, obje
 
 
 def _own_lines(lines: list[str]) -> int:
-    """Markdown takes a mistyped task for the rest of the one above. It must not be run as that."""
+    """Count a task's lines up to any mistyped task, which Markdown would read as a part of this one."""
     strays = (n for n, line in enumerate(lines) if not line[:1].isspace() and _MEANT_AS_TASK.match(line))
     return next(strays, len(lines))
 

@@ -72,7 +72,7 @@ def parse_items(
     if source.format is None and (meant := _looks_like(text)):
         what = "has checkboxes" if meant == "checklist" else "is a JSON array"
         warn(f'{name} {what}, but each line is run. Set for_each.format to "{meant}" or "lines".')
-    # Spaces at the end of a line cannot be seen in an editor, so nobody means them.
+    # Trailing spaces in a file are dropped, because they are invisible in an editor.
     return ((number, line.rstrip()) for number, line in lines(text)) if source.file else lines(text)
 
 

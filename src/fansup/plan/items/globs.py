@@ -21,7 +21,7 @@ class Glob:
     """As in a shell: `**` crosses folders but no links, `{a,b}` is either, and `*` skips hidden files."""
 
     def __init__(self, pattern: str, root: Path, state: Path, ignored: set[str] | None = None) -> None:
-        """`ignored` saves asking git what it ignores."""
+        """`ignored` is the set of paths that git ignores, if the caller already has it."""
         self._patterns = [os.path.expanduser(choice) for choice in _choices(pattern)]
         self._root, self._state = str(root), str(state)
         self._ignored = ignored_by_git(root) if ignored is None else ignored
@@ -45,7 +45,7 @@ class Glob:
         if not parts:
             yield path
             return
-        # With several ** there are many ways to one folder, and each is followed only once.
+        # With several `**`, one folder can be reached in many ways, so visited ones are skipped.
         if parts[0] == "**":
             if (path, len(parts)) in self._visited:
                 return
@@ -72,7 +72,7 @@ class Glob:
                 yield below
 
     def _enter(self, path: str) -> None:
-        """A repository inside the root, or beside it, ignores files of its own."""
+        """Add the ignored paths of a nested or neighbouring repository when the walk enters it."""
         whole = os.path.normpath(os.path.join(self._root, path))
         if whole not in self._repositories and os.path.lexists(os.path.join(whole, ".git")):
             self._repositories.add(whole)

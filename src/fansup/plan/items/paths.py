@@ -46,7 +46,7 @@ def _arrays(whole: Any) -> Iterator[str]:
 def _follow(whole: Any, at: str) -> Any:
     value, words = whole, at.removeprefix(".").split(".")
     while words:
-        # A key may have dots of its own, as the name of a version does.
+        # A key may itself contain dots, as in "v1.2".
         keys = (".".join(words[:count]) for count in range(1, len(words) + 1))
         if isinstance(value, dict) and (key := next((key for key in keys if key in value), None)) is not None:
             value, words = value[key], words[key.count(".") + 1 :]

@@ -34,9 +34,9 @@ class ItemError(UserError):
 
 class Items(NamedTuple):
     placed: list[tuple[int, Any]]
-    """Each item, after the number of its line or its place in the list."""
+    """Each pair is an item's line number or index, and the item."""
     noun: str
-    """What those numbers count."""
+    """Error messages put this word before such a number, as in "line 3"."""
     if_empty: str
     quoted: Mapping[int, str] = MappingProxyType({})
     """The lines that were paths in git's quoting, as they were written."""
@@ -120,7 +120,7 @@ def _read_text(stream: IO[bytes], name: str, warn: Warn, is_lines: bool) -> str:
 
 
 def _read(stream: IO[bytes], item: re.Pattern[bytes] | None) -> bytes:
-    """A stream that never ends is refused once it has given too much."""
+    """Read a stream, and raise once it passes the limit on bytes or items, since it may never end."""
     data, count = bytearray(), 0
     # An item that spans two chunks is counted twice, hence the margin. The exact count follows.
     while count <= 2 * MOST_UNITS and (chunk := stream.read(1 << 18)):
@@ -167,7 +167,7 @@ def _printed_by(argv: list[str], name: str, root: Path, warn: Warn, allow_empty:
         if process.returncode:
             errors.seek(0)
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            # grep and its kin exit 1, and say nothing, when nothing matches.
+            # Tools like grep exit 1 with no output when nothing matches.
             if process.returncode == 1 and not (printed.strip() or said):
                 if allow_empty:
                     return ""

@@ -57,7 +57,7 @@ class _Layout:
 
     @property
     def fit(self) -> int:
-        """How many rows are as wide as the header. A reading that sets none aside outranks all others."""
+        """Count the rows as wide as the header. A layout that fits all and skips no title is best."""
         fitting = sum(len(row.cells) == len(self.header.cells) for row in self.body)
         return _SAMPLE_ROWS if fitting == len(self.body) and not self.titles else fitting
 
@@ -212,7 +212,7 @@ def _as_one_column(delimiter: str, rows: list[_Row], name: str) -> _Layout:
         rows = rows[1:]
     texts = [row.filled[0] for row in rows]
     gaps = [index for index in range(1, len(rows)) if rows[index].line > rows[index - 1].line + 1]
-    # In a double-spaced file a blank line sets nothing apart.
+    # In a double-spaced file, a blank line does not mark a title.
     if gaps and len(gaps) < len(rows) - 1 and gaps[0] < len(rows) - 1:
         at = gaps[0]
         if _LIKE_A_HEADER.fullmatch(texts[at].lower()) and not _LIKE_A_HEADER.fullmatch(texts[0]):
@@ -262,7 +262,7 @@ def _check_header(layout: _Layout, name: str) -> None:
 
 
 def _warn_of_a_guess(layout: _Layout, name: str, warn: Warn) -> None:
-    """The plan names no column, so say which lines are no items unless the header is plainly one."""
+    """Warn of the lines that are skipped as a title or a header, unless the guess is clearly right."""
     header, titles = layout.header, layout.titles
     columns = zip(*([cell.strip() for cell in row.cells] for row in layout.body), strict=False)
     over_values = any(
@@ -329,7 +329,7 @@ def _records(
     text: str, name: str, layout: _Layout, used: Collection[str], warn: Warn, has_header: bool
 ) -> Iterator[tuple[int, dict[str, str]]]:
     rows = _rows(text, name, layout.delimiter, strict=True, skip_spaces=layout.header.spaced)
-    # Read again, because skipping the spaces can bring out quotes that the sample took for text.
+    # The header is read again, because skipping spaces can reveal quotes that the sample read as text.
     header = next((_Row(*row) for row in rows if row[0] >= layout.header.line), layout.header)
     if not has_header:
         rows = itertools.chain([header], rows)

@@ -66,7 +66,7 @@ class _Reader:
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         """The value of each anchor, with its size and its depth."""
         self._size = self._deepest = 0
-        """The characters of all values so far, with each alias written out, and how deep they have gone."""
+        """These are the total size of the values so far, with aliases expanded, and their greatest depth."""
 
     def document(self) -> Any:
         whole = None

@@ -157,7 +157,7 @@ def _join(values: Iterable[Any], separator: str = "", attribute: str | None = No
 
 
 def _is_filled(value: object) -> bool:
-    """Filters such as `selectattr` give an iterator, which Python takes for true even if it is empty."""
+    """Test for truth, but treat an empty iterator as false. Filters such as `selectattr` return one."""
     return any(True for _ in value) if isinstance(value, Iterator) else bool(value)
 
 

@@ -106,7 +106,7 @@ class PhaseTemplates:
         return [Template(value, literal=key == "prompt" and not self._spec.template)]
 
     def _leniently(self, key: str, text: str) -> Template:
-        """Programs have braces of their own, as in Docker's `{{.Id}}`, which may be meant as they stand."""
+        """Compile a word, or keep it literal if that fails: it may be the program's own, like `{{.Id}}`."""
         try:
             if (template := Template(text)).names <= self._known | _ALSO_KNOWN[key]:
                 return template
@@ -132,7 +132,7 @@ class PhaseTemplates:
         self.names |= template.names
         self.fields |= template.fields
         self.phases |= template.phases
-        if key not in (WHERE, "output"):  # These do not make one cell's work differ from another's.
+        if key not in (WHERE, "output"):  # These keys do not change the work that a cell does.
             self.of_the_matrix |= template.of_the_matrix
 
     def doubts(self) -> Iterator[tuple[str, str]]:

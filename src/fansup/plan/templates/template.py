@@ -16,7 +16,7 @@ from fansup.plan.templates.jinja import RAW, RECORD_METHODS, NoField, TooLarge, 
 Context = Mapping[str, Any]
 
 UNKNOWN = jinja2.ChainableUndefined()
-"""Stands for an answer that no agent has given yet, so that the rest of a template can be tried."""
+"""This replaces a result that is not in yet, so that the rest of a template can be checked."""
 EARLIER = frozenset({"phases", "all"})
 """The names under which templates read the units of earlier phases."""
 AWAITED = "awaited names"
@@ -84,7 +84,7 @@ class Template:
         return self._render(self._template, context)
 
     def written_signs(self, context: Context, text: str) -> set[int]:
-        """The places in `text`, which this template gave, of each / and @ that it spells out itself."""
+        """Return the offsets in the rendered `text` of each / and @ that is literal text of the template."""
         if self._pieces is not None:
             marked = as_text(context.get("item", "")).join(piece.translate(_MARK) for piece in self._pieces)
         else:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 UNIT_FIELDS = ("id", "item", "result", "cwd", "branch", "source")
-"""What a unit prints as. A field added here would change the definition of every unit that prints one."""
+"""A template prints these fields of a unit. Adding one would change the definition of existing units."""
 MORE_FIELDS = ("changed_files", "landed", "state", "error", "cost_usd", "seconds", "matrix", "repeat")
 """These can be read by name, but are not printed."""
 

@@ -8,7 +8,7 @@ def meaning(kind: inspect.Type) -> str | None:
 
 
 def alternatives(kind: inspect.Type) -> list[inspect.Type]:
-    """What a key may be, without its description and without None, which TOML cannot write."""
+    """List the types that a key accepts, without metadata and without None, which TOML cannot write."""
     if isinstance(kind, inspect.Metadata):
         return alternatives(kind.type)
     if isinstance(kind, inspect.UnionType):

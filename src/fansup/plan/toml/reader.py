@@ -1,4 +1,4 @@
-"""A TOML file that is checked against the schema, and that can say where a key stands."""
+"""A TOML file that is checked against the schema, and that can find the line of a key for an error."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from fansup.plan.toml.key_types import alternatives, choices, describe
 
 T = TypeVar("T", bound=Table)
 Key = tuple[str | int, ...]
-"""The way to a value, such as `("phase", 2, "for_each", "glob")`."""
+"""A key is the path to a value, such as `("phase", 2, "for_each", "glob")`."""
 
 _HEADER = re.compile(r"\s*\[\[?\s*([\w.-]+)\s*\]\]?\s*(#.*)?$")
 _SYNTAX_REMEDIES = (

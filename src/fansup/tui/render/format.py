@@ -31,7 +31,7 @@ _HASH_TAIL = re.compile(r"(?<=#[0-9a-f]{4})[0-9a-f]{8}\b")
 
 
 def brief_id(unit: Unit) -> str:
-    """Leave out a cell's names, and shorten hashes that only have to tell apart the units of one source."""
+    """Shorten an id: drop the matrix's key names, and cut the hashes of a pipeline's units to four digits."""
     id = _NAME_IN_A_CELL.sub("", unit.id) if unit.matrix else unit.id
     return _HASH_TAIL.sub("", id) if unit.source else id
 
@@ -46,7 +46,7 @@ def mark(unit: Unit) -> tuple[str, str]:
 
 
 def fallback_of(unit: Unit) -> str:
-    """The agent of a unit that last ran on another choice than its first."""
+    """Name the agent of a unit that last ran on a fallback, or return "" for any other unit."""
     return one_line(str(unit.ran_on), 40) if unit.choice and unit.agent else ""
 
 

@@ -1,4 +1,4 @@
-"""The cockpit's one screen: which page is up, and what the keys do there."""
+"""The cockpit's main screen: which page is shown, and what the keys do on it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -210,7 +210,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.detail.shown.number = int(what)
 
     def handlers(self) -> Handlers:
-        """The actions that mean something on this page."""
+        """Return the actions that are available on the current page."""
         handlers = {
             **self._sender.handlers(),
             "back": self._back,

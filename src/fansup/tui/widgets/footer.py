@@ -9,7 +9,7 @@ from fansup.tui.state import UiState
 from fansup.tui.widgets.panel import Panel
 
 KeyHint = tuple[str, str]
-"""The ids of one or two actions, and a label if theirs does not suit the moment."""
+"""A hint is the ids of one or two actions, and an optional label that replaces their default one."""
 _BETWEEN = Span("  ")
 
 

@@ -148,7 +148,7 @@ class ProgressBox(HeaderBox):
         ]
 
     def _queues(self, width: int) -> list[Line]:
-        """The merge queues take one line between them, or more to say why one is held."""
+        """Summarise all merge queues in one line, or say why one of them is held."""
         if not (queues := self.ui.overview.queues):
             return []
         if held := next((queue.held for queue in queues if queue.held), None):
@@ -214,7 +214,7 @@ class Pace(HeaderBox):
             parts += self._setting("cap", f"{int(cap.value):,}", cap, width)
         if stagger := overview.settings.get("stagger"):
             parts += self._setting("stagger", format_duration(stagger.value), stagger, width)
-        # A short screen has no line for the pace of a pool that starts nothing.
+        # A short screen omits the pace of a pool that a limit has stopped.
         held = (
             set() if ui.tall else {h.limit.pool for h in overview.active_limits if h.limit.scope == ACCOUNT}
         )
@@ -223,7 +223,7 @@ class Pace(HeaderBox):
         gauges = sorted(overview.gauges, key=lambda gauge: -gauge.used)[:_MOST_GAUGES]
         if ui.large:
             return [*parts, *(slowed or [[]]), *(self._wide_gauge(gauge, width) for gauge in gauges)]
-        # Under a limit, its panel says all that a gauge would.
+        # Under a limit the gauges are omitted, because the limit panel shows the same facts.
         quota = [] if overview.active_limits else [self._gauge(gauge) for gauge in gauges]
         return [*flow([*parts, *quota[:1]], width), *slowed]
 

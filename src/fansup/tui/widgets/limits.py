@@ -48,7 +48,7 @@ class LimitsPanel(Panel):
         ]
 
     def _chain(self, chain: Chain, width: int) -> list[Line]:
-        """Show each choice of a phase with its state, and so where the work goes."""
+        """Show each of a phase's fallback choices with its state, such as which one is in use."""
         styles = {"in use": "running bold", "open": "muted"}
         states = (
             [

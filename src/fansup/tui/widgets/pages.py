@@ -24,7 +24,7 @@ _MEANINGS = {
 _COLUMN = 66
 _STYLES = {"information": "", "warning": "warning", "error": "failed"}
 _REST = 10
-"""The table is worked out again only after this many times as long as that last took."""
+"""To bound its CPU use, the table is rebuilt only after this multiple of the last rebuild's duration."""
 
 
 class HelpPage(ScrollPanel):

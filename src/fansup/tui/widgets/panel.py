@@ -28,7 +28,7 @@ class Panel(Widget):
     MARGIN: ClassVar[int] = 1
 
     class Clicked(Message):
-        """Something was clicked that stands for an action, or that needs a new frame."""
+        """A click asks for an action to be performed, or with no action only for a redraw."""
 
         def __init__(self, action: str = "") -> None:
             super().__init__()
@@ -128,7 +128,7 @@ class Panel(Widget):
             self.post_message(self.Clicked(self.clicked(max(0, x), y, event.chain > 1)))
 
     def clicked(self, x: int, y: int, twice: bool) -> str:
-        """Take a click on the inside. Returns an action to perform, if any."""
+        """Handle a click inside the frame. Returns the id of an action to perform, or ""."""
         return ""
 
 
@@ -141,7 +141,7 @@ def _edge(corners: str, left: Line, right: Line, width: int, style: str) -> Line
 
 
 class HeaderBox(Panel):
-    """A part of the header. With room, these stand side by side in frames; without, they are bare lines."""
+    """A part of the header. The parts are framed side by side on a large screen, and bare lines otherwise."""
 
     @property
     def framed(self) -> bool:

@@ -20,7 +20,7 @@ _DIFF_STYLES = {"+": "done", "-": "failed", "@": "accent"}
 
 
 class ShownUnit:
-    """The unit that is looked at, and which of its attempts."""
+    """This holds the unit that is shown, and which of its attempts is selected."""
 
     def __init__(self, ui: UiState, budget: int, most_lines: int) -> None:
         self._ui, self._bounds = ui, (budget, most_lines)

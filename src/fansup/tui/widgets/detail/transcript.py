@@ -50,7 +50,7 @@ class _Stream:
         passed, self.offset = start - self.offset, start + len(data)
         *lines, rest = (data if passed else self.unfinished + data).split(b"\n")
         self.unfinished = rest[:budget]
-        # After a jump, the first line has lost its start.
+        # If bytes were skipped, the first line is incomplete and is dropped.
         dropped = max(len(lines) - most_lines, 1 if passed and len(lines) > 1 else 0)
         return passed + sum(map(len, lines[:dropped])) + dropped, lines[dropped:]
 

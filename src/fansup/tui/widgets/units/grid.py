@@ -46,7 +46,7 @@ class Grid(ScrollPanel):
 
     @property
     def featured(self) -> Unit | None:
-        """The unit for the preview: the selected one, or else a running one, which stays until it ends."""
+        """The preview shows the selected unit. Without one, it follows a running unit until that ends."""
         unit_list = self.ui.unit_list
         if unit := self.unit:
             return unit
@@ -187,7 +187,7 @@ class Grid(ScrollPanel):
         self.following = True
 
     def _switch_view(self) -> None:
-        """The two views count lines differently, so the window must find its place again."""
+        """Switch between rows and tiles. They count lines differently, so the scroll position is reset."""
         self.tiled, self._reveal = not self.tiled, not (self.following and self._busy)
         self._seen = not (self.following and self.unit is None)
 

@@ -41,7 +41,7 @@ class Rows:
         return rows
 
     def _size_columns(self, units: list[Unit]) -> None:
-        """On a narrow screen, a column takes only what it needs. With long ids, a phase is named on top."""
+        """Size the columns. If ids are too long to fit, their phase prefix moves into the heading."""
         ui, narrow, counts = self._ui, self._narrow, self._ui.overview.counts
         self._state = 10 if narrow and not (counts[State.INTERRUPTED] or counts[State.CANCELLED]) else 13
         self._metered = not narrow or ui.overview.tokens > 0
