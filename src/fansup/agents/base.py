@@ -1,4 +1,4 @@
-"""What an agent's output can tell while it runs."""
+"""The interfaces that each agent implements, and the events that its output is turned into."""
 
 import os
 import re
@@ -11,56 +11,58 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from msgspec import Struct
+
 from fansup.classify.rules import Rule
+from fansup.common.time import Now
 from fansup.core.accounts.account import Identity
 from fansup.core.outcomes import Outcome, Usage, Verdict
 
 
-@dataclass(frozen=True, slots=True)
-class Answered:
+class Answered(Struct, frozen=True, tag=True):
     """The model itself produced something, so the provider is serving this account."""
 
 
-@dataclass(frozen=True, slots=True)
-class Said:
+class Said(Struct, frozen=True, tag=True):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Called:
+class Called(Struct, frozen=True, tag=True):
     tool: str
     detail: str
 
 
-@dataclass(frozen=True, slots=True)
-class Returned:
+class Returned(Struct, frozen=True, tag=True):
     text: str
     failed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Noted:
+class Noted(Struct, frozen=True, tag=True):
     """A line for a reader of the log, from the CLI and not from the model: an error, a denial."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Retried:
-    """The CLI was refused, and is trying again by itself."""
+class Retried(Struct, frozen=True, tag=True):
+    """A request failed, and the CLI or the gateway is about to send it again."""
 
     outcome: Outcome
+    resets_at: float | None = None
+
+    def throttled_until(self, now: Now) -> float | None:
+        """Return the monotonic time at which a rate limit ends, if the provider stated one."""
+        if self.outcome is Outcome.RATE_LIMITED and self.resets_at:
+            return now.mono + self.resets_at - now.wall
+        return None
 
 
-@dataclass(frozen=True, slots=True)
-class Refused:
-    """The provider named a spent quota window. Only this may trip a breaker before the process exits."""
+class Refused(Struct, frozen=True, tag=True):
+    """The provider refused a request for its quota or login. A quota refusal trips a breaker at once."""
 
     verdict: Verdict
 
 
-@dataclass(frozen=True, slots=True)
-class Metered:
+class Metered(Struct, frozen=True, tag=True):
     usage: Usage
 
 
@@ -106,7 +108,7 @@ SIGNAL_CODES = (129, 130, 137, 143)
 
 @dataclass(frozen=True, slots=True)
 class Ending:
-    """What a process left. Each stream is a tail, which may start in the middle of a line."""
+    """This is a process's exit code and output. Each stream is a tail, which may start in mid-line."""
 
     exit_code: int
     stdout: str
@@ -117,7 +119,7 @@ class Ending:
     """The zone of a time that names none. None is the machine's."""
     argv: Sequence[str] = ()
     has_schema: bool = False
-    """fansup checks the answer's shape itself, so the agent's own view of that decides nothing."""
+    """fansup validates the answer against a schema itself, so the agent's own validation is ignored."""
 
 
 class Reader(ABC):
@@ -125,7 +127,7 @@ class Reader(ABC):
 
     def __init__(self, earlier: Spent = NOTHING) -> None:
         self.earlier = earlier
-        """What earlier attempts of this conversation were credited with."""
+        """Earlier attempts of this conversation have already been credited with this spending."""
         self.activity = ""
         self.tokens = 0
         """The sum of input, cached input and output. Like the cost, it covers this attempt only."""
@@ -141,7 +143,7 @@ class Reader(ABC):
         """A final result was read, good or bad, and nothing says that more is coming."""
         self.result: str | None = None
         self.misfit: str | None = None
-        """Why the agent gave up on an answer in the shape that it was asked for."""
+        """If the agent gave up on fitting its answer to the schema, this is its reason."""
         self.warnings: list[str] = []
 
     @property
@@ -246,11 +248,11 @@ class Adapter(ABC):
         return Identity(pool, self.name, self.config_folder(env, cwd), host, keys)
 
     def own_log(self, config_folder: str, conversation: str) -> Path | None:
-        """The log of which `log_lines` speaks, if it exists yet."""
+        """Return the path of the CLI's own log (see `log_lines`), if it exists yet."""
         return None
 
     def family(self, model: str | None) -> str:
-        """The scope of a limit on this model alone. Empty if unknown."""
+        """Return the model's family, which is the scope of a limit on that model alone, or "" if unknown."""
         return ""
 
     @abstractmethod

@@ -5,20 +5,22 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from fansup.core.outcomes import Usage, Verdict
 from fansup.core.policy import Backoff
+from fansup.gateway.listener import Report
 
 Message = TypeVar("Message")
 
 
 class Setup(msgspec.Struct, tag=True):
-    """The first line. The token does not go on the command line, which other users can read."""
+    """This is the first message. It carries the token, because other users can read a command line."""
 
     token: str
     backoff: Backoff
 
 
-class Route(msgspec.Struct, tag=True):
+class Opened(msgspec.Struct, tag=True):
+    """An attempt has started, and the requests under its tag go to this upstream until it is `Closed`."""
+
     tag: str
     attempt: int
     upstream: str
@@ -37,34 +39,13 @@ class Pace(msgspec.Struct, tag=True):
     throttled_until: float = 0
 
 
-class Report(msgspec.Struct, tag=True):
+Order = Setup | Opened | Closed | Pace
+
+
+class News(msgspec.Struct):
     tag: str
     attempt: int
-
-
-class Waiting(Report):
-    waits: bool
-    crowded: bool
-
-
-class Answered(Report):
-    pass
-
-
-class Retried(Report):
-    verdict: Verdict
-
-
-class Refused(Report):
-    verdict: Verdict
-
-
-class Metered(Report):
-    usage: Usage
-
-
-Order = Setup | Route | Closed | Pace
-News = Waiting | Answered | Retried | Refused | Metered
+    event: Report
 
 
 def line(message: Order | News) -> bytes:

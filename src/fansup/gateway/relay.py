@@ -15,6 +15,7 @@ from random import Random
 
 import httpx
 
+from fansup.agents.base import Answered, Metered, Refused, Retried
 from fansup.common.json_fields import items, parse_json, record
 from fansup.core.outcomes import RETRIED, TRIPPING, Outcome, Verdict
 from fansup.core.policy import Backoff
@@ -29,13 +30,13 @@ from fansup.gateway.response import Ends, UpstreamResponse, offering_readable_co
 from fansup.gateway.upstream import Upstream
 
 LAST_TRY = 0.9
-"""The share of the client's patience after which nothing is sent: the last try needs time as well."""
+"""No try starts after this share of the client's timeout, because the last try needs time too."""
 LAST_LOOK = 0.95
-"""The share after which a stream that has no content yet is passed on as it is."""
+"""After this share of the client's timeout, a stream with no content yet is passed on as it is."""
 NETWORK_RETRIES = 3
 """How many network errors in a row are retried. It is few, so that a wrong address is reported soon."""
 OUTAGE = 3
-"""After a model has failed this many requests in a row, a client that has a fallback is told."""
+"""After a model fails this many requests in a row, a client with a fallback gets the error unretried."""
 
 _MOST_LIMITERS = 1000
 _LEAST_BACKOFF = 0.01
@@ -82,7 +83,7 @@ class Relay:
         ticket = call.ticket
         await self._enter(call, request)
         last: UpstreamResponse | None = None
-        faults = 0
+        network_errors = 0
         for tries in itertools.count():
             await self._admission.wait_for_room(tag, call.limiter, call.ask)
             charge, sent_at = call.limiter.sent(call.ask), time.time()
@@ -98,20 +99,20 @@ class Relay:
                     if verdict is None or wait is None:
                         await self._pass_on(call, reply, charge)
                         return
-                last, faults = reply if reply.whole else last, 0
+                last, network_errors = reply if reply.whole else last, 0
                 failure = Declined(
                     502, f"the provider's error broke off: {verdict.evidence}", worth_retrying=True
                 )
             except httpx.TransportError as error:
-                failure, faults = _unreachable(error), faults + 1
+                failure, network_errors = _unreachable(error), network_errors + 1
                 if exchange.answering or not failure.worth_retrying:
                     raise failure from None
                 verdict = Verdict(Outcome.TRANSIENT, str(failure))
-                wait = self._wait(verdict, tries, ticket) if faults <= NETWORK_RETRIES else None
+                wait = self._wait(verdict, tries, ticket) if network_errors <= NETWORK_RETRIES else None
             if wait is None:
                 break
             request.extensions.pop("trace", None)
-            self._listener.retried(tag, verdict)
+            self._listener.report(tag, Retried(verdict.outcome, verdict.resets_at))
             if not await self._admission.admit(ticket, after=wait):
                 break
         if last is None:
@@ -136,7 +137,7 @@ class Relay:
         admission.remember(call.ask.conversation)
 
         async def restart_gap(event: str, _: object) -> None:
-            # The next request may find a connection open, and would gain the time of this one's handshake.
+            # Restart the stagger once the body is sent, or a slow handshake would shorten the gap.
             if event.endswith("send_request_body.complete"):
                 admission.started(call.ticket)
 
@@ -146,7 +147,9 @@ class Relay:
     async def _pass_on(self, call: _Call, reply: UpstreamResponse, charge: Charge) -> None:
         ends = Ends(reply.headers.get("content-encoding", "")) if call.limiter.counts_tokens else None
         try:
-            await reply.pass_on(call.exchange, partial(self._listener.answered, call.ticket.tag), ends)
+            await reply.pass_on(
+                call.exchange, partial(self._listener.report, call.ticket.tag, Answered()), ends
+            )
         finally:
             # Some clients hang up at the last event, before the body has ended.
             if ends and (tokens := call.api.tokens(ends.text)):
@@ -161,12 +164,12 @@ class Relay:
             error = record(next(iter(items(error)), error))
             verdict = call.api.judge(reply.error.status, reply.headers, error, call.outline.model, now)
             if verdict.outcome in TRIPPING:
-                self._listener.refused(tag, verdict)
+                self._listener.report(tag, Refused(verdict))
         if usage := call.api.usage(reply.headers, now):
-            self._listener.metered(tag, usage)
+            self._listener.report(tag, Metered(usage))
         if reply.has_content:
             call.limiter.overloads = 0
-            self._listener.answered(tag)
+            self._listener.report(tag, Answered())
         if not (verdict and verdict.outcome in RETRIED) or reply.headers.get("x-should-retry") == "false":
             return None
         if verdict.outcome is Outcome.RATE_LIMITED:

@@ -29,17 +29,14 @@ from fansup.ipc.messages import Reply, Update
 from fansup.journal.folder import RunFolder
 from fansup.tui.commands import CommandSender
 from fansup.tui.config import UiConfig
-from fansup.tui.connection import Connection, Disconnected, TimelineUpdate
+from fansup.tui.connection import Connection, Disconnected, Host, TimelineUpdate
 from fansup.tui.diffs import Diffs
-from fansup.tui.host import Host
 from fansup.tui.journal_reader import JournalReader
 from fansup.tui.keymap import ACTIONS, BINDINGS, GROUPS, INTERRUPT
 from fansup.tui.notices import Notice, notice_of
 from fansup.tui.render.theme import Styles, Theme, for_textual
+from fansup.tui.screens.dialogs import Entry, QuitDialog, ReworkDialog, palette
 from fansup.tui.screens.main import MainScreen
-from fansup.tui.screens.palette import Entry, palette
-from fansup.tui.screens.quit import QuitDialog
-from fansup.tui.screens.rework import ReworkDialog
 from fansup.tui.state import UiState
 from fansup.tui.terminal import Driver, Terminal
 from fansup.tui.widgets.panel import Handlers, Panel
@@ -91,7 +88,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         self.main_screen = MainScreen(self.ui, self._sender, self._converse)
         self._stale = True
         self._early: list[str] = []
-        """Actions that were typed before the first snapshot came. They are performed when it has."""
+        """These actions were typed before the first snapshot, and are performed when it arrives."""
         self._winding_up = False
         self.animation_level = "none"
         self.set_class(config.colourless, "colourless", update=False)
@@ -101,7 +98,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         return self.main_screen
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        """Turn off Textual's filter for NO_COLOR, which would still draw in shades of grey."""
+        """Replace Textual's filter for NO_COLOR, which would still draw in shades of grey."""
         return self._line_filters
 
     def _fatal_error(self) -> None:
@@ -264,7 +261,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         self.main_screen.redraw(skip_preview=True)
 
     def _converse(self, id: str) -> None:
-        """Hand the terminal to the unit's agent. The run goes on, and its news waits in the queue."""
+        """Hand the terminal to the unit's agent. The run goes on, and its updates queue up meanwhile."""
         try:
             converse = self._host.conversation(id)
             with self.suspend():

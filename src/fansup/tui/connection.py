@@ -10,26 +10,37 @@ from typing import NamedTuple
 
 from fansup.common.errors import UserError
 from fansup.core.commands import Command
+from fansup.core.model import Unit
 from fansup.core.states import State
-from fansup.ipc.client import Client
+from fansup.ipc.client import Client, OtherVersion
 from fansup.ipc.messages import Reply, Update
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 from fansup.journal.rows import TimelinePoint
-from fansup.tui.host import Host
 
 _LATE = 10.0
 """A point of the timeline may reach the journal this long after its time, so each fetch overlaps the last."""
 _REREADS = 3
 _OFFLINE = -1
 RECONNECT_EVERY = 1.0
-"""How often a run without a supervisor is asked whether it has a new one."""
+"""While a run has no supervisor, the cockpit tries to connect at this interval."""
 _REST = 100
 """A poller sleeps this many times as long as its last read took, so it uses a hundredth of a core."""
 
 
+class Host(NamedTuple):
+    """The cockpit may not import the engine, so it is handed these functions. Each may raise UserError."""
+
+    stored: Callable[[], Update]
+    """Reads the run from its journal."""
+    read_diff: Callable[[Unit], str]
+    execute_offline: Callable[[Command], str]
+    conversation: Callable[[str], Callable[[], object]]
+    """For a unit's id, gives a function that hands the terminal to its agent until that exits."""
+
+
 class Disconnected(NamedTuple):
-    """There is no supervisor. This is what the journal holds, or why it cannot be read."""
+    """The supervisor is gone. `stored` is the run as the journal has it, or the error in reading that."""
 
     stored: Update | UserError
 
@@ -48,6 +59,7 @@ class Connection:
         self.incoming: deque[Incoming] = deque()
         self._closed = threading.Event()
         self._changed = threading.Event()
+        self._met_other_version = False
 
     def start(self, wake: Callable[[], object]) -> None:
         """`wake` is called, from another thread, for news that should not wait for the next frame."""
@@ -114,7 +126,7 @@ class Connection:
                     self._changed.set()
 
     def _read_stored(self) -> Client | None:
-        """Read the journal, and again for as long as agents run unwatched or a supervisor holds the lock."""
+        """Read the journal, and again while orphaned agents run or an exiting supervisor has the lock."""
         rereads = _REREADS
         while not self._closed.is_set():
             began = time.thread_time()
@@ -138,9 +150,13 @@ class Connection:
         """Wait a while for a new supervisor to start."""
         end = time.monotonic() + seconds
         while time.monotonic() < end and not self._closed.wait(RECONNECT_EVERY):
-            with suppress(UserError):
-                if client := Client.connect(self._folder.socket):
+            try:
+                if client := Client.connect_checked(self._folder.socket, "PLAN"):
                     return client
+            except UserError as error:
+                if isinstance(error, OtherVersion) and not self._met_other_version:
+                    self._met_other_version = True
+                    self._bring(Disconnected(error))
         return None
 
     def _poll(self) -> None:

@@ -6,11 +6,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import msgspec
-
 from fansup.cli.output.json import print_json
 from fansup.common.errors import UserError
-from fansup.common.json_codec import encode
+from fansup.common.json_codec import as_text
 from fansup.common.tables import as_literal
 from fansup.common.text import escape_controls, one_line
 from fansup.core.comparison import passed
@@ -33,7 +31,7 @@ Column = tuple[str, ...]
 def print_results(units: list[Unit], journal: Journal, form: str, every: bool) -> None:
     fields = FIELDS + WITH_ALL * every
     done = [unit for unit in units if unit.state is State.DONE]
-    # A reader is told who did each unit only if that varies. JSON and CSV always have it.
+    # Text and Markdown name each unit's agent only if the agents differ. JSON and CSV always do.
     agents = {(unit.phase, unit.routing.agent) for unit in done}
     mixed = any(unit.routing.choice for unit in done) or len(agents) > len(dict(agents))
 
@@ -63,10 +61,6 @@ def _json(rows: Iterable[Row]) -> None:
         print_json(row)
 
 
-def _plain(value: object, indent: int = 0) -> str:
-    return value if isinstance(value, str) else msgspec.json.format(encode(value), indent=indent).decode()
-
-
 def _show(text: str) -> None:
     """Print an agent's text. A terminal gets control characters spelt out, and a pipe gets them raw."""
     print(escape_controls(text) if sys.stdout.isatty() else text)
@@ -92,7 +86,7 @@ def _text(rows: Iterable[Row]) -> None:
     for number, row in enumerate(rows):
         branch = f" ({row['branch']}){_fate(row)}" if row["branch"] else ""
         _show(
-            ("\n" if number else "") + f"== {one_line(row['id'])}{branch}{_by(row)}\n{_plain(_body(row), 2)}"
+            ("\n" if number else "") + f"== {one_line(row['id'])}{branch}{_by(row)}\n{as_text(_body(row), 2)}"
         )
 
 
@@ -100,14 +94,14 @@ def _markdown(rows: Iterable[Row]) -> None:
     for row in rows:
         title = as_literal(row["id"] + _by(row))
         branch = f"Branch `{row['branch']}`{_fate(row)}\n\n" if row["branch"] else ""
-        body = _plain(row["result"], 2)
+        body = as_text(row["result"], 2)
         if row.get("state", "done") != "done":
             body = as_literal(_body(row))
         elif not isinstance(row["result"], str):
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
             body = f"{fence}json\n{body}\n{fence}"
         elif fence := _open_fence(body):
-            body += f"\n{fence}"  # It would swallow every later section.
+            body += f"\n{fence}"  # An unclosed code fence would swallow every later section.
         _show(f"## {title}\n\n{branch}{body}\n")
 
 
@@ -125,7 +119,7 @@ def _cell(value: object) -> str:
     """A leading apostrophe stops a formula, and a spreadsheet reading 007 as 7 and 1/2 as a date."""
     if value is None:
         return ""
-    text = _plain(value)
+    text = as_text(value)
     mangled = re.match(r"\s*[=+\-@]|[\t\r]|(0\d+|\d{16,}|\d+[eE][+-]?\d+|\d+\.\d*0|\d\d?[-/]\d\d?)$", text)
     return f"'{text}" if isinstance(value, str) and mangled else text
 
@@ -139,7 +133,7 @@ def _csv(header: Sequence[str], rows: Iterable[Iterable[object]], quoted_header:
 
 
 def _leaves(row: Row) -> dict[Column, object]:
-    """Each value that is no object, by its path. `passed` is a number, so that its mean is the pass rate."""
+    """Flatten a row into its values by path. `passed` becomes 0 or 1, so that its mean is the pass rate."""
     found: dict[Column, object] = {}
     waiting: list[tuple[Column, object]] = [((name,), value) for name, value in reversed(row.items())]
     while waiting:

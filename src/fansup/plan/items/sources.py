@@ -34,9 +34,9 @@ class ItemError(UserError):
 
 class Items(NamedTuple):
     placed: list[tuple[int, Any]]
-    """Each item, after the number of its line or its place in the list."""
+    """Each pair is an item's line number or index, and the item."""
     noun: str
-    """What those numbers count."""
+    """Error messages put this word before such a number, as in "line 3"."""
     if_empty: str
     quoted: Mapping[int, str] = MappingProxyType({})
     """The lines that were paths in git's quoting, as they were written."""
@@ -50,6 +50,7 @@ def key_of(source: ForEach) -> str:
 
 def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], warn: Warn) -> Items:
     """`fields` are those that the plan expects a record to have."""
+    noun = "item" if format_of(source) == "json" else "line"
     if source.items is not None:
         return Items(_bounded(enumerate(map(plain, source.items), start=1)), "item", "the list is empty")
     if source.file is not None:
@@ -59,7 +60,7 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], wa
         if os.path.getsize(path) > _LARGEST_FILE:
             raise ItemError(f"{source.file} is over the limit of 1 GB. Split the job into several plans.")
         placed = _bounded(read_items(path, source, fields, warn))
-        items = Items(placed, f"{source.file} line", f"{source.file} holds no items")
+        items = Items(placed, f"{source.file} {noun}", f"{source.file} holds no items")
         return _unquoted(items, root) if format_of(source) == "lines" else items
     if source.glob is not None:
         try:
@@ -77,7 +78,7 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], wa
     name = f"the output of {argv[0]}"
     text = _printed_by(argv, name, root, warn, source.allow_empty, is_lines)
     placed = _bounded(parse_items(text, name, source, fields, warn)) if text.strip() else []
-    items = Items(placed, "line", f"the command printed no {'lines' if is_lines else 'items'}")
+    items = Items(placed, noun, f"the command printed no {'lines' if is_lines else 'items'}")
     return _unquoted(items, root) if is_lines else items
 
 
@@ -119,7 +120,7 @@ def _read_text(stream: IO[bytes], name: str, warn: Warn, is_lines: bool) -> str:
 
 
 def _read(stream: IO[bytes], item: re.Pattern[bytes] | None) -> bytes:
-    """A stream that never ends is refused once it has given too much."""
+    """Read a stream, and raise once it passes the limit on bytes or items, since it may never end."""
     data, count = bytearray(), 0
     # An item that spans two chunks is counted twice, hence the margin. The exact count follows.
     while count <= 2 * MOST_UNITS and (chunk := stream.read(1 << 18)):
@@ -166,7 +167,7 @@ def _printed_by(argv: list[str], name: str, root: Path, warn: Warn, allow_empty:
         if process.returncode:
             errors.seek(0)
             said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            # grep and its kin exit 1, and say nothing, when nothing matches.
+            # Tools like grep exit 1 with no output when nothing matches.
             if process.returncode == 1 and not (printed.strip() or said):
                 if allow_empty:
                     return ""

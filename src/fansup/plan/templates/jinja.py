@@ -23,7 +23,7 @@ _WORKFLOW, _SHIELD = "${{", "\0workflow\0"
 
 
 class NoField(jinja2.UndefinedError):
-    """A template names a missing field. This is an error even in a trial before the run."""
+    """A template names a missing field. This is an error even in a preflight rendering."""
 
     def __init__(self, message: str, record: object = None) -> None:
         super().__init__(message)
@@ -157,7 +157,7 @@ def _join(values: Iterable[Any], separator: str = "", attribute: str | None = No
 
 
 def _is_filled(value: object) -> bool:
-    """Filters such as `selectattr` give an iterator, which Python takes for true even if it is empty."""
+    """Test for truth, but treat an empty iterator as false. Filters such as `selectattr` return one."""
     return any(True for _ in value) if isinstance(value, Iterator) else bool(value)
 
 

@@ -89,8 +89,8 @@ class PhaseTemplates:
                 continue
             try:
                 self.by_key[key] = self._compile(key, value)
-            except TemplateError as fault:
-                raise error_at(key, str(fault)) from None
+            except TemplateError as cause:
+                raise error_at(key, str(cause)) from None
             for template in self.by_key[key]:
                 self.admit(key, template)
 
@@ -106,7 +106,7 @@ class PhaseTemplates:
         return [Template(value, literal=key == "prompt" and not self._spec.template)]
 
     def _leniently(self, key: str, text: str) -> Template:
-        """Programs have braces of their own, as in Docker's `{{.Id}}`, which may be meant as they stand."""
+        """Compile a word, or keep it literal if that fails: it may be the program's own, like `{{.Id}}`."""
         try:
             if (template := Template(text)).names <= self._known | _ALSO_KNOWN[key]:
                 return template
@@ -132,7 +132,7 @@ class PhaseTemplates:
         self.names |= template.names
         self.fields |= template.fields
         self.phases |= template.phases
-        if key not in (WHERE, "output"):  # These do not make one cell's work differ from another's.
+        if key not in (WHERE, "output"):  # These keys do not change the work that a cell does.
             self.of_the_matrix |= template.of_the_matrix
 
     def doubts(self) -> Iterator[tuple[str, str]]:
@@ -155,8 +155,8 @@ class PhaseTemplates:
     def each(self, key: str, context: Context, who: str) -> list[str]:
         try:
             texts = [template.render(context) for template in self.by_key.get(key, ())]
-        except TemplateError as fault:
-            raise caused_by(fault, self._error_at(key, f"for {one_line(who, 80)}: {fault}")) from None
+        except TemplateError as cause:
+            raise caused_by(cause, self._error_at(key, f"for {one_line(who, 80)}: {cause}")) from None
         for text in texts if key != "prompt" else ():
             if objection := _objection(text):
                 raise self._error_at(key, f"for {one_line(who, 80)} {objection}")
@@ -172,7 +172,7 @@ class PhaseTemplates:
         return {name for template in self.by_key.get(key, ()) for name in template.names}
 
     def awaits(self, key: str, context: Context) -> bool:
-        """Whether this is a trial, and the key depends on what only the run can fill in."""
+        """Whether this is a preflight rendering, and the key uses a value that only the run can supply."""
         return any(template.awaits(context) for template in self.by_key.get(key, ()))
 
 

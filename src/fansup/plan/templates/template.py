@@ -16,11 +16,11 @@ from fansup.plan.templates.jinja import RAW, RECORD_METHODS, NoField, TooLarge, 
 Context = Mapping[str, Any]
 
 UNKNOWN = jinja2.ChainableUndefined()
-"""Stands for an answer that no agent has given yet, so that the rest of a template can be tried."""
+"""This replaces a result that is not in yet, so that the rest of a template can be checked."""
 EARLIER = frozenset({"phases", "all"})
 """The names under which templates read the units of earlier phases."""
 AWAITED = "awaited names"
-"""The key under which a trial's context lists the names that hold such blanks."""
+"""A preflight rendering's context lists under this key the variables that hold an `UNKNOWN`."""
 
 _ONLY_ITEM = re.compile(r"\{\{\s*item\s*\}\}")
 _MARK = str.maketrans("/@", "\0\0")
@@ -74,7 +74,7 @@ class Template:
         self.fields = set(map(field_name, _looked_up(tree, "item")))
 
     def awaits(self, context: Context) -> bool:
-        """Whether this is a trial, and the template uses what only the run can fill in."""
+        """Whether this is a preflight rendering, and the template uses a value that only the run has."""
         return not self.names.isdisjoint(context.get(AWAITED, ()))
 
     def render(self, context: Context) -> str:
@@ -84,7 +84,7 @@ class Template:
         return self._render(self._template, context)
 
     def written_signs(self, context: Context, text: str) -> set[int]:
-        """The places in `text`, which this template gave, of each / and @ that it spells out itself."""
+        """Return the offsets in the rendered `text` of each / and @ that is literal text of the template."""
         if self._pieces is not None:
             marked = as_text(context.get("item", "")).join(piece.translate(_MARK) for piece in self._pieces)
         else:
@@ -167,7 +167,7 @@ def condition(expression: str, test: str = "") -> Template:
     try:
         tested = f"({expression}) is {test}" if test else expression
         return Template(f"{{% if {tested} %}}1{{% endif %}}")
-    except TemplateError as fault:
+    except TemplateError as error:
         raise TemplateError(
-            str(fault).removesuffix(RAW).partition(": ")[2] + "Mend the expression."
+            str(error).removesuffix(RAW).partition(": ")[2] + "Mend the expression."
         ) from None

@@ -1,4 +1,4 @@
-"""The cockpit's one screen: which page is up, and what the keys do there."""
+"""The cockpit's main screen: which page is shown, and what the keys do on it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,16 +13,15 @@ from fansup.core.commands import Cancel, Requeue
 from fansup.core.model import Unit
 from fansup.core.states import SETTLED, State
 from fansup.tui.commands import CommandSender
-from fansup.tui.screens.rework import RedoDialog, SendDialog
+from fansup.tui.screens.dialogs import RedoDialog, SendDialog
 from fansup.tui.state import UiState
 from fansup.tui.unit_list import UnitFilter
-from fansup.tui.widgets.comparison import Comparison
 from fansup.tui.widgets.detail.page import Detail, Preview
 from fansup.tui.widgets.failures import FailureDigest, Failures
 from fansup.tui.widgets.footer import Footer, KeyHint
 from fansup.tui.widgets.header import NextStart, Pace, ProgressBox, Title
-from fansup.tui.widgets.help_and_notices import HelpPage, NoticesPage
 from fansup.tui.widgets.limits import LimitsPanel
+from fansup.tui.widgets.pages import Comparison, HelpPage, NoticesPage
 from fansup.tui.widgets.panel import Handlers, Panel
 from fansup.tui.widgets.timeline import MiniTimeline, Timeline
 from fansup.tui.widgets.units.grid import Grid
@@ -135,11 +134,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._go("unit")
 
     def _target(self) -> Unit | None:
-        if self.page == "unit":
-            return self.detail.shown.unit
-        if self.grid.unit is None:
+        if (unit := self._selected()) is None:
             self._sender.refuse("Select a unit first.")
-        return self.grid.unit
+        return unit
 
     def _retry(self) -> None:
         if self.page == "failures":
@@ -213,7 +210,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.detail.shown.number = int(what)
 
     def handlers(self) -> Handlers:
-        """The actions that mean something on this page."""
+        """Return the actions that are available on the current page."""
         handlers = {
             **self._sender.handlers(),
             "back": self._back,

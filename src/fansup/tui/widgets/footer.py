@@ -9,20 +9,16 @@ from fansup.tui.state import UiState
 from fansup.tui.widgets.panel import Panel
 
 KeyHint = tuple[str, str]
-"""The ids of one or two actions, and a label if theirs does not suit the moment."""
+"""A hint is the ids of one or two actions, and an optional label that replaces their default one."""
 _BETWEEN = Span("  ")
 
 
 class Footer(Panel):
-    MARGIN = 0
+    FRAMED, MARGIN = False, 0
 
     def __init__(self, ui: UiState, hints: Callable[[], Sequence[KeyHint]]) -> None:
         super().__init__(ui)
         self._key_hints = hints
-
-    @property
-    def framed(self) -> bool:
-        return False
 
     def draw(self, width: int, height: int) -> list[Line]:
         if self.ui.searching:

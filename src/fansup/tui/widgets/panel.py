@@ -24,10 +24,11 @@ _WHEEL = 3
 
 class Panel(Widget):
     ALLOW_SELECT = False
+    FRAMED: ClassVar[bool] = True
     MARGIN: ClassVar[int] = 1
 
     class Clicked(Message):
-        """Something was clicked that stands for an action, or that needs a new frame."""
+        """A click asks for an action to be performed, or with no action only for a redraw."""
 
         def __init__(self, action: str = "") -> None:
             super().__init__()
@@ -41,7 +42,7 @@ class Panel(Widget):
 
     @property
     def framed(self) -> bool:
-        return True
+        return self.FRAMED
 
     def draw(self, width: int, height: int) -> list[Line]:
         """Return the lines inside the frame. A panel whose height is `auto` must ignore `height`."""
@@ -127,7 +128,7 @@ class Panel(Widget):
             self.post_message(self.Clicked(self.clicked(max(0, x), y, event.chain > 1)))
 
     def clicked(self, x: int, y: int, twice: bool) -> str:
-        """Take a click on the inside. Returns an action to perform, if any."""
+        """Handle a click inside the frame. Returns the id of an action to perform, or ""."""
         return ""
 
 
@@ -140,7 +141,7 @@ def _edge(corners: str, left: Line, right: Line, width: int, style: str) -> Line
 
 
 class HeaderBox(Panel):
-    """A part of the header. With room, these stand side by side in frames; without, they are bare lines."""
+    """A part of the header. The parts are framed side by side on a large screen, and bare lines otherwise."""
 
     @property
     def framed(self) -> bool:
@@ -165,6 +166,14 @@ class ScrollPanel(Panel):
         self.top = 0
         self.total = 0
         self.page = 1
+
+    def content(self, width: int) -> list[Line]:
+        """Return all of the panel's lines. A panel with too many for that overrides `draw` instead."""
+        raise NotImplementedError
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        lines = self.content(width)
+        return [lines[number] for number in self.window(len(lines), height)]
 
     def window(self, total: int, page: int) -> range:
         """Return the range of lines that is in view. `draw` calls this."""

@@ -20,7 +20,7 @@ _DIFF_STYLES = {"+": "done", "-": "failed", "@": "accent"}
 
 
 class ShownUnit:
-    """The unit that is looked at, and which of its attempts."""
+    """This holds the unit that is shown, and which of its attempts is selected."""
 
     def __init__(self, ui: UiState, budget: int, most_lines: int) -> None:
         self._ui, self._bounds = ui, (budget, most_lines)
@@ -117,10 +117,6 @@ class _Pane(ScrollPanel):
             else:
                 self._made = key, details.outcome(unit, width)
         return self._made[1]
-
-    def draw(self, width: int, height: int) -> list[Line]:
-        lines = self.content(width)
-        return [lines[number] for number in self.window(len(lines), height)]
 
     def clicked(self, x: int, y: int, twice: bool) -> str:
         return f"pane {self.id}"
