@@ -25,7 +25,7 @@ _PRELOADED = [
     for module in pkgutil.walk_packages(
         importlib.import_module(f"fansup.{package}").__path__, f"fansup.{package}."
     )
-    if not module.name.startswith("fansup.engine.gateway")
+    if not module.name.startswith("fansup.engine.gateway_client")
 ]
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([__name__, *_PRELOADED, "anyio._backends._asyncio", "charset_normalizer.api"])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fansup.agents.base import Ending, Retried
+from fansup.agents.base import Ending, Refused
 from fansup.agents.registry import load_registry
 from fansup.gateway.apis import anthropic
 
@@ -46,7 +46,7 @@ def test_copilot_retries_a_529_has_a_tool_denied_and_answers():
     reader, verdict, told, _ = read("copilot", events)
 
     assert (verdict.outcome, reader.result, reader.conversation) == ("done", "Fine.", "s")
-    assert (Retried("overloaded") in told, reader.warnings) == (True, ["tools were denied: bash"])
+    assert (Refused("overloaded") in told, reader.warnings) == (True, ["tools were denied: bash"])
 
 
 def test_copilots_limit_is_read_with_its_reset():

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fansup.agents.base import Answered, Called, Metered, Refused, Retried, Returned, Said, Spent
+from fansup.agents.base import Answered, Called, Metered, MetLimit, Refused, Returned, Said, Spent
 from tests.agents.endings import ADAPTERS, NOW, ROWS, ending, feed, recorded, replay
 
 AGENTS = [name for name, adapter in ADAPTERS.items() if adapter.structured]
@@ -49,7 +49,7 @@ def test_an_error_message_is_not_an_answer(name):
     ],
 )
 def test_the_clis_own_retries_are_told(name, outcome):
-    assert {event.outcome for event in of(Retried, replay(recorded(name))[1])} == {outcome}
+    assert {event.outcome for event in of(Refused, replay(recorded(name))[1])} == {outcome}
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_claude_is_not_finished_while_a_background_task_runs():
 
 
 def test_only_a_rejection_that_names_a_window_is_a_refusal():
-    refused = {row["id"] for row in STREAMS if of(Refused, replay(row)[1])}
+    refused = {row["id"] for row in STREAMS if of(MetLimit, replay(row)[1])}
     limited = {row["id"] for row in STREAMS if row["expect"]["outcome"] == "quota"}
     assert "claude-limit-session" in refused
     assert refused - limited == {"claude-subagent-limit-parent-ok"}

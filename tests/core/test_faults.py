@@ -305,3 +305,67 @@ def test_a_suggested_rule_is_toml_and_matches_the_message_whatever_its_ids(error
 @pytest.mark.parametrize("error", ["", "it ended without a result"])
 def test_no_rule_is_suggested_for_a_silent_failure(error):
     assert suggest_rule(error) is None
+
+
+def meet_a_limit(bench, id):
+    bench.wait(1).end(id, "quota", "limit reached", basis=Basis.TEXT)
+
+
+@pytest.mark.parametrize("is_redone", [True, False])
+def test_a_usage_limit_that_a_unit_has_met_before_never_fails_it(is_redone):
+    bench = Bench("ba", concurrency=1)
+    meet_a_limit(bench, bench.starts())
+    bench.end(bench.wait(60).starts())
+    if is_redone:
+        bench.end(bench.starts())
+        for id in "ab":
+            bench.scheduler.steering.requeue(bench.units[id])
+        bench.end(bench.starts())
+
+    assert bench.starts() == "b"
+    meet_a_limit(bench, "b")
+
+    assert (bench.starts(), bench.states()) == ("", "skipped done")
+    assert [active for _, active, _ in bench.limits] == [False, True]
+    bench.end(bench.wait(60).starts())
+    assert bench.states() == "done done"
+
+
+def test_a_limit_from_before_a_redo_is_not_held_against_a_unit_that_others_outlast():
+    bench = Bench("ba", concurrency=1)
+    meet_a_limit(bench, bench.starts())
+    for _ in "ab":
+        bench.end(bench.wait(60).starts())
+    bench.scheduler.steering.requeue(bench.units["b"])
+    bench.add("c")
+
+    meet_a_limit(bench, bench.starts())
+
+    assert (bench.starts(), bench.states()) == ("", "skipped done skipped")
+
+
+def test_where_a_control_cannot_tell_three_failures_in_a_row_are_an_outage():
+    bench = working("abcdef", concurrency=1)
+    while not bench.told(OutageBegan):
+        bench.end_control("auth") if (id := bench.starts()) == "#" else fail(bench, id)
+    assert sum(unit.attempts for unit in bench.units.values()) == 1 + 3
+
+    drive(bench, "auth")
+    assert set(bench.states().split()) == {"done"}
+
+
+def test_where_a_control_cannot_tell_and_nothing_has_worked_three_failures_stop_the_pool():
+    bench = Bench(control=True, concurrency=1)
+    assert drive(bench, "auth", bad="abcdef") == "a#b#c#"
+    assert set(bench.states().split()) == {"skipped"}
+
+
+def test_units_that_fail_by_themselves_do_not_keep_an_outage_of_529s_going():
+    bench = working("abc", concurrency=3)
+    while not bench.told(OutageBegan):
+        for id in bench.wait(600).starts():
+            bench.end(id, "overloaded")
+
+    drive(bench, "done", bad="abc")
+
+    assert (bench.states(), len(bench.told(OutageEnded))) == ("done failed failed failed", 1)

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from fansup.core.events import OutageBegan, OutageEnded
+from fansup.core.events import OutageBegan, OutageEnded, Tripped
 from fansup.core.model import Progress
 from fansup.core.outcomes import Outcome
 from fansup.simulator.account import Account
@@ -67,11 +67,37 @@ def test_a_limit_on_requests_at_once_is_not_taken_for_one_outage_after_another()
     assert len(run.told(OutageBegan)) < 10
 
 
-@pytest.mark.parametrize("seed", [310, 319])
-def test_a_ceiling_amid_random_529s_does_not_use_up_the_attempts_of_units_that_wait(seed):
-    account, agents = Account(ceiling=10, overload_rate=0.3, seed=seed), Agents(start_up=(0.5, 4))
-    run = Simulation(650, account, agents, seed, concurrency=64, stagger=0.005).run()
-    assert run.counts == {"done": 650}
+def test_under_a_ceiling_a_unit_that_keeps_being_refused_makes_way_before_its_last_attempt():
+    bench = Bench("abc", concurrency=2, attempts=4)
+    assert bench.starts() == "ab"
+    for expected in "bbc":
+        bench.scheduler.answered("a", bench.now)
+        bench.end("b", "overloaded")
+        assert bench.wait(600).starts() == expected
+
+    bench.end("c")
+    assert (bench.starts(), bench.told(OutageBegan)) == ("b", [])
+
+
+def test_an_outage_that_a_limit_ends_is_announced_as_over():
+    bench = Bench(concurrency=1)
+    while not bench.told(OutageBegan):
+        refuse(bench, 1)
+
+    refuse(bench, 1, "quota")
+
+    assert [type(event) for event in bench.events][-3:] == [OutageBegan, OutageEnded, Tripped]
+    assert not bench.scheduler.overview(bench.now).outages
+
+
+def test_a_silent_command_that_outlasts_a_refusal_ends_the_outage_before_it_exits():
+    bench = Bench(concurrency=3, unstructured=True)
+    while not bench.told(OutageBegan):
+        for id in bench.wait(600).starts():
+            bench.end(id, "overloaded")
+
+    assert len(bench.wait(600).starts()) == 1
+    assert (len(bench.wait(30).starts()), len(bench.told(OutageEnded))) == (2, 1)
 
 
 def test_a_unit_in_a_long_tool_call_hides_an_outage_for_a_minute_at_most():

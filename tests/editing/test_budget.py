@@ -69,7 +69,7 @@ def test_each_kind_of_spending_that_the_budget_cannot_see_is_warned_of_once(proj
     with Provider(lambda request: Answer(delay=60) if request.tool_results else Shell("ls")) as provider:
         project.agents(provider, more=more, run="budget_usd = 1")
         run = project.start("--json")
-        eventually(lambda: project.stored().units[0].tool_calls)
+        eventually(lambda: project.stored().units[0].spent.tool_calls)
         project.ctl("cancel", "work:a")
         run.wait()
 

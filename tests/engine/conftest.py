@@ -2,15 +2,15 @@
 
 from contextlib import ExitStack
 
+import anyio
 import pytest
 
 from fansup.agents.registry import load_registry
 from fansup.common.time import now
-from fansup.core.scheduler import Idle, Prepare, Start
+from fansup.core.scheduler import Idle, Prepare, Start, Unpark
 from fansup.engine.assembly import Engine
-from fansup.engine.attempt.launcher import Launcher
-from fansup.engine.config import read_config
-from fansup.engine.options import RunOptions
+from fansup.engine.run.config import read_config
+from fansup.engine.run.options import RunOptions
 from fansup.journal.database import Journal
 from fansup.process.child import Child
 
@@ -37,35 +37,34 @@ class Rig:
         config = read_config(
             RunOptions(plan=str(self.project.path / "plan.toml"), throwaway=True), self.agents
         )
+        config.is_supervisor = True
         self.journal = self._closing.enter_context(Journal.write(config.folder))
         self.engine = engine = Engine(config, self.journal)
         self.scheduler, self.units = engine.scheduler, engine.scheduler.units
-        self.launcher = Launcher(
-            config,
-            engine.scheduler,
-            engine.events,
-            engine.store,
-            engine.jobs,
-            engine.collector,
-            engine.inputs,
-        )
         engine.reconciler.start(now())
         return self
 
     async def run(self):
-        """Until the scheduler has nothing more to start."""
-        while True:
-            self.engine.collector.adopt(now())
-            for answer in self.engine.collector.poll(now()):
-                await self.engine.stages.deliver(answer)
-            match self.scheduler.decide(now()):
-                case Prepare(unit):
-                    await self.engine.stages.prepare(unit)
-                case Start(unit, probe):
-                    self.launcher.start(unit, probe, now())
-                case Idle():
-                    self.engine.store.commit()
-                    return " ".join(unit.state for unit in self.units.values())
+        """Until the scheduler has nothing more to start, or until a test calls `crash`."""
+        lives = self.engine.lives
+        async with anyio.create_task_group() as self.engine.background.tasks:
+            self.engine.queues.start()
+            while True:
+                await lives.poll()
+                match self.scheduler.decide(now()):
+                    case Prepare() | Start() | Unpark() as entry:
+                        await lives.enter(entry)
+                    case Idle() if lives.under_way:
+                        await anyio.sleep(0.001)
+                    case Idle():
+                        self.engine.store.commit()
+                        await self.crash()
+        return " ".join(unit.state for unit in self.units.values())
+
+    async def crash(self):
+        """Stop every coroutine where it is, as the death of the supervisor would."""
+        self.engine.background.tasks.cancel_scope.cancel()
+        await anyio.sleep_forever()
 
 
 @pytest.fixture

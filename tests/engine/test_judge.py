@@ -79,7 +79,7 @@ def test_the_exit_of_a_command(exit, facts, outcome, evidence):
         (KILLED, {"stdout": result("Prompt is too long", True), "intent": Intent.REAP}, Outcome.FAILED),
         (exited(1), {"stdout": result("API Error: 529 Overloaded", True)}, Outcome.OVERLOADED),
         (exited(137), {}, Local.STALLED),
-        (KILLED, {"intent": Intent.REFUSED, "refusal": LIMIT}, Outcome.QUOTA),
+        (KILLED, {"intent": Intent.AT_LIMIT, "limit_met": LIMIT}, Outcome.QUOTA),
         (exited(1), {"stderr": "No conversation found\n", "continued": True}, Local.CONVERSATION_GONE),
         (exited(1), {"stderr": "No conversation found\n"}, Outcome.FAILED),
         (

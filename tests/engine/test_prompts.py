@@ -4,6 +4,7 @@ import pytest
 
 from fansup.common.time import now
 from fansup.core.records import Feedback, FeedbackKind
+from fansup.engine.attempt.beginning import Fresh
 from fansup.engine.attempt.invocation import prompt
 from tests.project import toml
 from tests.units import edited
@@ -21,7 +22,7 @@ def sent(rig):
             rig.agents[agent],
             job,
             edited(unit, feedback=feedback and Feedback(FeedbackKind.CHECK, feedback)),
-            continuing=False,
+            Fresh(),
         )
         assert bool(warning) == (text.partition("\n\n")[0] != job.prompt or "(In the text" in text)
         return text.partition("\n\n(In the text")[0]

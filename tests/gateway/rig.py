@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
-from fansup.agents.base import Answered, Metered, Refused, Retried
+from fansup.agents.base import Answered, Metered, MetLimit, Refused
 from fansup.core.policy import Backoff
 from fansup.gateway.address import Address
 from fansup.gateway.listener import Waiting
@@ -82,9 +82,9 @@ class Notes:
                 self.waits += waits
             case Answered():
                 self.answers.append(tag)
-            case Retried():
+            case Refused():
                 self.retries.append(event)
-            case Refused(verdict):
+            case MetLimit(verdict):
                 self.refusals.append(verdict)
             case Metered(usage):
                 self.usages.append(usage)

@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from fansup.agents.base import Answered, Refused, Retried
+from fansup.agents.base import Answered, MetLimit, Refused
 from fansup.core.accounts.link import AccountLink
 from fansup.core.outcomes import Outcome, Verdict
 from fansup.gateway.standalone import TAG, StandaloneListener
@@ -175,23 +175,23 @@ def test_a_closed_terminal_hangs_up_on_the_command(project, provider):
 
 def test_only_a_throttle_with_a_stated_wait_holds_other_requests():
     listener = StandaloneListener("", 0, 0, "claude", AccountLink())
-    listener.report(TAG, Retried(Outcome.OVERLOADED, resets_at=time.time() + 100))
-    listener.report(TAG, Retried(Outcome.RATE_LIMITED))
-    listener.report(TAG, Refused(Verdict(Outcome.QUOTA, resets_at=time.time() + 100)))
+    listener.report(TAG, Refused(Outcome.OVERLOADED, resets_at=time.time() + 100))
+    listener.report(TAG, Refused(Outcome.RATE_LIMITED))
+    listener.report(TAG, MetLimit(Verdict(Outcome.QUOTA, resets_at=time.time() + 100)))
     assert listener.throttled_until(TAG) < time.monotonic()
 
-    listener.report(TAG, Retried(Outcome.RATE_LIMITED, resets_at=time.time() + 100))
+    listener.report(TAG, Refused(Outcome.RATE_LIMITED, resets_at=time.time() + 100))
 
     assert listener.throttled_until(TAG) == pytest.approx(time.monotonic() + 100, abs=10)
 
 
 def test_a_limit_is_over_only_if_an_answer_followed_its_last_refusal():
     listener = StandaloneListener("", 0, 0, "claude", AccountLink())
-    listener.report(TAG, Refused(Verdict(Outcome.AUTH)))
+    listener.report(TAG, MetLimit(Verdict(Outcome.AUTH)))
     listener.report(TAG, Answered())
     assert [limit.active for limit in listener.limits] == [False]
 
-    listener.report(TAG, Refused(Verdict(Outcome.AUTH)))
+    listener.report(TAG, MetLimit(Verdict(Outcome.AUTH)))
 
     assert [limit.active for limit in listener.limits] == [True]
 

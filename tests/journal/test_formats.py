@@ -5,22 +5,28 @@ stored/1-wider has the fields that the second release added to format 1, and its
 """
 
 import fcntl
+import itertools
 import json
 import shutil
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from fansup.core.choices import Choice
 from fansup.core.model import Unit
+from fansup.core.records import Conversation, Failure, Feedback, Retries, Work
 from fansup.journal import schema
 from fansup.journal.accounts import store_path
 from fansup.journal.database import Journal, Unwritable
 from fansup.journal.folder import RunFolder
 from tests.project import UNTIL_GO
 
+MERGED = "\n\nThat branch has been merged into your worktree. Mend the cause."
 STORED = Path(__file__).with_name("stored")
 
 
@@ -39,7 +45,7 @@ def holds(now, then):
     return now == then
 
 
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
 def test_a_stored_run_opens_whole_and_carries_on(project, version):
     restore(project, version)
     results = project.fansup("results", "plan.toml", "--json").stdout.splitlines()
@@ -125,6 +131,74 @@ def test_an_older_format_is_read_unchanged_and_migrated_by_its_next_writer(proje
         with opened(project.folder) as journal:
             assert (journal.get("added", int), len(journal.units())) == (7, 6)
         assert (project.folder.journal.read_bytes() == before) == (opened == Journal.read)
+
+
+KILLED_WHILE_MIGRATING = """
+import os, pathlib, sys
+from fansup.journal import database, folder
+connect, left = database._connect, int(sys.argv[2])
+def count(_):
+    global left
+    if not (left := left - 1):
+        os.kill(os.getpid(), 9)
+def traced(place):
+    db = connect(place)
+    db.execute("PRAGMA cache_size = 1")
+    db.set_trace_callback(count)
+    return db
+database._connect = traced
+database.Journal.write(folder.RunFolder(pathlib.Path(sys.argv[1])))
+"""
+
+
+def test_a_kill_at_any_point_of_the_migration_loses_nothing(project):
+    def contents():
+        with Journal.read(project.folder) as journal:
+            return journal.units(), journal.attempts(), journal.trips(), journal.health_checks()
+
+    restore(project, "1-wider")
+    whole, command = contents(), [sys.executable, "-c", KILLED_WHILE_MIGRATING, project.folder.path]
+    for kills, statement in enumerate(itertools.count(2, 3)):
+        code = subprocess.run([*command, str(statement)]).returncode
+        assert contents() == whole
+        if code != -9:
+            assert (code, kills > 5) == (0, True)
+            return
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (
+            {"charged": 2, "mends": 1, "land_retries_used": 2, "streaked": True, "tripped": "words"},
+            Retries(2, rejections=("check", "landing", "landing"), in_streak=True),
+        ),
+        (
+            {"error": "exited 3: no", "doubt": "no_result"},
+            Failure("exited 3: no", words="no", doubt="no_result"),
+        ),
+        ({"error": "no JSON; `fansup logs` shows it"}, Failure("no JSON", "; `fansup logs` shows it")),
+        (
+            {"conversation": "c", "began": True, "feedback": "- no", "misfit": True},
+            Conversation("c", True, Feedback("schema", "- no")),
+        ),
+        (
+            {"sent_back": True, "feedback": f"No.{MERGED}"},
+            Conversation(feedback=Feedback("landing", "No.", MERGED)),
+        ),
+        ({"warning": "careful"}, Work(warnings={"agent": "careful"})),
+        ({"pool": "other", "family": "opus"}, (Choice("other", None, "other", "opus"),)),
+    ],
+)
+def test_the_flat_fields_of_format_1_become_records(project, old, new):
+    restore(project)
+    record = json.dumps({"id": "a", "phase": "work", **old}).replace("{", '{"item": [1.10], ', 1)
+    with closing(sqlite3.connect(project.folder.journal)) as db, db:
+        db.execute("INSERT INTO units VALUES ('a', 'work', 'queued', ?)", [record])
+    with Journal.read(project.folder) as journal:
+        unit = journal.unit("a")
+    assert new in msgspec.structs.astuple(unit)
+    assert (str(unit.item), unit.error) == ("[1.10]", old.get("error"))
 
 
 def newer(path):

@@ -53,4 +53,4 @@ class Desk:
         """Of the last phase."""
         plan = self.load(text, **options)
         last = list(plan.phases.values())[-1]
-        return [last.job(unit, last.trial_context(unit)) for unit in plan.units[last.name]]
+        return [last.job(unit, last.preflight_context(unit)) for unit in plan.units[last.name]]

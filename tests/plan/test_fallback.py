@@ -13,7 +13,7 @@ def jobs(desk, text):
     plan = desk.load(text)
     one = list(plan.phases.values())[-1]
     unit = plan.units[one.name][0]
-    return unit, [one.job(unit, one.trial_context(unit), n) for n in range(len(one.choices))]
+    return unit, [one.job(unit, one.preflight_context(unit), n) for n in range(len(one.choices))]
 
 
 def test_unset_keys_come_from_the_phase_but_another_agent_inherits_only_its_variables(desk):

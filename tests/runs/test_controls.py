@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from fansup.engine.controls import PROMPT
+from fansup.engine.lifecycle.health_checks import PROMPT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Raw, Shell
 from tests.project import UNTIL_GO, eventually, of_type, toml

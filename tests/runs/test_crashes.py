@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from fansup.engine.run_lock import exclusive
+from fansup.engine.run.lock import exclusive
 from fansup.journal.database import Journal
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, ToolCall, Tools

@@ -10,7 +10,7 @@ import pytest
 
 from fansup.common.errors import UserError
 from fansup.core.commands import Cancel
-from fansup.engine.run_lock import exclusive
+from fansup.engine.run.lock import exclusive
 from fansup.ipc.client import Client
 from fansup.process import locks
 from tests.editing.repository import Repository

@@ -125,7 +125,7 @@ def test_a_limit_that_an_agent_only_read_about_is_no_limit(project):
     gave_up = {"type": "result", "subtype": "error_max_turns", "is_error": True}
     agent_that_prints(project, [read, said], then=f"{UNTIL_GO}; echo '{json.dumps(gave_up)}'; exit 1")
     run = project.start()
-    eventually(lambda: project.stored().units[0].activity == "I have read it.")
+    eventually(lambda: project.stored().units[0].work.activity == "I have read it.")
     assert not project.status()["limits"]
 
     project.touch("go")

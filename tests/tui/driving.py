@@ -14,8 +14,8 @@ from fansup.cli.host import host_for
 from fansup.core.events import Setting
 from fansup.core.overview import Overview
 from fansup.core.states import State
-from fansup.engine.options import RunOptions
 from fansup.engine.reporting.snapshot import snapshot
+from fansup.engine.run.options import RunOptions
 from fansup.ipc.client import Client
 from fansup.ipc.messages import Request, Update
 from fansup.journal.database import Journal

@@ -43,7 +43,7 @@ class Noted(Struct, frozen=True, tag=True):
     text: str
 
 
-class Retried(Struct, frozen=True, tag=True):
+class Refused(Struct, frozen=True, tag=True):
     """A request failed, and the CLI or the gateway is about to send it again."""
 
     outcome: Outcome
@@ -56,7 +56,7 @@ class Retried(Struct, frozen=True, tag=True):
         return None
 
 
-class Refused(Struct, frozen=True, tag=True):
+class MetLimit(Struct, frozen=True, tag=True):
     """The provider refused a request for its quota or login. A quota refusal trips a breaker at once."""
 
     verdict: Verdict
@@ -66,7 +66,7 @@ class Metered(Struct, frozen=True, tag=True):
     usage: Usage
 
 
-AgentEvent = Answered | Said | Called | Returned | Noted | Retried | Refused | Metered
+AgentEvent = Answered | Said | Called | Returned | Noted | Refused | MetLimit | Metered
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,9 +13,9 @@ from fansup.agents.base import (
     Call,
     Ending,
     Metered,
+    MetLimit,
     Noted,
     Reader,
-    Refused,
     Spent,
     gives,
     option,
@@ -282,7 +282,7 @@ class ClaudeReader(StreamReader):
         resets_at = from_epoch(number(record(retry.get("usage_limit")).get("resets_at")), now)
         if resets_at and self._refusal is None:
             self._refusal = Verdict(Outcome.QUOTA, "Claude is waiting for a usage limit to reset", resets_at)
-            events.append(Refused(self._refusal))
+            events.append(MetLimit(self._refusal))
         return events
 
     def _limits(self, info: Record, now: float) -> list[AgentEvent]:
@@ -305,7 +305,7 @@ class ClaudeReader(StreamReader):
         if refusal := _refusal(info, now):
             self._refusal = refusal
             self.doing(refusal.evidence)
-            events.append(Refused(refusal))
+            events.append(MetLimit(refusal))
         return events
 
     def _result(self, event: Record) -> list[AgentEvent]:

@@ -20,7 +20,7 @@ from fansup.agents.base import (
     Ending,
     Noted,
     Reader,
-    Retried,
+    Refused,
     Returned,
     Said,
     Spent,
@@ -176,7 +176,7 @@ class StreamReader(Reader):
         self.finished = False
         # While the CLI still retries a quota error, it counts as a rate limit and trips no breaker.
         outcome = Outcome.RATE_LIMITED if outcome is Outcome.QUOTA else outcome
-        return [Noted(excerpt(note)), Retried(outcome if outcome in RETRIED else Outcome.TRANSIENT)]
+        return [Noted(excerpt(note)), Refused(outcome if outcome in RETRIED else Outcome.TRANSIENT)]
 
     def denied(self, tool: str) -> None:
         self._denied[condense(tool, _ACTIVITY) or "tool"] += 1

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fansup.agents.base import Adapter
-    from fansup.core.custom_agents import AgentDefinition
+    from fansup.core.custom_agents import CustomAgent
 
 AGENTS = {
     "claude": "fansup.agents.claude:Claude",
@@ -27,10 +27,10 @@ def load_registry() -> Registry:
     return {name: resolve_name(path)() for name, path in paths.items()}
 
 
-def adapter_of(registry: Registry, name: str, definition: "AgentDefinition | None") -> "Adapter":
-    """An agent that a user has defined is read by its definition, which each of its attempts stores."""
+def adapter_of(registry: Registry, name: str, custom: "CustomAgent | None") -> "Adapter":
+    """An agent that a user has defined is read by its `custom` record, which each of its attempts stores."""
     from fansup.agents.text import TextAgent
 
-    if definition is None:
+    if custom is None:
         return registry[name]
-    return registry[definition.like] if definition.like else TextAgent(name, definition)
+    return registry[custom.like] if custom.like else TextAgent(name, custom)

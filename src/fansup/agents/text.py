@@ -8,7 +8,7 @@ from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Reade
 from fansup.classify.classify import classify_output, is_only_error
 from fansup.classify.rules import Rule, apply_rules
 from fansup.common.text import EXCERPT_LENGTH, condense, excerpt, strip_escapes
-from fansup.core.custom_agents import AgentDefinition
+from fansup.core.custom_agents import CustomAgent
 from fansup.core.outcomes import Basis, Outcome, Verdict
 
 BY_DIRECTORY = "latest"
@@ -48,21 +48,21 @@ class TextAgent(Adapter):
     prints_text = True
     uses_gateway = True
 
-    def __init__(self, name: str, definition: AgentDefinition) -> None:
-        self.name, self._definition = name, definition
+    def __init__(self, name: str, custom: CustomAgent) -> None:
+        self.name, self._custom = name, custom
 
     def arguments(self, call: Call) -> list[str]:
         return list(call.args)
 
     def reader(self, earlier: Spent = NOTHING) -> Reader:
-        return TextReader(self._definition)
+        return TextReader(self._custom)
 
 
 class TextReader(Reader):
-    def __init__(self, definition: AgentDefinition) -> None:
+    def __init__(self, custom: CustomAgent) -> None:
         super().__init__()
-        self._resumes = definition.resumes
-        self._id = re.compile(definition.conversation) if definition.conversation else None
+        self._resumes = custom.resumes
+        self._id = re.compile(custom.conversation) if custom.conversation else None
 
     @property
     def wants_lines(self) -> bool:

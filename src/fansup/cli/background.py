@@ -11,7 +11,7 @@ from fansup.agents.registry import load_registry
 from fansup.common.errors import UserError
 from fansup.common.text import escape_controls, one_line
 from fansup.core.overview import WORK_LEFT
-from fansup.engine.options import RunOptions
+from fansup.engine.run.options import RunOptions
 from fansup.ipc.client import Client
 from fansup.ipc.messages import Update
 

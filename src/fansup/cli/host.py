@@ -8,8 +8,8 @@ from functools import partial
 from fansup.agents.registry import load_registry
 from fansup.common.errors import UserError
 from fansup.core.commands import Command
-from fansup.engine.options import RunOptions
 from fansup.engine.reporting.snapshot import snapshot
+from fansup.engine.run.options import RunOptions
 from fansup.engine.worktrees.diff import diff_of
 from fansup.tui.connection import Host
 
@@ -25,7 +25,7 @@ def host_for(options: RunOptions) -> Host:
 
 
 def _offline(options: RunOptions, command: Command) -> str:
-    from fansup.engine.commands.offline import execute_offline
+    from fansup.engine.offline import execute_offline
 
     return execute_offline(options, load_registry(), command)
 

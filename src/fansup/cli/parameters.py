@@ -102,7 +102,7 @@ def warn(message: str) -> None:
 
 
 def existing_run(plan: str, state_dir: str | None) -> "RunFolder":
-    from fansup.engine.run_lock import other_host
+    from fansup.engine.run.lock import other_host
     from fansup.journal.folder import RunFolder
 
     folder = RunFolder.of(Path(plan), Path(state_dir) if state_dir else None)

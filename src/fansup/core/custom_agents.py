@@ -11,7 +11,7 @@ class AgentRule(Struct, frozen=True):
     exit_code: int | None
 
 
-class AgentDefinition(Struct, frozen=True, omit_defaults=True):
+class CustomAgent(Struct, frozen=True, omit_defaults=True):
     like: str | None = None
     conversation: str | None = None
     resumes: bool = False

@@ -102,7 +102,7 @@ class OutageEnded(_Event, frozen=True, tag="outage_ended"):
 class HealthCheckStarted(_Event, frozen=True, tag="control_started"):
     pool: str
     units: list[str]
-    """The units whose failures the control is to settle. A control that probes an outage has none."""
+    """The units whose failures it is to settle. A health check that probes an outage has none."""
 
 
 class HealthCheckEnded(_Event, frozen=True, tag="control_ended"):

@@ -62,7 +62,7 @@ class _Mean(NamedTuple):
 class _Work:
     phase: PhaseState
     left: float
-    doubt: float
+    uncertainty: float
     """The relative variance of `left`."""
     running: list[Unit]
     weighted: list[tuple[Sample, float]]
@@ -82,7 +82,7 @@ class _Work:
         luck, freedom = mean.variation / max(self.left, 1), max(mean.size - 1, 1)
         # This is the start of the series for a percentile of Student's t.
         t = _Z + (_Z**3 + _Z) / (4 * freedom) + _SKEW * math.sqrt(mean.variation / mean.size)
-        spread = math.sqrt(math.log1p(mean.variation / mean.size + luck + self.doubt))
+        spread = math.sqrt(math.log1p(mean.variation / mean.size + luck + self.uncertainty))
         median = expected / math.sqrt(1 + luck)
         return Estimate(median, median * math.exp(t * spread))
 
@@ -130,7 +130,7 @@ def _works(phases: Sequence[PhaseState], running: list[Unit], wall: float) -> It
         own = [unit for unit in running if unit.phase == phase.name]
         weighted = _weigh(phase.history.samples, own, wall) + _overdue(phase.history.samples, own, wall)
         unborn = 1 - phase.unfinished / left[phase.name] if left[phase.name] else 0
-        doubt = unborn**2 / (phase.size + 1)
+        uncertainty = unborn**2 / (phase.size + 1)
         if not weighted:
             # A phase that has not run yet is guessed from the others, but no agent from a plain command.
             alike = [other for other in phases if other.unstructured == phase.unstructured]
@@ -138,8 +138,8 @@ def _works(phases: Sequence[PhaseState], running: list[Unit], wall: float) -> It
             if phase.unstructured and not samples:
                 others = (one for other in phases for one in other.history.samples)
                 samples = [Sample(one.started_at, one.seconds, 0, None) for one in others]
-            weighted, doubt = [(one, 1) for one in samples], doubt + 1
-        yield _Work(phase, left[phase.name], doubt, own, weighted)
+            weighted, uncertainty = [(one, 1) for one in samples], uncertainty + 1
+        yield _Work(phase, left[phase.name], uncertainty, own, weighted)
 
 
 def _weigh(samples: Sequence[Sample], running: list[Unit], wall: float) -> list[tuple[Sample, float]]:

@@ -1,11 +1,12 @@
 """What the ended units of a phase took, for the forecast and the budget."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from msgspec import Struct
 
+from fansup.common.records import replace
 from fansup.core.model import Unit
 from fansup.core.states import State
 
@@ -58,3 +59,15 @@ class History:
     @property
     def mean_seconds(self) -> float:
         return fmean([one.seconds for one in self.samples] or [0])
+
+
+def with_dropped(earlier: Mapping[str, Earlier], dropped: Iterable[Unit]) -> dict[str, Earlier]:
+    """Add the units that the plan no longer names, such as last night's items."""
+    merged, samples = dict(earlier), defaultdict(list)
+    for unit in dropped:
+        if sample := Sample.of(unit):
+            samples[unit.phase].append(sample)
+    for name, more in samples.items():
+        known = merged.get(name, Earlier())
+        merged[name] = replace(known, samples=(*known.samples, *more)[-REMEMBERED:])
+    return merged

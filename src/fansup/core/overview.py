@@ -43,7 +43,7 @@ class Pacing(Struct):
 
 
 class Trouble(Struct):
-    """A pool that is in an outage, or whose failures are being or have been put to a control."""
+    """A pool that is in an outage, or whose failures are being or have been put to a health check."""
 
     pool: str
     in_doubt: int = 0

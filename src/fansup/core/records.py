@@ -63,7 +63,7 @@ class Doubt(StrEnum):
 
 
 class Failure(_Record, frozen=True):
-    """What went wrong in the unit's last turn."""
+    """What went wrong when the unit last held a slot."""
 
     message: str | None = None
     advice: str = ""

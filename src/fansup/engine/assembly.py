@@ -2,25 +2,34 @@
 
 import os
 import secrets
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
+from fansup.common.errors import UserError
+from fansup.core.accounts.account import Identity
+from fansup.core.accounts.link import StoredAccount
 from fansup.core.events import EventQueue
+from fansup.core.model import Unit
 from fansup.core.scheduler import Scheduler
-from fansup.engine.accounts import AccountFinder
-from fansup.engine.attempt.collector import Collector
+from fansup.engine.attempt.monitors import Monitors
 from fansup.engine.attempt.prices import Prices
-from fansup.engine.children import Children
 from fansup.engine.commands.handler import CommandHandler
+from fansup.engine.commands.reload import Reloader
 from fansup.engine.commands.rework import Rework
-from fansup.engine.config import RunConfig
 from fansup.engine.landing.queues import Queues
-from fansup.engine.stages.runner import StageRunner
-from fansup.engine.store import Store
+from fansup.engine.lifecycle.completion import Completion
+from fansup.engine.lifecycle.launcher import Launcher
+from fansup.engine.lifecycle.life import Lives
+from fansup.engine.run.background import Background
+from fansup.engine.run.children import Children
+from fansup.engine.run.config import RunConfig
+from fansup.engine.run.debug import log
+from fansup.engine.run.store import Store
+from fansup.engine.units.adoption import Adoption
 from fansup.engine.units.inputs import InputTracker
 from fansup.engine.units.jobs import JobFactory
 from fansup.engine.units.reconcile import Reconciler
-from fansup.engine.units.reload import Reloader
 from fansup.journal.accounts import AccountStore, store_path
 from fansup.journal.database import Journal
 
@@ -28,7 +37,7 @@ from fansup.journal.database import Journal
 class Engine:
     """Only `supervisor` and `offline` see this. Each part is handed the others that it needs, and no more."""
 
-    def __init__(self, config: RunConfig, journal: Journal, is_supervisor: bool = False) -> None:
+    def __init__(self, config: RunConfig, journal: Journal) -> None:
         plan, options = config.plan, config.options
         run_id = journal.get("id", str) or secrets.token_hex(3)
         journal.put("id", run_id)
@@ -39,37 +48,44 @@ class Engine:
         self.accounts = accounts = AccountStore(store_path(os.environ), events.warn)
         self.prices = prices = Prices(lambda: config.plan.prices, events.warn)
         finder, member = None, secrets.token_hex(4)
-        if is_supervisor and not options.throwaway:
+        if config.is_supervisor and not options.throwaway:
             accounts.register(config.folder.path, Path(os.path.abspath(options.plan)), member)
             finder = AccountFinder(config, accounts) if policy.shared else None
         self.scheduler = scheduler = Scheduler(policy, plan.graph(), events, Random(), finder, member)
-        self.store = store = Store(journal, scheduler)
-        self.children = children = Children(config.folder, run_id)
+        self.store, self.children = Store(journal, scheduler), Children(config.folder, run_id)
+        self.background = Background()
+        self.shared = shared = config, scheduler, events, self.store, self.children, self.background
+        """The fields of an `EnginePart`."""
         self.jobs = jobs = JobFactory(config, journal)
-        self.inputs = inputs = InputTracker(config, scheduler, events, journal, jobs)
-        self.reconciler = reconciler = Reconciler(config, scheduler, events, store, children, jobs, inputs)
-        self.collector = collector = Collector(
-            config, scheduler, events, store, children, reconciler, prices, inputs
+        inputs, self.adoption, self.queues = InputTracker(*shared, jobs), Adoption(*shared), Queues(*shared)
+        self.reconciler = reconciler = Reconciler(*shared, jobs, inputs, self.adoption)
+        self.monitors = monitors = Monitors(*shared, prices)
+        self.launcher, completion = (
+            Launcher(*shared, monitors, inputs),
+            Completion(*shared, reconciler, monitors, inputs),
         )
-        self.queues = queues = Queues(config, scheduler, events, store, children)
-        self.stages = stages = StageRunner(
-            config, scheduler, events, store, children, jobs, collector, reconciler, queues
+        self.lives = Lives(*shared, jobs, self.adoption, monitors, self.launcher, self.queues, completion)
+        rework, reloader = Rework(*shared, reconciler), Reloader(*shared, reconciler)
+        self.commands = CommandHandler(*shared, self.lives, inputs, rework, reloader)
+
+
+@dataclass
+class AccountFinder:
+    config: RunConfig
+    store: AccountStore
+
+    def __call__(self, unit: Unit, choice: int, pool: str) -> StoredAccount | None:
+        plan = self.config.plan
+        if (phase := plan.phases.get(unit.phase)) is None:
+            return None
+        if not phase.spec.agent:
+            return self.store.account(Identity(pool, "command")) if phase.spec.pool else None
+        try:
+            job = phase.job(unit, phase.preflight_context(unit), choice)
+        except UserError as error:
+            log.debug("%s is not shared, because its account is unknown: %s", pool, error)
+            return None
+        identity = self.config.adapter(job).identity(
+            pool, {**os.environ, **job.env}, job.args, str(plan.root)
         )
-        rework, reloader = (
-            Rework(config, scheduler, reconciler),
-            Reloader(config, scheduler, events, store, reconciler),
-        )
-        self.commands = CommandHandler(
-            config,
-            scheduler,
-            events,
-            journal,
-            children,
-            jobs,
-            reconciler,
-            collector,
-            stages,
-            inputs,
-            rework,
-            reloader,
-        )
+        return self.store.account(identity)

@@ -10,24 +10,22 @@ import anyio
 
 from fansup.agents.registry import Registry
 from fansup.common.errors import UserError
-from fansup.common.text import plural
 from fansup.core.events import Event, Noticed
 from fansup.engine.assembly import Engine
-from fansup.engine.commands.selection import only
-from fansup.engine.config import RunConfig, read_config
-from fansup.engine.folder_watch import FolderWatch
-from fansup.engine.landing.preflight import check_branches
-from fansup.engine.options import RunOptions
-from fansup.engine.reporting.debug import start_debug_log
 from fansup.engine.reporting.forecast import carry_over
 from fansup.engine.reporting.snapshot import snapshot
-from fansup.engine.run_lock import exclusive
+from fansup.engine.run.config import RunConfig, read_to_run
+from fansup.engine.run.debug import start_debug_log
+from fansup.engine.run.folder_watch import FolderWatch
+from fansup.engine.run.lock import exclusive
+from fansup.engine.run.options import RunOptions
 from fansup.engine.supervisor import Supervisor
+from fansup.engine.units.adoption import refuse_orphans
+from fansup.engine.units.selection import only
 from fansup.engine.worktrees.git import Git
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 from fansup.process import locks, machine
-from fansup.process.reaper import ProcessReaper
 
 
 def supervise(
@@ -44,14 +42,14 @@ def supervise(
     # first, except in a first run: there a plan with a mistake should leave no state folder behind.
     config = None if os.path.exists(folder.lock) else _read(options, agents)
     if not (os.path.exists(folder.journal) or locks.is_held(folder.lock)):
-        _refuse_orphans(folder, options.plan)
+        refuse_orphans(folder, options.plan)
     with exclusive(folder, options.plan) as lock:
         config = config or _read(options, agents)
         machine.allow_open_files(4 * config.plan.settings.run.concurrency + 64)
         aside = _set_aside(folder, options.plan) if options.fresh and folder.has_run else None
         with Journal.write(folder) as journal:
             start_debug_log(folder)
-            engine = Engine(config, journal, is_supervisor=True)
+            engine = Engine(config, journal)
             if aside:
                 carry_over(RunFolder(aside), journal)
                 engine.events.append(Noticed(f"The old run is now in {aside}."))
@@ -63,21 +61,12 @@ def supervise(
 
 
 def _read(options: RunOptions, agents: Registry) -> RunConfig:
-    config = read_config(options, agents)
-    check_branches(config.plan)
+    config = read_to_run(options, agents)
+    config.is_supervisor = True
     if options.only:
         stored = snapshot(options.folder)[0].units if options.folder.has_run and not options.fresh else []
         config.only = only(options.only, config.plan, stored)
     return config
-
-
-def _refuse_orphans(folder: RunFolder, plan: str) -> None:
-    """Agents outlive a state folder that is deleted. A new run would do their work a second time."""
-    if count := len(ProcessReaper().marks_under(folder.path / "units")):
-        raise UserError(
-            f"the journal in {folder.path} is gone, and its run still has {plural(count, 'agent')} at work. "
-            f"End them with `fansup stop {plan}` first."
-        )
 
 
 def _set_aside(folder: RunFolder, plan: str) -> Path:

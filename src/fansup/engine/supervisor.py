@@ -2,11 +2,11 @@
 
 import math
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 
 import anyio
-from anyio.abc import TaskGroup, TaskStatus
+from anyio.abc import TaskStatus
 
 from fansup.common.errors import UserError
 from fansup.common.time import Now, format_duration, now
@@ -16,15 +16,14 @@ from fansup.core.overview import WORK_LEFT, exit_code
 from fansup.core.scheduler import HealthCheck, Idle, Open, Prepare, Start, Unpark
 from fansup.core.states import State
 from fansup.engine.assembly import Engine
-from fansup.engine.attempt.launcher import Launcher
-from fansup.engine.controls import HealthCheckRunner
-from fansup.engine.folder_watch import FolderWatch
-from fansup.engine.reporting.debug import log
+from fansup.engine.lifecycle.health_checks import HealthChecks
 from fansup.engine.reporting.hints import Hints
 from fansup.engine.reporting.messages import describe_rest
 from fansup.engine.reporting.notify import NOTIFY_GRACE, Notifier
 from fansup.engine.reporting.publisher import Publisher
 from fansup.engine.reporting.warnings import advice
+from fansup.engine.run.debug import log
+from fansup.engine.run.folder_watch import FolderWatch
 from fansup.ipc.server import Server
 from fansup.process import machine
 from fansup.process.reaper import GRACE
@@ -40,38 +39,25 @@ _HELD_PATIENCE = 30.0
 
 
 class Supervisor:
-    _tasks: TaskGroup
-
     def __init__(self, engine: Engine, watch: FolderWatch, tell: Callable[[Event], None]) -> None:
-        config, scheduler, events, store = engine.config, engine.scheduler, engine.events, engine.store
+        config, scheduler, events, shared = engine.config, engine.scheduler, engine.events, engine.shared
         self._engine, self._config, self._scheduler, self._events = engine, config, scheduler, events
-        self._collector, self._reaper = engine.collector, engine.children.reaper
-        self._watch, self._wakeup = watch, anyio.Event()
+        self._watch, self._background, self._reaper = watch, engine.background, engine.children.reaper
         engine.reconciler.start(now())
         self._gateway = None
         if config.plan.settings.run.gateway:
-            from fansup.engine.gateway.routes import RunGateway
+            from fansup.engine.gateway_client.routes import RunGateway
 
-            self._gateway = RunGateway(config, scheduler, events, store.journal)
-        self._launcher = Launcher(
-            config, scheduler, events, store, engine.jobs, engine.collector, engine.inputs, self._gateway
+            self._gateway = engine.launcher.gateway = RunGateway(
+                config, scheduler, events, engine.store.journal
+            )
+        self._health_checks = HealthChecks(*shared, engine.jobs, engine.prices)
+        self._notifier, self._hints = Notifier(*shared), Hints(*shared)
+        self._server = Server(
+            config.folder.socket, scheduler.units.values, self._execute, self._background.wake
         )
-        self._controls = HealthCheckRunner(
-            config, scheduler, events, store.journal, engine.children, engine.jobs, engine.prices
-        )
-        self._notifier = Notifier(config, events, engine.children.mark("notify:"), self._wake)
-        self._server = Server(config.folder.socket, scheduler.units.values, self._execute, self._wake)
-        self._publisher = Publisher(
-            config,
-            scheduler,
-            events,
-            store,
-            self._server,
-            [tell, self._notifier.tell],
-            engine.queues,
-            engine.reconciler,
-        )
-        self._hints = Hints(config, scheduler, events)
+        listeners = [tell, self._notifier.tell]
+        self._publisher = Publisher(*shared, self._server, listeners, engine.queues, engine.reconciler)
         self._awake: machine.Awake | None = None
         self._signal: int | None = None
         self._stuck_since = math.inf
@@ -79,36 +65,25 @@ class Supervisor:
     async def run(self, ready: Callable[[], None]) -> int:
         """Run until nothing runs and no pool can go on. Returns the exit code."""
         with closing(self._gateway) if self._gateway else nullcontext():
-            async with anyio.create_task_group() as self._tasks:
-                self._tasks.start_soon(self._server.serve)
-                self._notifier.start(self._tasks)
-                self._engine.queues.start(self._tasks, self._wake)
-                await self._tasks.start(self._take_signals)
+            async with anyio.create_task_group() as self._background.tasks:
+                self._background.tasks.start_soon(self._server.serve)
+                self._engine.queues.start()
+                await self._background.tasks.start(self._take_signals)
                 ready()
-                self._begin()
+                await self._begin()
                 await self._loop()
                 await self._leave()
-                self._tasks.cancel_scope.cancel()
+                self._background.tasks.cancel_scope.cancel()
         assert self._publisher.exit_code is not None
         return self._publisher.exit_code
 
-    def _wake(self) -> None:
-        self._wakeup.set()
-
-    def _in_background(self, work: Awaitable[None]) -> None:
-        async def then_wake() -> None:
-            await work
-            self._wake()
-
-        self._tasks.start_soon(then_wake)
-
-    def _begin(self) -> None:
+    async def _begin(self) -> None:
         options, plan, tally = self._config.options, self._config.plan, self._engine.reconciler.tally
-        adopted, monitors = tally["adopted"], self._collector.monitors.values()
+        adopted, monitors = tally["adopted"], self._engine.monitors.running.values()
         # What ended unwatched is collected before a probe is asked for, because it may have met a limit.
-        self._poll(now())
+        await self._engine.lives.poll()
         while any(monitor.behind and not monitor.child.is_alive() for monitor in monitors):
-            self._poll(now())
+            await self._engine.lives.poll()
         self._scheduler.steering.probe(now())
         notices = advice(self._config)
         if tally["changed"] and not options.rerun_changed:
@@ -121,14 +96,14 @@ class Supervisor:
         self._engine.store.journal.put("vars", options.vars)
         self._publisher.publish(now(), urgent=True)
         if options.max_time is not None:
-            self._in_background(self._stop_in_time(options.max_time))
+            self._background.start(self._stop_in_time(options.max_time))
         if plan.settings.run.keep_awake and exit_code(self._scheduler.units.values()) == WORK_LEFT:
-            self._in_background(self._stay_awake())
+            self._background.start(self._stay_awake())
 
     async def _loop(self) -> None:
         while True:
-            self._wakeup = wakeup = anyio.Event()
-            until = self._turn(at := now())
+            self._background.news = wakeup = anyio.Event()
+            at, until = now(), await self._turn()
             self._publisher.publish(at)
             if until > at.mono and self._should_leave(at):
                 return
@@ -138,48 +113,36 @@ class Supervisor:
             else:
                 await anyio.lowlevel.checkpoint()
 
-    def _poll(self, at: Now) -> None:
-        for monitor in self._collector.adopt(at):
-            self._launcher.reconnect(monitor, at)
-        for answer in self._collector.poll(at):
-            self._in_background(self._engine.stages.deliver(answer))
-        if self._gateway:
-            self._gateway.refresh(self._collector.monitors)
-
-    def _turn(self, at: Now) -> float:
+    async def _turn(self) -> float:
         """Returns when the next turn is due."""
-        engine, monitors = self._engine, self._collector.monitors
-        if self._has_lost_its_folder(at) and self._watch.moved:
+        engine, monitors = self._engine, self._engine.monitors
+        if self._has_lost_its_folder(at := now()) and self._watch.moved:
             return at.mono + TICK
         self._reaper.sweep(at.mono)
-        self._poll(at)
+        await engine.lives.poll()
+        if self._gateway:
+            self._gateway.refresh(monitors.running)
         engine.reconciler.catch_up()
         if self._scheduler.closed:
-            self._controls.stop()
-        if shortage := self._collector.disks.shortage(self._config.folder.path):
+            self._health_checks.stop()
+        if shortage := monitors.disks.shortage(self._config.folder.path):
             self._scheduler.block(shortage, at)
         match self._scheduler.decide(at := now()):
             case Open(phase):
                 engine.reconciler.phase_opened(phase, at)
-            case Prepare(unit):
+            case Prepare() | Start() | Unpark() as entry:
                 self._publisher.resumed()
-                self._in_background(engine.stages.prepare(unit))
-            case Unpark(unit):
+                await engine.lives.enter(entry)
+            case HealthCheck() as check:
                 self._publisher.resumed()
-                self._in_background(engine.stages.land(unit))
-            case Start(unit, probe):
-                self._publisher.resumed()
-                self._launcher.start(unit, probe, at)
-            case HealthCheck() as control:
-                self._publisher.resumed()
-                self._in_background(self._controls.start(control))
-            case Idle(cause, until) if not engine.reconciler.to_adopt:
+                self._health_checks.start(check)
+            case Idle(cause, until) if not engine.adoption.pending:
                 self._publisher.waiting_for(cause, at)
                 self._hints.review(cause, at)
                 self._stop_if_stuck(at)
                 self._notice_the_end(at)
-                if not any(monitor.behind for monitor in monitors.values()):
-                    pause = POLL if monitors or engine.store.unpublished else TICK
+                if not monitors.are_behind:
+                    pause = POLL if monitors.running or engine.store.unpublished else TICK
                     return max(min(until, self._reaper.due, at.mono + pause), at.mono + 1e-6)
         return -math.inf
 
@@ -206,9 +169,9 @@ class Supervisor:
             self._events.append(Noticed(reply, command=True))
             return reply
         finally:
-            self._turn(now())
+            await self._turn()
             self._publisher.publish(now(), urgent=True)
-            self._wake()
+            self._background.wake()
 
     def _stop_if_stuck(self, at: Now) -> None:
         """Stop a run that nobody watches, if all that is left waits in a merge queue that cannot go on."""
@@ -230,7 +193,7 @@ class Supervisor:
             scheduler.steering.wind_up()
             # Exit 0 promises that `results` has everything, so the run waits for a disk that is full.
             if (saved := store.commit()) and self._fail_lost_results():
-                self._wake()
+                self._background.wake()
             elif saved or scheduler.closed:
                 is_whole = saved and self._watch.is_sound
                 code = exit_code(scheduler.units.values()) if is_whole else WORK_LEFT
@@ -294,7 +257,7 @@ class Supervisor:
                 elif number in (signal.SIGINT, signal.SIGTERM):
                     self._events.append(Noticed(commands.stop("stopped")))
                     self._signal = number
-                self._wake()
+                self._background.wake()
 
     async def _stop_in_time(self, seconds: float) -> None:
         """Stop early enough that even an agent which ignores TERM is gone when the time is up."""

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from fansup.agents.base import Answered, Metered, Refused, Retried
+from fansup.agents.base import Answered, Metered, MetLimit, Refused
 
 
 class Waiting(Struct, frozen=True, tag=True):
@@ -15,7 +15,7 @@ class Waiting(Struct, frozen=True, tag=True):
     """The request is in a long queue for a rate limit."""
 
 
-Report = Waiting | Answered | Retried | Refused | Metered
+Report = Waiting | Answered | Refused | MetLimit | Metered
 
 
 class GatewayListener(Protocol):
@@ -40,4 +40,4 @@ class GatewayListener(Protocol):
         """The `time.monotonic()` before which no request goes upstream. It may be infinite, and may move."""
 
     def report(self, tag: str, event: Report) -> None:
-        """Take note of what happened to a request. For one response, `Metered` follows any `Refused`."""
+        """Take note of what happened to a request. For one response, `Metered` follows any `MetLimit`."""

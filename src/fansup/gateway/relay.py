@@ -15,7 +15,7 @@ from random import Random
 
 import httpx
 
-from fansup.agents.base import Answered, Metered, Refused, Retried
+from fansup.agents.base import Answered, Metered, MetLimit, Refused
 from fansup.common.json_fields import items, parse_json, record
 from fansup.core.outcomes import RETRIED, TRIPPING, Outcome, Verdict
 from fansup.core.policy import Backoff
@@ -112,7 +112,7 @@ class Relay:
             if wait is None:
                 break
             request.extensions.pop("trace", None)
-            self._listener.report(tag, Retried(verdict.outcome, verdict.resets_at))
+            self._listener.report(tag, Refused(verdict.outcome, verdict.resets_at))
             if not await self._admission.admit(ticket, after=wait):
                 break
         if last is None:
@@ -164,7 +164,7 @@ class Relay:
             error = record(next(iter(items(error)), error))
             verdict = call.api.judge(reply.error.status, reply.headers, error, call.outline.model, now)
             if verdict.outcome in TRIPPING:
-                self._listener.report(tag, Refused(verdict))
+                self._listener.report(tag, MetLimit(verdict))
         if usage := call.api.usage(reply.headers, now):
             self._listener.report(tag, Metered(usage))
         if reply.has_content:

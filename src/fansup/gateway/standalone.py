@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from functools import partial
 from random import Random
 
-from fansup.agents.base import Answered, Metered, Refused, Retried
+from fansup.agents.base import Answered, Metered, MetLimit, Refused
 from fansup.common.time import Now, now
 from fansup.core.accounts.account import HEARTBEAT, Account, LastStart, Member
 from fansup.core.accounts.link import AccountLink, Edit
@@ -95,11 +95,11 @@ class StandaloneListener:
         match event:
             case Answered():
                 self._close_limits(at)
-            case Retried(outcome):
+            case Refused(outcome):
                 self.retries[outcome] += 1
                 if until := event.throttled_until(at):
                     self._tell(lambda account: account.throttle(until))
-            case Refused(verdict):
+            case MetLimit(verdict):
                 kind = TripKind(verdict.outcome)
                 limit = Trip(
                     "L1", self._pool, kind, verdict.evidence, at.wall, verdict.scope, verdict.resets_at

@@ -11,7 +11,7 @@ import sys
 
 import msgspec
 
-from fansup.agents.base import Retried
+from fansup.agents.base import Refused
 from fansup.common.time import now
 from fansup.gateway.listener import Report
 from fansup.gateway.messages import Closed, Inbox, News, Opened, Order, Pace, Setup, line
@@ -63,7 +63,7 @@ class _Listener:
     def report(self, tag: str, event: Report) -> None:
         if route := self._routes.get(tag):
             self._news.write(line(News(tag, route.attempt, event)))
-            if isinstance(event, Retried) and (until := event.throttled_until(now())):
+            if isinstance(event, Refused) and (until := event.throttled_until(now())):
                 self._throttles[route.pool] = max(until, self.throttled_until(tag))
 
     def _pace(self, tag: str) -> Pace:

@@ -15,6 +15,7 @@ import msgspec
 
 from fansup.common.errors import UserError
 from fansup.common.json_codec import decoder, encode
+from fansup.core.history import Earlier
 from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.core.trips import Trip
@@ -154,6 +155,10 @@ class Journal:
 
     def health_checks(self) -> HealthCheckTotals:
         return self.get("health checks", HealthCheckTotals) or HealthCheckTotals()
+
+    def earlier(self) -> dict[str, Earlier]:
+        """What the phases took in earlier runs of the plan."""
+        return self.get("earlier", dict[str, Earlier]) or {}
 
     def timeline(self, since: float = 0) -> list[TimelinePoint]:
         with _damage(self.folder):

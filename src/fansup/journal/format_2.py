@@ -59,7 +59,8 @@ def _attempt(old: Row, unit: Row) -> Row:
     spent = {name: old.pop(name) for name in _GROUPS["spent"].split() if name in old}
     if "pool" not in old:
         old["pool"], old["family"] = unit.get("pool", "command"), unit.get("family", "")
-    if not (old.get("model") or old["agent"] == "command" or old.get("agent_definition")):
+    old["custom_agent"] = old.pop("agent_definition", None)
+    if not (old.get("model") or old["agent"] == "command" or old["custom_agent"]):
         old["model"] = dict(pairwise(old["argv"])).get("--model")
     if old.get("evidence", "").startswith("the check"):
         old["rejected_by"] = "check"

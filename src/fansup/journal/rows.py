@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from fansup.core.choices import Target
-from fansup.core.custom_agents import AgentDefinition
+from fansup.core.custom_agents import CustomAgent
 from fansup.core.records import FeedbackKind, Spending
 
 
@@ -17,7 +17,7 @@ class Intent(StrEnum):
     CANCEL = auto()
     TIMEOUT = auto()
     IDLE = auto()
-    REFUSED = auto()
+    AT_LIMIT = "refused"
     """The agent met a limit, and then waited instead of exiting."""
     REAP = auto()
     """The agent gave its result, and then did not exit."""
@@ -40,7 +40,7 @@ class Attempt(Struct, omit_defaults=True):
     model: str | None = None
     pool: str = ""
     family: str = ""
-    agent_definition: AgentDefinition | None = None
+    custom_agent: CustomAgent | None = None
     choice: int = 0
     handed_over: bool = False
     """The prompt had a brief of earlier attempts' work."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fansup.common.text import suggest
-from fansup.core.custom_agents import AgentDefinition, AgentRule
+from fansup.core.custom_agents import AgentRule, CustomAgent
 from fansup.plan import schema
 from fansup.plan.toml.reader import Key, TomlFile
 
@@ -43,15 +43,15 @@ class Agent:
     file: TomlFile | None = None
 
     @property
-    def definition(self) -> AgentDefinition | None:
+    def custom(self) -> CustomAgent | None:
         if (spec := self.spec) is None:
             return None
         rules = tuple(AgentRule(rule.match, rule.outcome, rule.exit_code) for rule in spec.rule)
-        return AgentDefinition(spec.like, spec.conversation, spec.resume is not None, rules)
+        return CustomAgent(spec.like, spec.conversation, spec.resume is not None, rules)
 
 
 class Agents(dict[str, Agent]):
-    """A definition outranks a built-in agent of its name, so a new built-in one changes no plan."""
+    """An agent's table outranks a built-in agent of its name, so a new built-in one changes no plan."""
 
     def __init__(self, built_in: Mapping[str, AgentTraits]) -> None:
         super().__init__({name: Agent(name, traits) for name, traits in built_in.items() if name != PLAIN})

@@ -35,11 +35,11 @@ class Launch(NamedTuple):
 
 
 class AgentPlan:
-    """One choice of a phase, with its agent known and that agent's definition merged in."""
+    """One choice of a phase, with its agent known and that agent's table merged in."""
 
     def __init__(self, choice: "ChoicePlan", agent: Agent) -> None:
         spec, defined, self.agent = choice.spec, agent.spec or schema.AgentSpec(), agent
-        self.definition, self._choice = agent.definition, choice
+        self.custom, self._choice = agent.custom, choice
         self._own_env = {**(defined.env or {}), **choice.own_env}
         self.spec = spec = structs.replace(
             spec,
@@ -141,7 +141,7 @@ class ChoicePlan:
     """The phase's keys, with those of this choice laid over them."""
     on: tuple[Trigger, ...]
     own_env: Mapping[str, str]
-    """The variables that this choice sets itself, which outrank those of an agent's definition."""
+    """The variables that this choice sets itself, which outrank those of an agent's table."""
     written_env: frozenset[str]
     """The names of the variables that the phase or this choice sets, as opposed to `[run]`."""
     agents: Agents

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fansup.common.errors import UserError
-from fansup.core.custom_agents import AgentDefinition
+from fansup.core.custom_agents import CustomAgent
 from fansup.core.model import Unit
 from fansup.core.phases import PhaseState
 from fansup.core.records import FeedbackKind
@@ -131,8 +131,8 @@ def load(
 
 def read_rules(
     path: Path | None, built_in: Mapping[str, AgentTraits], agent: str
-) -> tuple[list[schema.RuleSpec], AgentDefinition | None]:
-    """Read only a plan's rules and an agent's definition. The plan need not be able to run here."""
+) -> tuple[list[schema.RuleSpec], CustomAgent | None]:
+    """Read only a plan's rules and an agent's table. The plan need not be able to run here."""
     agents, rules = Agents(built_in), []
     config, config_file = load_config(os.environ)
     if config_file:
@@ -145,7 +145,7 @@ def read_rules(
         agents.define(file, document.agents)
     if agent != PLAIN and agent not in agents:
         raise UserError(agents.unknown(agent))
-    return rules, agents.get(agent, agents.plain).definition
+    return rules, agents.get(agent, agents.plain).custom
 
 
 def _check_settings(layers: Layers, root: Path) -> None:

@@ -61,7 +61,7 @@ class PhasePlan:
             raise self.error("check_retries", "there is no check to retry. Add `check`.")
         self.warnings: list[str] = []
         self.matrix = Matrix(spec, self.error)
-        self.matrix_doubts = self.matrix.doubts(self._layers.files["plan"].text)
+        self.matrix_warnings = self.matrix.warnings(self._layers.files["plan"].text)
         # Without a cell between them, a repeat of this phase and one of its source would give the same id.
         self.repeat_sign = f"@{self.name}=" if links.follows_repeats and not spec.matrix else "@"
         self.answer_schema = self._read_schema(spec.schema) if spec.schema else None
@@ -81,7 +81,7 @@ class PhasePlan:
         self.choices = [self._choice(agents, spec, (), written.env or {}, self.error)]
         for number, fallback in enumerate(spec.fallback or ()):
             on = tuple(dict.fromkeys(fallback.on or (Trigger.LIMIT, Trigger.OUTAGE)))
-            error_at = partial(self._fallback_fault, number)
+            error_at = partial(self._fallback_error, number)
             self.choices.append(
                 self._choice(agents, overlay(spec, fallback), on, fallback.env or {}, error_at)
             )
@@ -89,11 +89,11 @@ class PhasePlan:
         """What `targets` gave, by the identity of a cell, if that is all that they depend on."""
         self._chains: dict[tuple[Choice, ...], tuple[Choice, ...]] = {COMMAND: COMMAND}
         if self.when_awaits:
-            self.is_wanted(self.trial_context())
+            self.is_wanted(self.preflight_context())
         if spec.prompt_file and self.templates.uses("prompt_file") <= {"vars"} and not self.is_off:
             self._rendering({"vars": vars}, self.name).prompt_template()
-        for key, doubt in self.templates.doubts():
-            self.warn(key, doubt)
+        for key, warning in self.templates.warnings():
+            self.warn(key, warning)
 
     def _read_schema(self, name: str) -> AnswerSchema:
         if name.lstrip().startswith("{"):
@@ -139,7 +139,7 @@ class PhasePlan:
         return ChoicePlan(spec, on, env, names, agents, compile, error_at, self._with_blanks)
 
     def _with_blanks(self, context: Context) -> Context:
-        return {**self.trial_context(), **context}
+        return {**self.preflight_context(), **context}
 
     @property
     def agent_plans(self) -> list[AgentPlan]:
@@ -189,7 +189,7 @@ class PhasePlan:
             file, at = self._layers.files["plan"], ("phase", self._number, *filter(None, key.split(".")))
         return JobError(file.say((*at, *below), message))
 
-    def _fallback_fault(self, number: int, key: str, message: str) -> JobError:
+    def _fallback_error(self, number: int, key: str, message: str) -> JobError:
         return self.error("fallback", message, number, key)
 
     def warn(self, key: str, message: str) -> None:
@@ -232,7 +232,7 @@ class PhasePlan:
     def id_of(self, name: str | None) -> str:
         return self.name if name is None else f"{self.name}:{name}"
 
-    def trial_context(self, unit: Unit | None = None) -> Context:
+    def preflight_context(self, unit: Unit | None = None) -> Context:
         """What a unit's templates see before the run, with blanks for what only the run can fill in."""
         earlier = dict.fromkeys(self.earlier, _SOME_UNFINISHED)
         known = {"item": unit and unit.item, "vars": self.vars, "phases": earlier, "all": earlier}

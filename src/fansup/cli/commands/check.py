@@ -26,9 +26,9 @@ def check(
     """Check a plan, and show its units, commands and settings. Starts no agent."""
     from fansup.cli.output import plan
     from fansup.cli.output.json import print_json
-    from fansup.engine.config import read_config
-    from fansup.engine.landing.preflight import check_branches
-    from fansup.engine.options import RunOptions
+    from fansup.engine.run.config import read_config
+    from fansup.engine.run.options import RunOptions
+    from fansup.engine.worktrees.preflight import check_branches
 
     options = RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest)
     config = read_config(options, load_registry(), thorough=True)

@@ -48,13 +48,13 @@ def classify(
     from fansup.cli.output.json import iso, print_json
     from fansup.common.text import one_line
     from fansup.core.outcomes import Basis
-    from fansup.engine.config import compile_rules
+    from fansup.engine.run.config import compile_rules
     from fansup.plan.load import read_rules
 
     registry = load_registry()
-    planned, definition = read_rules(plan, registry, agent)
-    rules = compile_rules([*(definition.rules if definition else ()), *planned])
-    adapter = adapter_of(registry, agent, definition)
+    planned, custom = read_rules(plan, registry, agent)
+    rules = compile_rules([*(custom.rules if custom else ()), *planned])
+    adapter = adapter_of(registry, agent, custom)
     reader = adapter.reader()
     tails = [
         _feed(file, partial(feed, now=now))

@@ -59,8 +59,8 @@ def ctl(
     elif verb in LIVE_ONLY:
         raise UserError(f"{plan} is not running, so there is nothing to {verb}. Start it with `fansup run`.")
     else:
-        from fansup.engine.commands.offline import execute_offline
-        from fansup.engine.options import RunOptions
+        from fansup.engine.offline import execute_offline
+        from fansup.engine.run.options import RunOptions
 
         options = RunOptions(plan=plan, state_dir=state_dir)
         click.echo(escape_controls(execute_offline(options, load_registry(), command)))

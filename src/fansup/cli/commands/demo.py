@@ -18,7 +18,7 @@ _PLAN = "simulated-demo.toml"
 @click.option("--scale", type=click.FloatRange(0.01, 1), default=1.0, hidden=True)
 def demo(no_tui: bool, as_json: bool, scale: float) -> int:
     """Watch a simulated fan-out meet 529s and a usage limit, and fall back. No account, no network."""
-    from fansup.engine.options import RunOptions
+    from fansup.engine.run.options import RunOptions
     from fansup.simulator import demo
     from fansup.simulator.provider import Provider
 

@@ -63,7 +63,7 @@ def map_(
       cat urls.txt | fansup map -- curl -sI {{item}}
       cat words.txt | fansup map --print --name german --agent claude 'Translate: {{ item }}'
     """
-    from fansup.engine.options import RunOptions
+    from fansup.engine.run.options import RunOptions
 
     chosen = {"agent": agent, "model": model, "permissions": permissions}
     phase = {"name": "map", **_work(words, {key: value for key, value in chosen.items() if value})}
@@ -147,8 +147,8 @@ def _save(
     fresh: bool,
 ) -> tuple[Path, list[str]]:
     """Save the call as a plan, and return it with its items. An invalid plan leaves the files unchanged."""
-    from fansup.engine.config import read_config
-    from fansup.engine.options import RunOptions
+    from fansup.engine.run.config import read_config
+    from fansup.engine.run.options import RunOptions
     from fansup.journal.folder import STATE
     from fansup.plan.items.sources import unquote_path
     from fansup.plan.units.ids import digest

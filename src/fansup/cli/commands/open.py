@@ -16,7 +16,7 @@ from fansup.common.errors import UserError
 def open_(plan: str, state_dir: str | None, unit: str) -> NoReturn:
     """Open a unit's conversation in its agent, in its directory, to finish it by hand."""
     from fansup.engine.commands.conversation import opening
-    from fansup.engine.options import RunOptions
+    from fansup.engine.run.options import RunOptions
 
     parameters.existing_run(plan, state_dir)
     options = RunOptions(plan=plan, state_dir=state_dir)

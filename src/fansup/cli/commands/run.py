@@ -9,7 +9,7 @@ import click
 from fansup.cli import parameters
 
 if TYPE_CHECKING:
-    from fansup.engine.options import RunOptions
+    from fansup.engine.run.options import RunOptions
 
 
 @click.command()
@@ -38,7 +38,7 @@ def run(
     Exits 0 when all is done, 1 if a unit failed, 75 if work is left that the same command would carry on,
     and 2 for a bad plan.
     """
-    from fansup.engine.options import RunOptions
+    from fansup.engine.run.options import RunOptions
 
     options = RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest)
     parameters.refuse_other_version(options.folder, options.plan)

@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 def stop(plan: str, state_dir: str | None) -> None:
     """End a run's agents, whether or not a supervisor is alive. `fansup run` continues them."""
     from fansup.core.commands import Stop
-    from fansup.engine.commands.offline import end_children, execute_offline
-    from fansup.engine.options import RunOptions
-    from fansup.engine.run_lock import exclusive
+    from fansup.engine.offline import execute_offline
+    from fansup.engine.run.lock import exclusive
+    from fansup.engine.run.options import RunOptions
+    from fansup.engine.units.adoption import end_children
     from fansup.journal.database import Journal
 
     options = RunOptions(plan=plan, state_dir=state_dir)

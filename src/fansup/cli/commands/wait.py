@@ -26,8 +26,8 @@ def wait(plan: str, state_dir: str | None, timeout: float | None) -> int:
     from fansup.cli.output.summary import closing_lines, headline
     from fansup.common.text import one_line
     from fansup.core.overview import WORK_LEFT
-    from fansup.engine.options import RunOptions
     from fansup.engine.reporting.snapshot import snapshot
+    from fansup.engine.run.options import RunOptions
     from fansup.journal.database import Journal
     from fansup.process.locks import is_held
 

@@ -25,7 +25,7 @@ def watch(plan: str | None, state_dir: str | None) -> int:
         plan, state_dir = _choose()
     folder = parameters.existing_run(plan, state_dir)
     from fansup.cli.host import host_for
-    from fansup.engine.options import RunOptions
+    from fansup.engine.run.options import RunOptions
     from fansup.journal.database import Journal
     from fansup.tui.app import ExitReason, run_cockpit
     from fansup.tui.config import load_ui_config

@@ -57,7 +57,7 @@ def clean(plan: str, state_dir: str | None, branches: bool, earlier: bool) -> No
     """Remove the worktrees whose work is committed."""
     import shutil
 
-    from fansup.engine.run_lock import exclusive
+    from fansup.engine.run.lock import exclusive
     from fansup.engine.worktrees.clean import Cleaner
     from fansup.journal.folder import RunFolder
 

@@ -19,8 +19,8 @@ from fansup.cli.output.summary import closing_lines
 from fansup.common.text import escape_controls
 from fansup.core.events import Event, Noticed, UnitSettled
 from fansup.core.states import State
-from fansup.engine.options import RunOptions
 from fansup.engine.reporting.messages import narrate
+from fansup.engine.run.options import RunOptions
 from fansup.engine.startup import supervise
 
 MOST_FAILURES = 20

@@ -15,7 +15,7 @@ from fansup.core.commands import Drain
 from fansup.core.events import Event, RunStarted, UnitSettled
 from fansup.core.model import Unit
 from fansup.core.states import SETTLED, State
-from fansup.engine.options import RunOptions
+from fansup.engine.run.options import RunOptions
 from fansup.ipc.client import Client
 from fansup.journal.database import Journal
 

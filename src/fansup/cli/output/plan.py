@@ -11,10 +11,10 @@ from fansup.common.text import one_line, plural, some_of
 from fansup.common.time import format_duration
 from fansup.core.model import Unit
 from fansup.engine.attempt.invocation import call_of, command_line, with_schema
-from fansup.engine.config import RunConfig
 from fansup.engine.reporting.forecast import before_a_run
 from fansup.engine.reporting.messages import describe_forecast, narrate, pace
 from fansup.engine.reporting.warnings import advice
+from fansup.engine.run.config import RunConfig
 from fansup.plan.jobs.job import Job
 from fansup.plan.load import Plan
 from fansup.plan.phase import PhasePlan
@@ -79,7 +79,7 @@ def _phase_shape(config: RunConfig, phase: PhasePlan) -> dict[str, Any]:
 def _first_unit(config: RunConfig, phase: PhasePlan, known: Unit | None) -> dict[str, Any]:
     """Describe how the phase's first unit would run. A pipeline has none yet, so a placeholder is used."""
     unit = known or Unit(phase.name, phase.name)
-    context = phase.trial_context(unit)
+    context = phase.preflight_context(unit)
     job, *others = (phase.job(unit, context, number) for number in range(len(phase.choices)))
 
     def command(job: Job) -> list[str] | None:

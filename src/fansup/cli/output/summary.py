@@ -10,9 +10,9 @@ from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.core.states import Reason, State
 from fansup.core.trips import TripKind
-from fansup.engine.options import RunOptions
 from fansup.engine.reporting import messages
 from fansup.engine.reporting.snapshot import snapshot
+from fansup.engine.run.options import RunOptions
 
 _MOST_GROUPS, _MOST_NAMES, _MOST_TO_PASTE = 8, 3, 20
 _REMEDIES = {

@@ -30,7 +30,7 @@ class Transcript:
     @classmethod
     def of(cls, attempt: Attempt, unit: Unit, folder: Path) -> Self | None:
         """Print the heading and the prompt. Returns None for a program whose output is text already."""
-        adapter = adapter_of(load_registry(), attempt.agent, attempt.agent_definition)
+        adapter = adapter_of(load_registry(), attempt.agent, attempt.custom_agent)
         if not adapter.structured or adapter.prints_text:
             return None
         who = describe_agent(attempt.agent, attempt.model)

@@ -1,6 +1,6 @@
 """The scheduler: it is told what happened and what time it is, and says what to do next.
 
-Only the scheduler changes a unit. A unit's turn lasts from a `Prepare`, a `Start` or an `Unpark` until
+Only the scheduler changes a unit. A unit holds a slot from a `Prepare`, a `Start` or an `Unpark` until
 exactly one call of `ended`. Commands go to its `steering`, and plain facts about a unit to its `records`.
 The rules of scheduling are in docs/architecture.md.
 """

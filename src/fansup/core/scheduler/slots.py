@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fansup.core.choices import Target
 from fansup.core.model import Unit
 from fansup.core.phases import PhaseState
-from fansup.core.scheduler.pools.probes import Probes
+from fansup.core.scheduler.probes import Probes
 
 
 @dataclass(eq=False, slots=True)

@@ -1,1 +1,1 @@
-"""One run of a unit's process: launching it, monitoring it, and collecting its exit."""
+"""One run of a unit's process: what it is given, following its output, and judging its exit."""

@@ -9,6 +9,7 @@ from fansup.agents.prompts import Defused, defuse
 from fansup.core.model import Unit
 from fansup.core.records import FeedbackKind
 from fansup.core.scheduler import HEALTH_CHECK
+from fansup.engine.attempt.beginning import Beginning, HandOver, Resume
 from fansup.engine.worktrees.git import POINT_AT_A_CHECKOUT
 from fansup.plan.jobs.job import Job
 from fansup.plan.phase import PhasePlan
@@ -57,15 +58,6 @@ def command_line(adapter: Adapter, job: Job, call: Call, prompt: str, prompt_fil
     return [*job.program, *own, *adapter.arguments(call)]
 
 
-def can_resume(unit: Unit, job: Job) -> bool:
-    """Only the agent that began a conversation can resume it."""
-    owner = unit.routing.begun_on.agent if unit.routing.begun_on else unit.routing.agent
-    # Only a built-in agent can say that it lacks a conversation, as it may on another account.
-    if job.own_arguments and unit.routing.begun_on and unit.routing.begun_on.pool != unit.target.pool:
-        return False
-    return bool(unit.conversation.resumable and unit.conversation.id) and owner in (None, job.agent)
-
-
 def _news(unit: Unit, continuing: bool) -> str:
     """Why the agent is started again."""
     if feedback := unit.conversation.feedback:
@@ -76,25 +68,17 @@ def _news(unit: Unit, continuing: bool) -> str:
 
 
 def prompt(
-    adapter: Adapter,
-    job: Job,
-    unit: Unit,
-    continuing: bool,
-    brief: str | None = None,
-    schema: str | None = None,
+    adapter: Adapter, job: Job, unit: Unit, beginning: Beginning, schema: str | None = None
 ) -> Defused | None:
     """The text that the attempt is given, if there is any. `schema` is one that no flag has passed on."""
     if job.prompt is None or not adapter.structured:
         return None if job.prompt is None else Defused(job.prompt, None)
-    news, told, shape = (
-        _news(unit, continuing),
-        unit.follow_ups,
-        schema and _SHAPE.format(schema),
-    )
+    continuing, told, shape = isinstance(beginning, Resume), unit.follow_ups, schema and _SHAPE.format(schema)
+    news = beginning.brief if isinstance(beginning, HandOver) else _news(unit, continuing)
     # A text agent may have printed something before it had stored the prompt, so it gets all of it again.
     whole = not continuing or (adapter.prints_text and not told.between_turns)
     if whole:
-        parts = [job.prompt, *([_ADDED, *told.texts] if told.texts else ()), brief or news, shape]
+        parts = [job.prompt, *([_ADDED, *told.texts] if told.texts else ()), news, shape]
     else:
         feedback = unit.conversation.feedback
         parts = [news, shape if feedback and feedback.kind is FeedbackKind.SCHEMA else None]

@@ -49,7 +49,7 @@ class ExitFacts:
     """The user has stopped the run."""
     timeout: float = 0
     idle_timeout: float = 0
-    refusal: Verdict | None = None
+    limit_met: Verdict | None = None
     """A limit that the attempt met on its own model, with no answer since."""
     gateway_refusal: Verdict | None = None
     """Any refusal that the gateway passed to the attempt, with no answer since."""
@@ -141,8 +141,8 @@ def _judge_cut_off(facts: ExitFacts) -> Verdict | LocalVerdict:
         return LocalVerdict(
             LocalOutcome.STALLED, f"printed nothing for {format_duration(facts.idle_timeout)}"
         )
-    if facts.refusal:
-        return facts.refusal
+    if facts.limit_met:
+        return facts.limit_met
     if facts.intent or facts.stopping:
         return LocalVerdict(LocalOutcome.INTERRUPTED, "stopped")
     if exit.deleted:

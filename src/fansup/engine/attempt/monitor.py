@@ -4,19 +4,22 @@ import re
 from collections import deque
 from collections.abc import Callable
 from itertools import takewhile
+from pathlib import Path
 
-from fansup.agents.base import Adapter, AgentEvent, Answered, Metered, Refused, Retried, Returned, Spent
+import anyio
+
+from fansup.agents.base import Adapter, AgentEvent, Answered, Metered, MetLimit, Refused, Returned, Spent
 from fansup.common.text import one_line, plural
 from fansup.common.time import Now
 from fansup.core.model import Progress, Unit
 from fansup.core.outcomes import ACCOUNT, Usage, Verdict
 from fansup.core.records import Spending
 from fansup.core.scheduler import Scheduler
+from fansup.engine.attempt.judge import ExitFacts
 from fansup.engine.attempt.own_log import OwnLog
 from fansup.engine.attempt.prices import Prices
-from fansup.engine.store import Store
+from fansup.engine.run.store import Store
 from fansup.journal.rows import Attempt, Intent, TimelinePoint
-from fansup.plan.jobs.job import Job
 from fansup.plan.phase import PhasePlan
 from fansup.process import output
 from fansup.process.child import Child, Exit
@@ -24,7 +27,7 @@ from fansup.process.child import Child, Exit
 IDLE_TIMEOUT = 1800.0
 AFTER_RESULT = 25.0
 """How long an agent that has given its result may take to exit, for its hooks and background shells."""
-AFTER_REFUSAL = 15.0
+AFTER_A_LIMIT = 15.0
 """How long an agent that has met a limit may stay silent. Some wait for the reset instead of exiting."""
 _JSON_LINE = re.compile(rb"^[ \t]*\[?\{.*", re.MULTILINE)
 _SENTENCE = re.compile(rb"^[\x1b\w\[].{15,}", re.MULTILINE)
@@ -42,14 +45,15 @@ class AttemptMonitor:
         adapter: Adapter,
         attempt: Attempt,
         child: Child,
-        job: Job | None,
+        adopted: bool,
         now: Now,
     ) -> None:
-        """`job` is None for an attempt that an earlier supervisor started."""
         self._scheduler, self._store, self._prices = scheduler, store, prices
-        self.phase, self.adapter, self.attempt, self.child, self.job = phase, adapter, attempt, child, job
+        self.phase, self.adapter, self.attempt, self.child = phase, adapter, attempt, child
         self.unit: Unit = scheduler.units[attempt.unit]
-        self.adopted = job is None
+        self.adopted = adopted
+        self._exit: ExitFacts | Exception | None = None
+        self._has_exited = anyio.Event()
         earlier = store.journal.attempts(attempt.unit) if attempt.number > 1 else []
         self._earlier = [other for other in earlier if other.number < attempt.number]
         same = [one for one in self._earlier if attempt.continues and one.conversation == attempt.continues]
@@ -64,7 +68,7 @@ class AttemptMonitor:
         self.inbox: deque[Callable[[Now], None]] = deque()
         """What the gateway has to report about the attempt. `poll` calls each."""
         self.fetch_reports: Callable[[], None] = lambda: None
-        self.refusal: Verdict | None = None
+        self.limit_met: Verdict | None = None
         self.gateway_refusal: Verdict | None = None
         self._answering = False
         """The model's latest answer may have more parts. After a tool's result, the next is a new request."""
@@ -111,6 +115,30 @@ class AttemptMonitor:
             self._read_last_words(now)
         return exit
 
+    def exited(self, how: ExitFacts | Exception) -> None:
+        if isinstance(how, ExitFacts):
+            self.attempt.exit_code, self.attempt.ended_at = (
+                how.exit.code,
+                max(how.exit.at, self.attempt.started_at),
+            )
+        self._exit = how
+        self._has_exited.set()
+
+    async def exit(self) -> ExitFacts | Exception:
+        """Wait until the loop has read all of the attempt's output, or has met an error in it."""
+        await self._has_exited.wait()
+        assert self._exit
+        return self._exit
+
+    @property
+    def answer(self) -> str | Path:
+        adapter = self.adapter
+        return (
+            (self.reader.result or "")
+            if adapter.structured and not adapter.prints_text
+            else self.child.stdout
+        )
+
     def _read_last_words(self, now: Now) -> None:
         """Feed the reader any plain text after the last event, which `_read` skips for the sake of speed."""
         lines = output.tail(self.child.stdout).encode().split(b"\n")[self._stdout.size > output.TAIL :]
@@ -132,8 +160,8 @@ class AttemptMonitor:
             self._catching_up, fed = False, True
             if self._usage:
                 self.report(Metered(self._usage), now)
-            if self.refusal:
-                self.report(Refused(self.refusal), now)
+            if self.limit_met:
+                self.report(MetLimit(self.limit_met), now)
         if fed and not self._catching_up:
             self._report_progress()
 
@@ -148,23 +176,23 @@ class AttemptMonitor:
         scheduler, id, live = self._scheduler, self.unit.id, not self._catching_up
         match event:
             case Answered():
-                self.refusal = self.gateway_refusal = None
+                self.limit_met = self.gateway_refusal = None
                 if live:
                     scheduler.answered(id, now, new_request=not self._answering)
                 self._answering = True
             case Returned():
                 self._answering = False
-            case Refused(verdict):
+            case MetLimit(verdict):
                 families = self.attempt.family, self.adapter.family(self.reader.model)
                 own = verdict.scope in (ACCOUNT, *families) or not any(families)
-                self.refusal = verdict if own else self.refusal
+                self.limit_met = verdict if own else self.limit_met
                 if live:
                     scheduler.met_limit(id, verdict, now, own)
             case Metered(usage):
                 self._usage = usage
                 if live:
                     scheduler.metered(id, usage, now)
-            case Retried(outcome) if live:
+            case Refused(outcome) if live:
                 self._answering = False
                 self._store.journal.put_point(TimelinePoint(now.wall, outcome, id))
                 scheduler.refused(id, outcome, now)
@@ -212,8 +240,8 @@ class AttemptMonitor:
         too_quiet = bool(idle_timeout and silence > idle_timeout)
         if self.reader.finished and (too_long or too_quiet or silence > AFTER_RESULT):
             return Intent.REAP
-        if self.refusal and (too_long or too_quiet or silence > AFTER_REFUSAL):
-            return Intent.REFUSED
+        if self.limit_met and (too_long or too_quiet or silence > AFTER_A_LIMIT):
+            return Intent.AT_LIMIT
         return Intent.TIMEOUT if too_long else Intent.IDLE if too_quiet else None
 
     def intend(self, intent: Intent) -> None:

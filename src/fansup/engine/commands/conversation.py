@@ -8,11 +8,11 @@ from fansup.common.errors import UserError
 from fansup.common.records import replace
 from fansup.common.text import some_of
 from fansup.core.states import SETTLED
-from fansup.engine.commands.selection import select
-from fansup.engine.config import read_config
-from fansup.engine.options import RunOptions
 from fansup.engine.reporting.snapshot import snapshot
+from fansup.engine.run.config import read_config
+from fansup.engine.run.options import RunOptions
 from fansup.engine.units.jobs import JobFactory
+from fansup.engine.units.selection import select
 from fansup.journal.database import Journal
 
 

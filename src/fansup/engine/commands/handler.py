@@ -9,43 +9,29 @@ from fansup.common.json_codec import encode
 from fansup.common.text import plural
 from fansup.common.time import format_duration, now
 from fansup.core import commands
-from fansup.core.events import EventQueue
 from fansup.core.model import Unit
 from fansup.core.records import Stage
-from fansup.core.scheduler import Scheduler
 from fansup.core.states import State
-from fansup.engine.attempt.collector import Collector
-from fansup.engine.children import Children
+from fansup.engine.commands.reload import Reloader
 from fansup.engine.commands.rework import Rework, named
-from fansup.engine.commands.selection import select
-from fansup.engine.config import RunConfig
-from fansup.engine.stages.results import Result
-from fansup.engine.stages.runner import StageRunner
+from fansup.engine.lifecycle.life import Lives
+from fansup.engine.run.part import EnginePart
+from fansup.engine.stages import git_steps
+from fansup.engine.stages.context import StageContext, commit_message
 from fansup.engine.stages.stages import write_output
-from fansup.engine.stages.step import StepFailed, StepRunner
-from fansup.engine.stages.task import commit_message
+from fansup.engine.stages.step import StepFailed
 from fansup.engine.units.inputs import InputTracker
-from fansup.engine.units.jobs import JobFactory
-from fansup.engine.units.reconcile import Reconciler
-from fansup.engine.units.reload import Reloader
-from fansup.engine.worktrees import steps as worktrees
-from fansup.journal.database import Journal
+from fansup.engine.units.results import Result
+from fansup.engine.units.selection import select
+from fansup.engine.worktrees.paths import path_of
 from fansup.journal.rows import Intent
 from fansup.plan.answers import NoJson
 from fansup.plan.jobs.job import Job
 
 
-@dataclass
-class CommandHandler:
-    config: RunConfig
-    scheduler: Scheduler
-    events: EventQueue
-    journal: Journal
-    children: Children
-    jobs: JobFactory
-    reconciler: Reconciler
-    collector: Collector
-    stages: StageRunner
+@dataclass(eq=False)
+class CommandHandler(EnginePart):
+    lives: Lives
     inputs: InputTracker
     rework: Rework
     reloader: Reloader
@@ -93,7 +79,7 @@ class CommandHandler:
                 return self.stop("stopped")
 
     def _probe(self) -> int:
-        return self.scheduler.steering.probe(now()) + self.stages.queues.try_again()
+        return self.scheduler.steering.probe(now()) + self.lives.queues.try_again()
 
     def _find(
         self, names: Iterable[str], unless: Collection[State], nor_matched: Collection[State] = ()
@@ -157,21 +143,12 @@ class CommandHandler:
         for unit in units:
             if unit.state is State.DONE and (unit.checkout.has_landed or not unit.checkout.branch):
                 raise UserError(f"{unit.id} is done" + (", and has landed." if unit.checkout.landed else "."))
-        self._end([unit.id for unit in units], Intent.CANCEL)
+        self.lives.end([unit.id for unit in units], Intent.CANCEL)
         for unit in units:
             if not self.scheduler.has_slot(unit.id) and unit.state is not State.CANCELLED:
-                self._close_leftovers(unit, "cancelled")
+                self.lives.adoption.close(unit, "cancelled")
                 self.scheduler.steering.cancel(unit)
         return f"Cancelled {named(units)}."
-
-    def _close_leftovers(self, unit: Unit, outcome: str) -> None:
-        """An earlier supervisor may have left the unit's `setup` or check running, and its attempt open."""
-        if any(self.children.child(unit.id, step).is_alive() for step in ("setup", f"{unit.attempts}.check")):
-            self.children.terminate_unit(unit.id)
-        for attempt in self.journal.attempts(unit.id) if unit.attempts else ():
-            if attempt.outcome is None:
-                attempt.outcome = outcome
-                self.journal.put_attempt(attempt)
 
     async def _finish_all(self, name: str, answer: str) -> str:
         """One unit that cannot be finished does not keep a pattern's others from it."""
@@ -194,7 +171,7 @@ class CommandHandler:
         """With no answer given, a unit that had ended before, or that has a schema, keeps its last one."""
         phase = self.config.phase_of(unit)
         if not answer and (unit.work.second_chance or phase.answer_schema):
-            earlier = Result.stored(self.journal, unit.id)
+            earlier = Result.stored(self.store.journal, unit.id)
             answer = encode(earlier.value).decode() if earlier.is_json else str(earlier.answer)
         try:
             return Result.of(answer or ("null" if phase.wants_json else ""), phase)
@@ -203,52 +180,48 @@ class CommandHandler:
             raise UserError(f"{unit.id} needs a JSON result, and {error}.{remedy}") from None
 
     async def _finish(self, unit: Unit, answer: str) -> str:
-        scheduler, phase = self.scheduler, self.config.phase_of(unit)
+        scheduler, phase, journal = self.scheduler, self.config.phase_of(unit), self.store.journal
         if scheduler.has_slot(unit.id):
             raise UserError(f"{unit.id} is being set up. Cancel it first.")
         was_done = unit.state is State.DONE
-        has_worktree = unit.checkout.branch and worktrees.path_of(self.config.folder, unit).exists()
+        has_worktree = unit.checkout.branch and path_of(self.config.folder, unit).exists()
         if was_done and not (has_worktree or answer):
             raise UserError(f"{unit.id} is done.")
-        result = (
-            Result.stored(self.journal, unit.id)
-            if was_done and not answer
-            else self._given_result(unit, answer)
+        context, is_new = self.lives.context(unit), bool(answer) or not was_done
+        context.result = result = (
+            self._given_result(unit, answer) if is_new else Result.stored(journal, unit.id)
         )
         # With no result to put there, an `output` stays as the user may have written it.
-        output = self.jobs.job(unit, scheduler.units).output if answer and phase.spec.output else None
-        steps = StepRunner(unit.id, self.children, scheduler, self.events)
+        output = answer and phase.spec.output and context.job.output
         # The commit and the write take time, in which an agent must not start on the unit.
         scheduler.steering.reserve(unit)
         try:
             if has_worktree:
-                job = self._job(unit)
+                job = self._job(context)
                 message = commit_message(scheduler, unit, job, result)
-                await worktrees.commit(steps, unit, job.cwd if job else self.config.plan.root, message)
+                await git_steps.commit(
+                    context.steps, unit, job.cwd if job else self.config.plan.root, message
+                )
             if output:
-                await write_output(steps, result, output)
-            if answer or not was_done:
-                result.keep(self.journal, unit.id)
+                await write_output(context)
             self.inputs.note_end(unit)
-            if phase.spec.land and unit.checkout.branch and not unit.checkout.has_landed:
-                self._close_leftovers(unit, "done")
-                scheduler.steering.finish(unit, now(), parks_at=Stage.LAND)
-                when = " `fansup run` does that." if scheduler.closed else ""
-                return f"{unit.id} is done once it has landed on {phase.spec.land}.{when}"
-            fed = self.reconciler.fed_by(unit, now())
-            self._close_leftovers(unit, "done")
-            scheduler.steering.finish(unit, now())
+            success = self.lives.completion.keep(unit, result if is_new else None)
         except StepFailed as failure:
             raise UserError(f"{unit.id} is unchanged: {failure}") from None
         finally:
             scheduler.steering.unreserve(unit)
-        self.reconciler.apply(fed, now(), warn=True)
+        self.lives.adoption.close(unit, "done")
+        if phase.spec.land and unit.checkout.branch and not unit.checkout.has_landed:
+            scheduler.steering.finish(unit, now(), parks_at=Stage.LAND)
+            when = " `fansup run` does that." if scheduler.closed else ""
+            return f"{unit.id} is done once it has landed on {phase.spec.land}.{when}"
+        self.lives.completion.complete(context, success)
         return f"{unit.id} is done." + (f" Warning: {unit.warning}." if unit.warning else "")
 
-    def _job(self, unit: Unit) -> Job | None:
+    def _job(self, context: StageContext) -> Job | None:
         """A unit that no longer renders can still be finished."""
         try:
-            return self.jobs.job(unit, self.scheduler.units)
+            return context.job
         except UserError:
             return None
 
@@ -256,17 +229,13 @@ class CommandHandler:
         self.scheduler.steering.close(self.scheduler.closed or "stopped")
         holders = self.scheduler.slot_holders()
         preparing = [unit.id for unit in holders if unit.state is not State.RUNNING]
-        self._end(preparing, Intent.STOP)
+        self.lives.end(preparing, Intent.STOP)
         return (
             f"Starting nothing more, and waiting for {plural(len(holders) - len(preparing), 'running unit')}."
         )
 
     def stop(self, why: str) -> str:
         self.scheduler.steering.close(why)
-        self.collector.stopping = True
-        self._end(ids := [unit.id for unit in self.scheduler.slot_holders()], Intent.STOP)
+        self.lives.monitors.stopping = True
+        self.lives.end(ids := [unit.id for unit in self.scheduler.slot_holders()], Intent.STOP)
         return f"Ending {plural(len(ids), 'running unit')}."
-
-    def _end(self, ids: list[str], intent: Intent) -> None:
-        self.collector.end(ids, intent, now())
-        self.stages.abort(ids, intent)

@@ -8,19 +8,16 @@ from fansup.common.errors import UserError
 from fansup.common.text import plural, some_of
 from fansup.common.time import now
 from fansup.core.model import Unit
-from fansup.core.scheduler import Scheduler
 from fansup.core.states import SETTLED, State
-from fansup.engine.commands.selection import select
-from fansup.engine.config import RunConfig
+from fansup.engine.run.part import EnginePart
 from fansup.engine.units.reconcile import Reconciler
+from fansup.engine.units.selection import select
 
 _LONGEST_MESSAGE = 100_000
 
 
-@dataclass
-class Rework:
-    config: RunConfig
-    scheduler: Scheduler
+@dataclass(eq=False)
+class Rework(EnginePart):
     reconciler: Reconciler
 
     def send(self, name: str, text: str) -> str:

@@ -17,16 +17,17 @@ from fansup.common.records import replace
 from fansup.common.text import plural, some_of
 from fansup.core.events import EventQueue
 from fansup.core.overview import MergeQueue
+from fansup.core.records import FeedbackKind
 from fansup.core.scheduler import SHORTAGE_PAUSE, Scheduler
 from fansup.core.states import SETTLED
-from fansup.engine.children import Children
 from fansup.engine.landing.entry import Entry
-from fansup.engine.reporting.debug import explain
-from fansup.engine.stages.step import Aborted, SentBack, StepFailed, StepRunner
-from fansup.engine.store import Store
+from fansup.engine.run.children import Children
+from fansup.engine.run.debug import explain
+from fansup.engine.run.store import Store
+from fansup.engine.stages.git_steps import run_git
+from fansup.engine.stages.step import Aborted, Rejected, StepFailed, StepRunner
 from fansup.engine.worktrees.git import Git
 from fansup.engine.worktrees.landing import checked_out_in
-from fansup.engine.worktrees.steps import run_git
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 8, 256
 _REMEMBERED_CHECKS = 1000
@@ -78,7 +79,7 @@ class Queue:
 
     def enter(self, entry: Entry) -> None:
         self.entries[entry.id] = entry
-        self.scheduler.records.doing(entry.task.unit, f"waiting to land on {self.branch}")
+        self.scheduler.records.doing(entry.context.unit, f"waiting to land on {self.branch}")
         self.wake()
 
     def wake(self) -> None:
@@ -90,7 +91,7 @@ class Queue:
         if (entry := self.entries.get(id)) and not (self._is_moving and entry in self._batch):
             self._leave(entry, Aborted())
             if entry in self._batch:
-                self.steps.intent = entry.task.steps.intent
+                self.steps.intent = entry.context.steps.intent
 
     @property
     def stuck(self) -> int:
@@ -107,10 +108,10 @@ class Queue:
         await self._end_leftovers()
         while True:
             self._news = anyio.Event()
-            for entry in [entry for entry in self.entries.values() if entry.task.steps.intent]:
+            for entry in [entry for entry in self.entries.values() if entry.context.steps.intent]:
                 self.withdraw(entry.id)
             self._release(self._ended_menders())
-            ready = (entry for entry in self.entries.values() if not entry.is_parked)
+            ready = (entry for entry in self.entries.values() if not entry.is_deferred)
             self._batch, self.steps.intent = list(islice(ready, self._window)), None
             if not self._batch:
                 self.held = None
@@ -148,7 +149,7 @@ class Queue:
         self.events.warn(self.held)
         for entry in self.entries.values():
             self.scheduler.records.doing(
-                entry.task.unit, f"waiting to land on {self.branch}, whose queue is held"
+                entry.context.unit, f"waiting to land on {self.branch}, whose queue is held"
             )
         seen, until = self._seen, time.monotonic() + _TRY_AGAIN
         await self._idle(changed, lambda: time.monotonic() > until or self._look() != seen)
@@ -168,7 +169,7 @@ class Queue:
         for id in self._mending.keys() & menders:
             del self._mending[id]
             for entry in self.entries.values():
-                entry.is_parked = False
+                entry.is_deferred = False
 
     def _leave(self, entry: Entry, failure: Exception | None = None) -> None:
         if self.entries.get(entry.id) is entry:
@@ -179,9 +180,9 @@ class Queue:
 
     def _landed(self, entry: Entry, commit: str | None, head: str) -> None:
         """`commit` is None if the unit's branch had nothing to add."""
-        old = entry.task.unit.checkout
+        old = entry.context.unit.checkout
         new = replace(old, landed=commit or old.landed, landed_head=head, head=head, landing=None)
-        self.scheduler.records.put(entry.task.unit, new)
+        self.scheduler.records.put(entry.context.unit, new)
         self._leave(entry)
 
     async def _git(self, name: str, **arguments: object) -> Any:
@@ -207,13 +208,13 @@ class Queue:
                 return
         if failure:
             self._window = max(len(batch) // 2, _SMALLEST_WINDOW)
-            await self._blame(batch[landed], failure, tip)
+            await self._reject(batch[landed], failure, tip)
         else:
             self._window = min(self._window + len(batch), _LARGEST_WINDOW)
 
     async def _stack(self) -> str:
         """Give each unit of the batch its commit, and take out those that get none. Returns the tip."""
-        job, self._seen = self._batch[0].task.job, await anyio.to_thread.run_sync(self._look)
+        job, self._seen = self._batch[0].context.job, await anyio.to_thread.run_sync(self._look)
         stacked = await self._git(
             "cherry-pick",
             origin=str(job.cwd if job.cwd.is_dir() else self.repository),
@@ -236,12 +237,12 @@ class Queue:
         return str(stacked["tip"])
 
     def _describe(self, entry: Entry) -> dict[str, object]:
-        unit = entry.task.unit
+        unit = entry.context.unit
         known = {name: getattr(unit.checkout, name) for name in ("branch", "base", "landed_head", "landing")}
         return known | {"message": entry.message, "goes_first": entry.id in self._mending}
 
     def _take(self, entry: Entry, result: dict[str, Any]) -> None:
-        unit = entry.task.unit
+        unit = entry.context.unit
         match result:
             case {"commit": commit, "head": head}:
                 entry.commit, entry.head = commit, head
@@ -250,11 +251,16 @@ class Queue:
                 self._landed(entry, commit, head)
             case {"conflicts": files}:
                 news = f"Other work has landed on {self.branch} meanwhile, and yours conflicts with it."
-                self._leave(entry, SentBack(f"it conflicts with {self.branch} in {some_of(files)}", news))
+                self._leave(
+                    entry,
+                    Rejected(
+                        FeedbackKind.LANDING, f"it conflicts with {self.branch} in {some_of(files)}", news
+                    ),
+                )
                 # Units that resolved the same file side by side would only conflict with each other again.
                 self._mending[entry.id] = files
             case {"waits_for": files}:
-                entry.is_parked = any(not set(files).isdisjoint(some) for some in self._mending.values())
+                entry.is_deferred = any(not set(files).isdisjoint(some) for some in self._mending.values())
                 self.scheduler.records.doing(
                     unit, f"waiting to land, while another unit resolves {some_of(files)}"
                 )
@@ -263,16 +269,16 @@ class Queue:
 
     async def _check(self, commit: str, entries: list[Entry], only_setup: bool = False) -> _Failure | None:
         """Run each distinct `setup` and check of these units, on a fresh copy of the commit."""
-        if not (checked := [entry for entry in entries if entry.task.job.check]):
+        if not (checked := [entry for entry in entries if entry.context.job.check]):
             return None
         for entry in self._batch:
             if entry.id in self.entries:
                 doing = f"in a check of {plural(len(entries), 'unit')}" if entry in entries else "waiting"
-                self.scheduler.records.doing(entry.task.unit, f"{doing} to land on {self.branch}")
+                self.scheduler.records.doing(entry.context.unit, f"{doing} to land on {self.branch}")
         if commit != self._shown:
             await self._git("checkout", commit=commit)
         self._shown = None
-        setups = {entry.setup_key: entry for entry in checked if entry.task.job.setup}
+        setups = {entry.setup_key: entry for entry in checked if entry.context.job.setup}
         checks = {entry.check_key: entry for entry in checked if not only_setup}
         for step, entry in [
             *(("setup", e) for e in setups.values()),
@@ -285,12 +291,15 @@ class Queue:
         return None
 
     async def _run(self, step: str, entry: Entry) -> None:
-        task, cwd = entry.task, self.worktree / entry.prefix
+        context, cwd = entry.context, self.worktree / entry.prefix
         cwd.mkdir(parents=True, exist_ok=True)
-        argv, what = (task.job.setup, "setup") if step == "setup" else (task.job.check, "the check")
-        assert argv and task.result
-        env, stdin = task.environment(task.unit.attempts), task.result.content() if step == "check" else None
-        await self.steps.run(step, what, argv, cwd=str(cwd), env=env, timeout=task.timeout, stdin=stdin)
+        argv, what = (context.job.setup, "setup") if step == "setup" else (context.job.check, "the check")
+        assert argv and context.result
+        env, stdin = (
+            context.environment(context.unit.attempts),
+            context.result.content() if step == "check" else None,
+        )
+        await self.steps.run(step, what, argv, cwd=str(cwd), env=env, timeout=context.timeout, stdin=stdin)
 
     def _keep_output(self, step: str, suspect: Entry) -> None:
         """The last unit of a batch that fails may turn out to be the culprit, whose user will want this."""
@@ -303,15 +312,15 @@ class Queue:
     async def _advance(self, tip: str, entries: list[Entry]) -> bool:
         """Returns False if the branch is no longer at `tip`, or has been checked out."""
         for entry in entries:
-            unit = entry.task.unit
+            unit = entry.context.unit
             self.scheduler.records.put(unit, replace(unit.checkout, landing=(entry.commit, entry.head)))
-        keys = [entry.check_key for entry in entries if entry.task.job.check]
+        keys = [entry.check_key for entry in entries if entry.context.job.check]
         passed = list(dict.fromkeys([*keys, *self._passed()]))[:_REMEMBERED_CHECKS]
         self.store.journal.put(self.steps.owner, passed)
         while not self.store.commit() and not self.steps.intent:
             await anyio.sleep(SHORTAGE_PAUSE)
         if self.steps.intent or any(
-            entry.task.steps.intent for entry in self._batch if entry.id in self.entries
+            entry.context.steps.intent for entry in self._batch if entry.id in self.entries
         ):
             raise Aborted
         self._is_moving = True
@@ -323,7 +332,7 @@ class Queue:
             self._landed(entry, entry.commit, entry.head)
         if moved:
             self._seen = self._left_at = entries[-1].commit
-        if any(entry.task.steps.intent for entry in self.entries.values()):
+        if any(entry.context.steps.intent for entry in self.entries.values()):
             raise Aborted
         return bool(moved)
 
@@ -331,7 +340,7 @@ class Queue:
         """The checks that have passed on the branch, with the latest first."""
         return self.store.journal.get(self.steps.owner, list[str]) or []
 
-    async def _blame(self, culprit: Entry, failure: _Failure, tip: str) -> None:
+    async def _reject(self, culprit: Entry, failure: _Failure, tip: str) -> None:
         # A check that has never passed may need the units' work, so its failure on the tip proves nothing.
         # `setup` ran before the agent, so it must pass on the bare tip.
         has_passed = failure.owner.check_key in self._passed()
@@ -346,4 +355,4 @@ class Queue:
             f"Your work cannot land on {self.branch}. On a fresh copy of that branch with your work added, "
             f"{'setup' if failure.step == 'setup' else 'the check'} printed:\n\n{error.feedback}"
         )
-        self._leave(culprit, SentBack(f"together with {self.branch}, {error}", news))
+        self._leave(culprit, Rejected(FeedbackKind.LANDING, f"together with {self.branch}, {error}", news))

@@ -1,43 +1,32 @@
 """Finding the queue for a unit, and telling the supervisor when the queues cannot go on."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
-from anyio.abc import TaskGroup
 
 from fansup.common.errors import UserError
-from fansup.core.events import EventQueue
 from fansup.core.overview import MergeQueue
-from fansup.core.scheduler import Scheduler
-from fansup.engine.children import Children
-from fansup.engine.config import RunConfig
 from fansup.engine.landing.audit import missing_work
 from fansup.engine.landing.entry import Entry
 from fansup.engine.landing.queue import Queue
-from fansup.engine.stages.step import Aborted, SentBack, StepRunner
-from fansup.engine.stages.task import Task, commit_message
-from fansup.engine.store import Store
+from fansup.engine.run.part import EnginePart
+from fansup.engine.stages.context import StageContext, commit_message
+from fansup.engine.stages.step import Aborted, Rejected, StepRunner
 from fansup.engine.worktrees.git import Git
-from fansup.engine.worktrees.steps import QUEUE_WORKTREES, folder_in
+from fansup.engine.worktrees.paths import QUEUE_WORKTREES, folder_in
 from fansup.journal.folder import slug
 
 
-@dataclass
-class Queues:
-    config: RunConfig
-    scheduler: Scheduler
-    events: EventQueue
-    store: Store
-    children: Children
+@dataclass(eq=False)
+class Queues(EnginePart):
     _queues: dict[tuple[Path, str], Queue] = field(default_factory=dict)
     _repositories: dict[Path, Path | None] = field(default_factory=dict)
     _finding: anyio.Lock = field(default_factory=anyio.Lock)
 
-    def start(self, tasks: TaskGroup, wake: Callable[[], None]) -> None:
-        self._tasks, self._wake = tasks, wake
+    def start(self) -> None:
         if any(phase.spec.land for phase in self.config.plan.phases.values()):
             self._warn(missing_work(self.config.plan, self.scheduler.units.values()))
 
@@ -49,29 +38,31 @@ class Queues:
         for warning in warnings:
             self.events.warn(warning)
 
-    async def land(self, task: Task) -> None:
-        """Returns once the unit's work is on the branch. Raises SentBack, Aborted or UserError otherwise."""
-        unit, queue = task.unit, await self._queue_for(task)
-        if task.steps.intent:
+    async def land(self, context: StageContext) -> None:
+        """Returns once the unit's work is on the branch. Raises Rejected, Aborted or UserError otherwise."""
+        unit, queue = context.unit, await self._queue_for(context)
+        if context.steps.intent:
             raise Aborted
-        queue.enter(entry := Entry(task, commit_message(self.scheduler, unit, task.job, task.result)))
+        queue.enter(
+            entry := Entry(context, commit_message(self.scheduler, unit, context.job, context.result))
+        )
         await entry.left.wait()
         # Running the command again would drop what the user did.
-        if isinstance(entry.failure, SentBack) and unit.work.by_hand and not task.phase.spec.agent:
+        if isinstance(entry.failure, Rejected) and unit.work.by_hand and not context.phase.spec.agent:
             raise UserError(str(entry.failure))
         if entry.failure:
             raise entry.failure
 
-    async def _queue_for(self, task: Task) -> Queue:
-        origin, branch = task.job.cwd, task.phase.spec.land or ""
+    async def _queue_for(self, context: StageContext) -> Queue:
+        origin, branch = context.job.cwd, context.phase.spec.land or ""
         async with self._finding:
             if origin not in self._repositories and origin.is_dir():
                 self._repositories[origin] = await anyio.to_thread.run_sync(Git(origin).common_dir)
-        if not (found := self._repositories.get(origin) or task.unit.checkout.repository):
+        if not (found := self._repositories.get(origin) or context.unit.checkout.repository):
             raise UserError(f"it cannot land, because {origin} is not in a git repository")
         if (key := (Path(found), branch)) not in self._queues:
             self._queues[key] = queue = self._new(*key)
-            self._tasks.start_soon(queue.serve, self._wake)
+            self.background.start(queue.serve(self.background.wake))
         return self._queues[key]
 
     def _new(self, repository: Path, branch: str) -> Queue:

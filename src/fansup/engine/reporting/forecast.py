@@ -2,14 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from fansup.common.errors import UserError
 from fansup.common.records import replace
 from fansup.core.forecast import Forecast, forecast
-from fansup.core.history import REMEMBERED, Earlier, Sample
+from fansup.core.history import REMEMBERED, Earlier, with_dropped
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.core.phases import PhaseState
@@ -18,29 +18,13 @@ from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 
 if TYPE_CHECKING:
-    from fansup.engine.config import RunConfig
-
-
-def earlier_in(journal: Journal) -> dict[str, Earlier]:
-    return journal.get("earlier", dict[str, Earlier]) or {}
-
-
-def with_dropped(earlier: Mapping[str, Earlier], dropped: Iterable[Unit]) -> dict[str, Earlier]:
-    """Add the units that the plan no longer names, such as last night's items."""
-    merged, samples = dict(earlier), defaultdict(list)
-    for unit in dropped:
-        if sample := Sample.of(unit):
-            samples[unit.phase].append(sample)
-    for name, more in samples.items():
-        known = merged.get(name, Earlier())
-        merged[name] = replace(known, samples=(*known.samples, *more)[-REMEMBERED:])
-    return merged
+    from fansup.engine.run.config import RunConfig
 
 
 def carry_over(old: RunFolder, journal: Journal) -> None:
     """Keep in a fresh run's journal what the run before it took. That one may be damaged."""
     with suppress(UserError), Journal.read(old) as before:
-        earlier = earlier_in(before)
+        earlier = before.earlier()
         for phase in tally(phases_of(before.get("overview", Overview) or Overview()), before.units(), {}):
             fed = phase.source.counts[State.DONE] if phase.source else 0
             if phase.history.samples:
@@ -106,7 +90,7 @@ def before_a_run(config: "RunConfig") -> Forecast | None:
     plan, run = config.plan, config.plan.settings.run
     try:
         with Journal.read(config.folder) as journal, journal.frozen():
-            stored, earlier = {unit.id: unit for unit in journal.units()}, earlier_in(journal)
+            stored, earlier = {unit.id: unit for unit in journal.units()}, journal.earlier()
             overview = journal.get("overview", Overview) or Overview()
     except UserError:
         return None  # There is no run yet, or one that only `run` and `status` need to complain of.

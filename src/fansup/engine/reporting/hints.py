@@ -5,20 +5,17 @@ from dataclasses import dataclass
 
 from fansup.common.text import some_of
 from fansup.common.time import Now, format_duration
-from fansup.core.events import EventQueue, Noticed
-from fansup.core.scheduler import Scheduler, WaitCause
+from fansup.core.events import Noticed
+from fansup.core.scheduler import WaitCause
 from fansup.core.states import State
-from fansup.engine.config import RunConfig
+from fansup.engine.run.part import EnginePart
 
 _LOOK_EVERY = 0.5
 _ENOUGH_UNITS = 3
 
 
-@dataclass
-class Hints:
-    config: RunConfig
-    scheduler: Scheduler
-    events: EventQueue
+@dataclass(eq=False)
+class Hints(EnginePart):
     _looked_at: float = -math.inf
     _has_named_the_stagger: bool = False
 

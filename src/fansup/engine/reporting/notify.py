@@ -8,21 +8,21 @@ import math
 import os
 import signal
 import subprocess
-import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import anyio
-from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from fansup.common.time import format_duration
-from fansup.core.events import Event, EventQueue, FellBack, OutageBegan, Resumed, RunEnded, Tripped
-from fansup.engine.config import RunConfig
+from fansup.core.events import Event, FellBack, OutageBegan, Resumed, RunEnded, Tripped
 from fansup.engine.reporting.messages import narrate
+from fansup.engine.run.background import in_thread
+from fansup.engine.run.part import EnginePart
 from fansup.plan.jobs.programs import as_argv
 from fansup.process.reaper import MARK
 
@@ -39,28 +39,24 @@ Sender = Callable[[], Awaitable[str | None]]
 """A sender returns None, or an error message that does not quote the secret address."""
 
 
-class Notifier:
-    def __init__(self, config: RunConfig, events: EventQueue, mark: str, wake: Callable[[], None]) -> None:
-        """`mark` is for the processes of `notify.command`."""
-        self._config, self._events, self._mark, self._wake = config, events, mark, wake
+@dataclass(eq=False)
+class Notifier(EnginePart):
+    def __post_init__(self) -> None:
         self._queues: dict[str, MemoryObjectSendStream[Sender]] = {}
         self._unsent: Counter[str] = Counter()
         self._outages: set[tuple[str, str | None]] = set()
 
-    def start(self, tasks: TaskGroup) -> None:
-        self._tasks = tasks
-
     @property
     def _url(self) -> str | None:
-        return self._config.plan.settings.notify.url
+        return self.config.plan.settings.notify.url
 
     @property
     def _command(self) -> list[str] | str | None:
-        return self._config.plan.settings.notify.command
+        return self.config.plan.settings.notify.command
 
     @property
     def _timeout(self) -> float:
-        return self._config.plan.settings.hooks.timeout
+        return self.config.plan.settings.hooks.timeout
 
     @property
     def pending(self) -> int:
@@ -68,10 +64,10 @@ class Notifier:
 
     def tell(self, event: Event) -> None:
         if isinstance(event, Tripped | Resumed | FellBack | RunEnded) or self._is_new_outage(event):
-            text = f"fansup {os.path.basename(self._config.options.plan)}: {narrate(event)}"
+            text = f"fansup {os.path.basename(self.config.options.plan)}: {narrate(event)}"
             note = Note(str(event.__struct_config__.tag), text)
             if url := self._url:
-                self._queue("notify.url", partial(self._post, url, note))
+                self._queue("notify.url", partial(in_thread, partial(_request, url, note, self._timeout)))
             if command := self._command:
                 self._queue("notify.command", partial(self._call, command, note))
 
@@ -85,14 +81,14 @@ class Notifier:
     def give_up(self) -> None:
         """Warn of the notifications that the end of the supervisor is about to cancel."""
         for key in +self._unsent:
-            self._events.warn(
+            self.events.warn(
                 f"{key} had not finished {format_duration(NOTIFY_GRACE)} after the end of the run."
             )
 
     def _queue(self, key: str, send: Sender) -> None:
         if key not in self._queues:
             self._queues[key], senders = anyio.create_memory_object_stream[Sender](math.inf)
-            self._tasks.start_soon(self._send_in_order, key, senders)
+            self.background.tasks.start_soon(self._send_in_order, key, senders)
         self._unsent[key] += 1
         self._queues[key].send_nowait(send)
 
@@ -102,19 +98,19 @@ class Notifier:
             with anyio.move_on_after(self._timeout):
                 failure = await send()
             if failure:
-                self._events.warn(f"{key} {failure}.")
+                self.events.warn(f"{key} {failure}.")
             self._unsent[key] -= 1
-            self._wake()
+            self.background.wake()
 
     async def _call(self, command: list[str] | str, note: Note) -> str | None:
-        told = {"FANSUP_EVENT": note.event, "FANSUP_MESSAGE": note.text, MARK: self._mark}
+        told = {"FANSUP_EVENT": note.event, "FANSUP_MESSAGE": note.text, MARK: self.children.mark("notify:")}
         try:
             # Its output is dropped, because `curl` and ntfy both print the address.
             process = await anyio.open_process(
                 as_argv(command),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                cwd=self._config.plan.root,
+                cwd=self.config.plan.root,
                 env={**os.environ, **told},
                 start_new_session=True,
             )
@@ -132,17 +128,6 @@ class Notifier:
                     with suppress(OSError):
                         os.killpg(process.pid, signal.SIGKILL)
         return f"exited {code}" if code else None
-
-    async def _post(self, url: str, note: Note) -> str | None:
-        troubles = []
-        # The exit waits for the loop's own threads, and so would wait for a name that does not resolve.
-        thread = threading.Thread(
-            target=lambda: troubles.append(_request(url, note, self._timeout)), daemon=True
-        )
-        thread.start()
-        while thread.is_alive():
-            await anyio.sleep(0.02)
-        return troubles[0]
 
 
 def _request(url: str, note: Note, timeout: float) -> str | None:

@@ -4,23 +4,22 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from fansup.common.time import Now, now
 from fansup.core.events import (
     AttemptEnded,
     AttemptStarted,
     Event,
-    EventQueue,
     Noticed,
     Progressed,
     UnitSettled,
 )
 from fansup.core.overview import Overview
-from fansup.core.scheduler import Scheduler, WaitCause
-from fansup.engine.config import RunConfig
+from fansup.core.scheduler import WaitCause
 from fansup.engine.landing.queues import Queues
-from fansup.engine.reporting.debug import log
-from fansup.engine.store import Store
+from fansup.engine.run.debug import log
+from fansup.engine.run.part import EnginePart
 from fansup.engine.units.reconcile import Reconciler
 from fansup.ipc.server import Server
 
@@ -44,31 +43,24 @@ _TIME_SPENT_ON = {
 """The headings under which `fansup report` shows where a run's time went. Any other time is `working`."""
 
 
-class Publisher:
-    def __init__(
-        self,
-        config: RunConfig,
-        scheduler: Scheduler,
-        events: EventQueue,
-        store: Store,
-        server: Server,
-        listeners: Sequence[Callable[[Event], None]],
-        queues: Queues,
-        reconciler: Reconciler,
-    ) -> None:
-        self._queues, self._reconciler = queues, reconciler
-        self._config, self._scheduler, self._events = config, scheduler, events
-        self._store, self._server, self._listeners = store, server, listeners
+@dataclass(eq=False)
+class Publisher(EnginePart):
+    server: Server
+    listeners: Sequence[Callable[[Event], None]]
+    queues: Queues
+    reconciler: Reconciler
+
+    def __post_init__(self) -> None:
         self.started = now()
         self.exit_code: int | None = None
         """The exit code is None unless the run is over."""
         self._ended_at: float | None = None
-        self._seconds = defaultdict(float, store.journal.get("spent", dict[str, float]) or {})
+        self._seconds = defaultdict(float, self.store.journal.get("spent", dict[str, float]) or {})
         self._cause: WaitCause | None = None
         self._stored_cause: WaitCause | None = None
         self._heading, self._since = "working", self.started
         self._published = self._stored = -math.inf
-        self._progressed = self.started.mono, scheduler.overview(self.started).counts
+        self._progressed = self.started.mono, self.scheduler.overview(self.started).counts
 
     def ended(self, exit_code: int, at: Now) -> None:
         self.exit_code, self._ended_at = exit_code, at.wall
@@ -86,25 +78,25 @@ class Publisher:
         if cause is not self._cause:
             log.debug("nothing starts: %s", cause.name)
         self._cause, self._since = cause, at
-        self._heading = "working" if self._scheduler.closed else _TIME_SPENT_ON.get(cause, "working")
+        self._heading = "working" if self.scheduler.closed else _TIME_SPENT_ON.get(cause, "working")
 
     def overview(self, at: Now) -> Overview:
-        options, plan = self._config.options, self._config.plan
-        overview = self._scheduler.overview(at, over=self.exit_code is not None)
+        options, plan = self.config.options, self.config.plan
+        overview = self.scheduler.overview(at, over=self.exit_code is not None)
         overview.plan, overview.pid, overview.settings = options.plan, os.getpid(), plan.layers.tunable()
         overview.started_at, overview.ended_at = self.started.wall, self._ended_at
-        overview.exit_code, overview.queues = self.exit_code, self._queues.states
-        overview.leaves_when_over = options.max_time is not None or self._scheduler.policy.on_limit == "exit"
+        overview.exit_code, overview.queues = self.exit_code, self.queues.states
+        overview.leaves_when_over = options.max_time is not None or self.scheduler.policy.on_limit == "exit"
         # A phase that a reload has removed is shown for as long as it has running units.
         names = [*plan.phases, *(name for name, counts in overview.phases.items() if any(counts.values()))]
         overview.phases = {name: overview.phases[name] for name in names}
-        overview.edited, overview.changed = self._config.edits.edited, self._reconciler.changed
+        overview.edited, overview.changed = self.config.edits.edited, self.reconciler.changed
         return overview
 
     def publish(self, at: Now, urgent: bool = False) -> None:
         """Routine changes are gathered, so that a busy run publishes no more often than a screen is drawn."""
-        store = self._store
-        urgent = urgent or any(not isinstance(event, _ROUTINE) for event in self._events)
+        store = self.store
+        urgent = urgent or any(not isinstance(event, _ROUTINE) for event in self.events)
         if not urgent and at.mono < self._published + _PUBLISH_GAP:
             return
         self._published, overview = at.mono, self.overview(at)
@@ -113,18 +105,18 @@ class Publisher:
             self._stored, self._stored_cause = at.mono, self._cause
             store.journal.put("overview", overview)
             store.journal.put("spent", self._seconds)
-            store.journal.put("learnt", self._scheduler.pacing(settled=True))
+            store.journal.put("learnt", self.scheduler.pacing(settled=True))
         store.commit()
-        events, self._events[:] = self._events[:], []
+        events, self.events[:] = self.events[:], []
         for event in events:
             self._tell(event)
-        self._server.publish(overview, store.unpublished, list(filter(_is_worth_showing, events)))
+        self.server.publish(overview, store.unpublished, list(filter(_is_worth_showing, events)))
         store.unpublished = {}
         self._tell_progress(overview, at)
 
     def _tell(self, event: Event) -> None:
         log.debug("%s", event)
-        for listener in self._listeners:
+        for listener in self.listeners:
             listener(event)
 
     def _tell_progress(self, overview: Overview, at: Now) -> None:

@@ -11,8 +11,8 @@ from fansup.core.overview import ALL_DONE, FAILURES, WORK_LEFT, ActiveLimit, Ove
 from fansup.core.records import Spending
 from fansup.core.states import State
 from fansup.core.trips import Trip
-from fansup.engine.commands.selection import select
-from fansup.engine.reporting.forecast import at_rest, earlier_in, phases_of, tally
+from fansup.engine.reporting.forecast import at_rest, phases_of, tally
+from fansup.engine.units.selection import select
 from fansup.ipc.messages import Update
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
@@ -26,7 +26,7 @@ def snapshot(folder: RunFolder) -> tuple[Update, list[Trip]]:
     with Journal.read(folder) as journal, journal.frozen():
         overview = journal.get("overview", Overview) or Overview()
         everyone, limits = journal.units(), journal.trips()
-        checks, earlier = journal.health_checks(), earlier_in(journal)
+        checks, earlier = journal.health_checks(), journal.earlier()
     units = in_plan_order(everyone, overview.phases)
     spent = Spending.total([checks.spent, *(unit.spent for unit in everyone if unit.attempts)])
     overview.tokens, overview.cost_usd = spent.tokens, spent.cost_usd and round(spent.cost_usd, 6)

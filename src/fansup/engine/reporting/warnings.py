@@ -8,7 +8,7 @@ from pathlib import Path
 from fansup.agents.base import Adapter
 from fansup.agents.registry import adapter_of
 from fansup.core.events import Noticed
-from fansup.engine.config import RunConfig
+from fansup.engine.run.config import RunConfig
 
 
 def advice(config: RunConfig) -> list[Noticed]:
@@ -19,7 +19,7 @@ def _advice(config: RunConfig) -> Iterator[Noticed]:
     plan, is_proxied = config.plan, config.plan.settings.run.gateway
     yield from (Noticed(text, warning=True) for text in plan.warnings)
     for phase, choice in ((one, choice) for one in plan.phases.values() for choice in one.agent_plans):
-        adapter, spec = adapter_of(config.agents, choice.agent.name, choice.definition), choice.spec
+        adapter, spec = adapter_of(config.agents, choice.agent.name, choice.custom), choice.spec
         is_first = choice in phase.choices[0].plans.values()
         for name in adapter.key_variables:
             # A key that the plan itself sets, or blanks, is no accident.

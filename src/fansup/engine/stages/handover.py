@@ -9,13 +9,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import anyio
+
 from fansup.agents.base import Adapter, AgentEvent, Called, Returned, Said
 from fansup.common.errors import UserError
 from fansup.common.text import condense, plural, strip_escapes
 from fansup.core.choices import describe_agent
 from fansup.core.model import Unit
 from fansup.core.records import Feedback, FeedbackKind
+from fansup.engine.attempt.beginning import Resume, beginning_of
+from fansup.engine.stages.context import StageContext
 from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.paths import path_of
+from fansup.journal.database import Journal
 from fansup.journal.rows import Attempt
 from fansup.process import output
 
@@ -37,13 +43,21 @@ _WHY = {
 }
 
 
+async def brief_for(context: StageContext, journal: Journal) -> str | None:
+    """Returns None if the unit's next agent can resume its conversation, or has nothing to take over."""
+    unit, config = context.unit, context.config
+    attempts = [one for one in journal.attempts(unit.id) if one.number >= unit.routing.begun_at]
+    if not attempts or isinstance(beginning_of(unit, context.job), Resume):
+        return None
+    earlier = [(one, config.adapter(one), config.folder.step(unit.id, one.number)) for one in attempts]
+    worktree = path_of(config.folder, unit) if unit.checkout.branch else None
+    return await anyio.to_thread.run_sync(write_brief, unit, earlier, worktree)
+
+
 def write_brief(
     unit: Unit, earlier: Sequence[tuple[Attempt, Adapter, Path]], worktree: Path | None
 ) -> str | None:
-    """`earlier` has each attempt since the work began, with its adapter and its folder.
-
-    Returns None if those attempts have left nothing to take over.
-    """
+    """`earlier` has each attempt since the work began, with its adapter and its folder."""
     steps, edited, workers, feedback = list[str](), list[str](), list[Attempt](), unit.conversation.feedback
     for attempt, adapter, folder in earlier:
         events = list(_events(adapter, folder / "stdout"))

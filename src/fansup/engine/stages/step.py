@@ -1,4 +1,4 @@
-"""Running a step, which is one command of a stage or a control: the guard, git, `setup` or `check`.
+"""Running a step, which is one command of a stage or a health check: the guard, git, `setup` or `check`.
 
 A step is a child like an agent, so it is adopted after a crash, bounded by a timeout, and ended whole.
 """
@@ -16,8 +16,10 @@ from fansup.common.errors import UserError
 from fansup.common.text import one_line
 from fansup.common.time import format_duration, now
 from fansup.core.events import EventQueue
+from fansup.core.outcomes import LocalOutcome, LocalVerdict, Verdict
+from fansup.core.records import Feedback, FeedbackKind
 from fansup.core.scheduler import SHORTAGE_PAUSE, Scheduler
-from fansup.engine.children import Children
+from fansup.engine.run.children import Children
 from fansup.journal.rows import Intent
 from fansup.process import machine, output
 from fansup.process.child import Child, Exit
@@ -30,12 +32,19 @@ class Aborted(Exception):
     """The user stopped the run, or cancelled the unit."""
 
 
-class SentBack(Exception):
-    """A unit's work cannot land as it is, and the unit may mend it."""
+class Ended(UserError):
+    """The unit gives up its slot here, with this verdict."""
 
-    def __init__(self, reason: str, feedback: str) -> None:
-        super().__init__(reason)
-        self.feedback = feedback
+    def __init__(self, verdict: Verdict | LocalVerdict) -> None:
+        super().__init__(verdict.evidence)
+        self.verdict = verdict
+
+
+class Rejected(Ended):
+    """The unit's work will not do as it is, and its agent may mend it."""
+
+    def __init__(self, kind: FeedbackKind, reason: str, feedback: str, advice: str = "") -> None:
+        super().__init__(LocalVerdict(LocalOutcome.REJECTED, reason, Feedback(kind, feedback), advice))
 
 
 class StepFailed(UserError):
@@ -54,7 +63,7 @@ class StepFailed(UserError):
 
 @dataclass
 class StepRunner:
-    """Runs the steps of one unit or control, one after another."""
+    """Runs the steps of one unit or health check, one after another."""
 
     owner: str
     children: Children

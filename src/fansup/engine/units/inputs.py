@@ -7,34 +7,31 @@ attempts, unless it may only read.
 
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from fansup.common.errors import UserError
 from fansup.common.records import replace
-from fansup.core.events import EventQueue
 from fansup.core.model import Unit
-from fansup.core.scheduler import Scheduler
 from fansup.core.states import SETTLED, State
-from fansup.engine.config import RunConfig
-from fansup.engine.stages.results import Result
+from fansup.engine.run.part import EnginePart
 from fansup.engine.units.jobs import JobFactory
-from fansup.journal.database import Journal
+from fansup.engine.units.results import Result
 from fansup.plan.jobs.inputs import InputReader
 from fansup.plan.jobs.job import Job
 
 
-class InputTracker:
-    def __init__(
-        self, config: RunConfig, scheduler: Scheduler, events: EventQueue, journal: Journal, jobs: JobFactory
-    ) -> None:
-        self._config, self._scheduler, self._events = config, scheduler, events
-        self._journal, self._jobs = journal, jobs
-        self._reader = InputReader(config.folder.path)
+@dataclass(eq=False)
+class InputTracker(EnginePart):
+    jobs: JobFactory
+
+    def __post_init__(self) -> None:
+        self._reader = InputReader(self.config.folder.path)
         self.look_again = self._reader.look_again
 
     def _digest(self, unit: Unit, job: Job, on_its_branch: bool = False) -> str:
         phase, checkout = (
-            self._config.phase_of(unit),
+            self.config.phase_of(unit),
             Path(unit.checkout.cwd or "") if on_its_branch else job.cwd,
         )
         root = (
@@ -55,7 +52,7 @@ class InputTracker:
 
     def note_start(self, unit: Unit, job: Job) -> bool:
         """Returns whether the files have been edited since the unit's last attempt."""
-        if not job.inputs or (unit.ran_with.inputs and self._config.phase_of(unit).spec.worktree):
+        if not job.inputs or (unit.ran_with.inputs and self.config.phase_of(unit).spec.worktree):
             return False
         self.look_again()
         before, digest = unit.ran_with.inputs, self._digest(unit, job)
@@ -64,12 +61,12 @@ class InputTracker:
 
     def note_end(self, unit: Unit, unwatched_since: float | None = None) -> None:
         """`unwatched_since` is when the attempt exited, if no supervisor saw that."""
-        phase = self._config.phase_of(unit)
+        phase = self.config.phase_of(unit)
         if not (phase.spec.inputs and unit.ran_with.inputs):
             return
         self.look_again()
         with suppress(UserError):
-            job = self._jobs.job(unit, self._scheduler.units)
+            job = self.jobs.job(unit, self.scheduler.units)
             if phase.spec.worktree:
                 self._note(unit, unit.ran_with.inputs[0], self._digest(unit, job, on_its_branch=True))
             elif job.check or not (
@@ -78,27 +75,27 @@ class InputTracker:
                 self._note(unit, self._digest(unit, job))
 
     def _note(self, unit: Unit, *digests: str) -> None:
-        self._scheduler.records.put(unit, replace(unit.ran_with, inputs=digests))
+        self.scheduler.records.put(unit, replace(unit.ran_with, inputs=digests))
 
     def _was_edited(self, job: Job, root: Path, since: float | None) -> bool:
         return since is not None and self._reader.last_edit(job.inputs or (), root) > since
 
     def restore_output(self, unit: Unit) -> None:
         """Write a done unit's `output` again if it is missing, as it is in each new checkout of a CI job."""
-        spec = self._config.phase_of(unit).spec
+        spec = self.config.phase_of(unit).spec
         if spec.inputs is None or not spec.output:
             return
         try:
-            path = self._jobs.job(unit, self._scheduler.units).output
+            path = self.jobs.job(unit, self.scheduler.units).output
             if path and not os.path.lexists(path):
                 self._result(unit, is_json=spec.result == "json", is_command=not spec.agent).write(path)
         except (UserError, OSError) as error:
-            self._events.warn(f"An output of {unit.phase} could not be written again: {error}")
+            self.events.warn(f"An output of {unit.phase} could not be written again: {error}")
 
     def _result(self, unit: Unit, is_json: bool, is_command: bool) -> Result:
-        printed = self._config.folder.step(unit.id, unit.attempts) / "stdout"
+        printed = self.config.folder.step(unit.id, unit.attempts) / "stdout"
         if is_json:
-            return Result("", True, self._jobs.view(unit, self._scheduler.units)["result"])
+            return Result("", True, self.jobs.view(unit, self.scheduler.units)["result"])
         # A command's own bytes need not be text.
         is_exact = is_command and not unit.work.by_hand and printed.exists()
-        return Result(printed) if is_exact else Result.stored(self._journal, unit.id)
+        return Result(printed) if is_exact else Result.stored(self.store.journal, unit.id)

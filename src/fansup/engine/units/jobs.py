@@ -7,16 +7,14 @@ from pathlib import Path
 
 from fansup.common.text import one_line
 from fansup.core.model import Unit, public_fields
-from fansup.core.outcomes import LocalOutcome, LocalVerdict
 from fansup.core.records import Failure
 from fansup.core.states import State
-from fansup.engine.config import RunConfig
-from fansup.engine.reporting.debug import explain
-from fansup.engine.units.blame import Reads
+from fansup.engine.run.config import RunConfig
+from fansup.engine.units.culprit import Reads
 from fansup.journal.database import Journal
 from fansup.journal.order import in_plan_order
 from fansup.plan.answers import NoJson, find_json
-from fansup.plan.jobs.job import BadInput, FileGone, Job, JobError
+from fansup.plan.jobs.job import BadInput, Job, JobError
 from fansup.plan.jobs.preflight import same_output
 from fansup.plan.phase import PhasePlan
 from fansup.plan.templates.template import Context
@@ -30,13 +28,11 @@ class JobFactory:
     """Each method is given the run's units, because a diff renders units that the scheduler lacks as yet."""
 
     def __init__(self, config: RunConfig, journal: Journal) -> None:
-        self._config, self._journal, self._reads = config, journal, Reads()
+        self.config, self._journal, self._reads = config, journal, Reads()
         self.gone: Units = {}
         """The units that have left the run. One of them may be the source of a unit that still runs."""
         self.bad_inputs: dict[str, Failure] = {}
         """The failure of each unit that stands for an unusable part of its source's result."""
-        self.briefs: dict[str, str] = {}
-        """The hand-over for each unit that has been prepared for one, until it starts."""
         self._unclear: dict[str, JobError] = {}
         """The error of each phase whose `when` cannot be decided."""
         self._writers: dict[Path, str] = {}
@@ -59,7 +55,7 @@ class JobFactory:
         """
         if not as_planned and (failure := self.bad_inputs.get(unit.id)):
             raise BadInput(failure)
-        phase = self._config.plan.phases[unit.phase] if as_planned else self._config.phase_of(unit)
+        phase = self.config.plan.phases[unit.phase] if as_planned else self.config.phase_of(unit)
         if phase.when_awaits and (unclear := self._unclear.get(phase.name)):
             raise unclear.with_traceback(None)
         self._reads.clear()
@@ -107,7 +103,7 @@ class JobFactory:
             raise
 
     def naming(self, culprit: str, message: str) -> Failure:
-        redo = self._config.options.command("ctl", "redo", culprit)
+        redo = self.config.options.command("ctl", "redo", culprit)
         advice = f" This comes from the result of {one_line(culprit, 200)}. To ask for it again: {redo}"
         return Failure(message, advice, blameless=True, bad_input=True)
 
@@ -141,7 +137,7 @@ class JobFactory:
         else:
             result = self._journal.result(unit.id)
             # The plan may have asked for JSON only after the unit ran, which should not cost a second run.
-            phase = self._config.plan.phases.get(unit.phase)
+            phase = self.config.plan.phases.get(unit.phase)
             if (
                 result
                 and phase
@@ -157,7 +153,7 @@ class JobFactory:
 
     def _ended_in(self, phase: str, units: Units) -> tuple[list[Context], list[Context]]:
         if phase not in self._ended:
-            ordered = in_plan_order(units.values(), self._config.plan.phases)
+            ordered = in_plan_order(units.values(), self.config.plan.phases)
             ended = (
                 unit for unit in ordered if unit.phase == phase and unit.state in (State.DONE, State.FAILED)
             )
@@ -167,12 +163,3 @@ class JobFactory:
             ]
             self._ended[phase] = [view for view, is_done in views if is_done], [view for view, _ in views]
         return self._ended[phase]
-
-
-def verdict_on(error: Exception) -> LocalVerdict:
-    """The verdict on a unit whose turn has raised an exception."""
-    if isinstance(error, BadInput):
-        return LocalVerdict(LocalOutcome.BAD_INPUT, error.failure.message or "", advice=error.failure.advice)
-    return LocalVerdict(
-        LocalOutcome.FILE_GONE if isinstance(error, FileGone) else LocalOutcome.BROKEN, explain(error)
-    )

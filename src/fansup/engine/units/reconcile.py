@@ -8,26 +8,24 @@ import os
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
 
 from fansup.common.errors import UserError
 from fansup.common.records import replace
 from fansup.common.text import plural, some_of
 from fansup.common.time import Now
-from fansup.core.events import EventQueue, Noticed
+from fansup.core.events import Noticed
+from fansup.core.history import with_dropped
 from fansup.core.model import Unit
 from fansup.core.records import Spending, Stage
-from fansup.core.scheduler import Scheduler
 from fansup.core.states import SETTLED, Reason, State
-from fansup.engine.children import Children
-from fansup.engine.config import RunConfig
-from fansup.engine.reporting.forecast import earlier_in, with_dropped
-from fansup.engine.store import Store
+from fansup.engine.run.part import EnginePart
+from fansup.engine.units.adoption import Adoption
 from fansup.engine.units.inputs import InputTracker
 from fansup.engine.units.jobs import JobFactory, Units
 from fansup.engine.units.plan_diff import Changes, Differ
-from fansup.engine.worktrees.steps import after_move, next_path_of
-from fansup.journal.rows import Attempt, Intent
+from fansup.engine.worktrees.paths import after_move, next_path_of
 from fansup.plan.jobs.job import Job
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import MOST_UNITS
@@ -35,25 +33,19 @@ from fansup.plan.units.expand import as_planned
 from fansup.plan.units.pipelines import derive
 
 
-class Reconciler:
-    def __init__(
-        self,
-        config: RunConfig,
-        scheduler: Scheduler,
-        events: EventQueue,
-        store: Store,
-        children: Children,
-        jobs: JobFactory,
-        inputs: InputTracker,
-    ) -> None:
-        self._config, self._scheduler, self._events = config, scheduler, events
-        self._store, self._children, self._jobs, self._inputs = store, children, jobs, inputs
-        self._stored = jobs.gone = {unit.id: self._located(unit) for unit in store.journal.units()}
-        self._open = {attempt.unit: attempt for attempt in store.journal.open_attempts()}
+@dataclass(eq=False)
+class Reconciler(EnginePart):
+    jobs: JobFactory
+    inputs: InputTracker
+    adoption: Adoption
+
+    def __post_init__(self) -> None:
+        config, scheduler = self.config, self.scheduler
+        self._stored = self.jobs.gone = {unit.id: self._located(unit) for unit in self.store.journal.units()}
         self._differ = Differ(
             active=scheduler.units,
             stored=self._stored,
-            open_attempts=self._open,
+            open_attempts=self.adoption.open,
             derive=self._derive,
             has_changed=self._has_changed,
             renders=self._renders,
@@ -73,19 +65,15 @@ class Reconciler:
         """The changed units that keep their work."""
         self._restart_if: dict[str, tuple[State, ...]] = {}
         """An adopted unit is run again if it ends in one of these states, as this run's flags ask."""
-        self._is_supervisor = False
-        """Only a supervisor restarts units, or has them land. So `ctl` can drop one before that."""
         self.tally: Counter[str] = Counter()
-        self.to_adopt: list[tuple[Unit, Attempt]] = []
 
     def start(self, now: Now) -> None:
         """Apply the plan to the journal's units, as `fansup run` does."""
         self._restore(now)
-        self._is_supervisor = True
         self.apply(self._differ.whole_plan(self.planned(), now.wall), now)
         dropped = (unit for unit in self._stored.values() if unit.gone)
-        self._scheduler.remember(with_dropped(earlier_in(self._store.journal), dropped))
-        while opened := self._scheduler.open_next():
+        self.scheduler.remember(with_dropped(self.store.journal.earlier(), dropped))
+        while opened := self.scheduler.open_next():
             self.phase_opened(opened.phase, now, warn=False)
 
     def load(self, now: Now) -> None:
@@ -102,11 +90,11 @@ class Reconciler:
 
     def fed_by(self, unit: Unit, now: Now) -> Changes:
         """What the unit's new result adds to later phases, and takes from them. Apply it once it is done."""
-        self._jobs.forget_results(unit)
-        self._inputs.look_again()
+        self.jobs.forget_results(unit)
+        self.inputs.look_again()
         changes, units = (
-            self._differ.additions(self._derive(unit, self._scheduler.units), now.wall),
-            self._scheduler.units,
+            self._differ.additions(self._derive(unit, self.scheduler.units), now.wall),
+            self.scheduler.units,
         )
         changes.gone = [units[id] for id in self._fed.get(unit.id, ()) if id not in changes.kept]
         return changes
@@ -114,24 +102,24 @@ class Reconciler:
     def forget_the_plan(self) -> None:
         """Drop all that was worked out from the plan, which has been replaced."""
         self._withheld.clear()
-        self._jobs.forget_results()
-        self._jobs.forget_outputs()
-        self._inputs.look_again()
+        self.jobs.forget_results()
+        self.jobs.forget_outputs()
+        self.inputs.look_again()
 
     def phase_opened(self, name: str, now: Now, warn: bool = True) -> None:
-        self._jobs.forget_results()
-        self._inputs.look_again()
-        if (phase := self._config.plan.phases.get(name)) and phase.is_compared_late:
+        self.jobs.forget_results()
+        self.inputs.look_again()
+        if (phase := self.config.plan.phases.get(name)) and phase.is_compared_late:
             self.decide_when(phase, now)
-            own = [unit for unit in self._scheduler.units.values() if unit.phase == name]
-            self.apply(self._differ.comparison(own, self._jobs.bad_inputs), now, warn)
+            own = [unit for unit in self.scheduler.units.values() if unit.phase == name]
+            self.apply(self._differ.comparison(own, self.jobs.bad_inputs), now, warn)
             self._restore_outputs(own)
 
     def decide_when(self, phase: PhasePlan, now: Now) -> None:
-        units, name = self._scheduler.units, phase.name
+        units, name = self.scheduler.units, phase.name
         if not phase.when_awaits:
             return
-        if self._jobs.is_wanted(phase, units):
+        if self.jobs.is_wanted(phase, units):
             if (planned := self._withheld.pop(name, None)) is not None:
                 sources = [
                     one for one in units.values() if one.phase == phase.source and one.state is State.DONE
@@ -142,16 +130,16 @@ class Reconciler:
             own = [unit for unit in units.values() if unit.phase == name]
             self._withheld[name] = [] if phase.source else [as_planned(unit) for unit in own]
             self.drop(own)
-            self._events.append(Noticed(f"{name} has no units, because its `when` is false."))
+            self.events.append(Noticed(f"{name} has no units, because its `when` is false."))
 
     def _restore_outputs(self, units: Iterable[Unit]) -> None:
-        for unit in units if self._is_supervisor else ():
-            if unit.state is State.DONE and self._scheduler.is_open(unit.phase):
-                self._inputs.restore_output(unit)
+        for unit in units if self.config.is_supervisor else ():
+            if unit.state is State.DONE and self.scheduler.is_open(unit.phase):
+                self.inputs.restore_output(unit)
 
     def catch_up(self) -> None:
         """Do what had to wait for a unit to give up its slot. Call this before anything may start."""
-        scheduler, pinned = self._scheduler, self._config.pinned
+        scheduler, pinned = self.scheduler, self.config.pinned
         for id in [id for id in pinned if not scheduler.is_busy(id)]:
             del pinned[id]
         for id in [id for id in self._deferred if not scheduler.is_busy(id)]:
@@ -168,32 +156,32 @@ class Reconciler:
         """See to it that the unit has another attempt, if there are follow-ups that none has been given."""
         if not unit.follow_ups.has_unsent:
             return
-        if self._scheduler.is_busy(unit.id) or unit.work.stage or unit.failure.doubt:
+        if self.scheduler.is_busy(unit.id) or unit.work.stage or unit.failure.doubt:
             self._messaged.add(unit.id)
         elif unit.state in (State.DONE, State.FAILED):
             self._void(unit)
-            self._scheduler.steering.give_a_turn(unit)
+            self.scheduler.steering.give_a_turn(unit)
 
     def restart(self, unit: Unit, clean: bool = False, redo: bool = False) -> None:
         """Run a unit again. What its result fed leaves the run, until a new result names it."""
         self._void(unit)
         self._changed.discard(unit.id)
         if clean and unit.checkout.branch:
-            path = next_path_of(self._config.folder, unit)
-            self._scheduler.steering.start_clean(unit, str(path) if unit.checkout.worktree else None)
-        self._scheduler.steering.requeue(unit, redo, afresh=unit.reason is not Reason.GUARD)
+            path = next_path_of(self.config.folder, unit)
+            self.scheduler.steering.start_clean(unit, str(path) if unit.checkout.worktree else None)
+        self.scheduler.steering.requeue(unit, redo, afresh=unit.reason is not Reason.GUARD)
 
     def _void(self, unit: Unit) -> None:
-        self._jobs.forget_results(unit)
-        self.drop([self._scheduler.units[id] for id in self._fed.get(unit.id, ())])
+        self.jobs.forget_results(unit)
+        self.drop([self.scheduler.units[id] for id in self._fed.get(unit.id, ())])
 
     def drop(self, units: Iterable[Unit]) -> None:
         """Take units out of the run, with all that they fed."""
-        waiting, active = list(units), self._scheduler.units
+        waiting, active = list(units), self.scheduler.units
         while waiting:
             unit = waiting.pop()
             waiting += (active[id] for id in self._fed.get(unit.id, ()))
-            if self._scheduler.is_busy(unit.id):
+            if self.scheduler.is_busy(unit.id):
                 self._deferred[unit.id] = None
             elif not unit.gone:
                 self._retire(unit)
@@ -211,41 +199,43 @@ class Reconciler:
         ):
             self.restart(unit)
             if State.DONE in states and not unit.checkout.branch:
-                self._scheduler.steering.count_as_new(unit)
+                self.scheduler.steering.count_as_new(unit)
 
     def apply(self, changes: Changes, now: Now, warn: bool = False) -> None:
         """With `warn`, tell the user of changed units that stay as they are."""
-        scheduler, options, units = self._scheduler, self._config.options, self._scheduler.units
+        scheduler, options, units = self.scheduler, self.config.options, self.scheduler.units
         for id, added in changes.units.items():
             self._stored.pop(id, None)
-            self._jobs.bad_inputs.pop(id, None)
+            self.jobs.bad_inputs.pop(id, None)
             attempt = changes.adopted.get(id)
             scheduler.add(added, now, attempt.target if attempt else None, stored=id not in changes.unsaved)
             if added.source:
                 self._fed[added.source][id] = None
             if attempt:
-                self._adopt(added, attempt)
+                self.adoption.adopt(attempt)
+                if options.retry_failed and not self.adoption.is_alive(attempt):
+                    self._restart_if[id] = (State.FAILED,)
         for id, planned in changes.kept.items():
-            self._jobs.bad_inputs.pop(id, None)
+            self.jobs.bad_inputs.pop(id, None)
             self._revise(units[id], planned)
         for id in changes.kept.keys() - {unit.id for unit in changes.changed}:
             # An edit may have been taken back.
             self._changed.discard(id)
             if State.DONE in self._restart_if.get(id, ()):
                 del self._restart_if[id]
-        self._jobs.bad_inputs.update(changes.bad_inputs)
-        if self._is_supervisor:
+        self.jobs.bad_inputs.update(changes.bad_inputs)
+        if self.config.is_supervisor:
             self._restart(changes)
         for id in chain(changes.units, changes.kept):
             if (unit := units.get(id)) is None:
                 continue
             self.deliver_messages(unit)
-            if unit.state is State.DONE and self._is_supervisor and not scheduler.is_busy(id):
+            if unit.state is State.DONE and self.config.is_supervisor and not scheduler.is_busy(id):
                 if self._awaits_landing(unit):
                     scheduler.steering.park(unit, Stage.LAND)
                 self._restore_outputs([unit])
         if unlanded := [unit.id for unit in changes.gone if self._awaits_landing(unit)]:
-            self._events.warn(f"The plan no longer names {some_of(unlanded)}, whose work has not landed.")
+            self.events.warn(f"The plan no longer names {some_of(unlanded)}, whose work has not landed.")
         self.drop(changes.gone)
         changed = Counter(unit.phase for unit in changes.changed if unit.id not in self._changed)
         self._changed.update(
@@ -253,7 +243,7 @@ class Reconciler:
         )
         self.tally.update(new=changes.new, changed=changed.total(), adopted=len(changes.adopted))
         for phase, count in changed.items() if warn and not options.rerun_changed else ():
-            self._events.warn(
+            self.events.warn(
                 f"{phase} has {plural(count, 'unit')} whose input has changed. See --rerun-changed."
             )
 
@@ -261,20 +251,20 @@ class Reconciler:
         self._deferred.pop(unit.id, None)
         if unit.planned_as(planned) == unit:
             return
-        if self._scheduler.is_busy(unit.id):
+        if self.scheduler.is_busy(unit.id):
             self._deferred[unit.id] = as_planned(planned)
             return
         self._fed.get(unit.source or "", {}).pop(unit.id, None)
-        self._scheduler.steering.revise(unit, planned)
+        self.scheduler.steering.revise(unit, planned)
         if unit.source:
             self._fed[unit.source][unit.id] = None
 
     def _restart(self, changes: Changes) -> None:
-        units, changed, on_top = self._scheduler.units, {unit.id for unit in changes.changed}, False
+        units, changed, on_top = self.scheduler.units, {unit.id for unit in changes.changed}, False
         self._restart_if.update(dict.fromkeys(changes.restart_when_ended, (State.DONE, State.FAILED)))
         # The set has no order, and the units should take their turns in that of the plan.
         for unit in sorted((units[id] for id in changes.restart), key=lambda unit: unit.position):
-            if not (unit.gone or self._scheduler.is_busy(unit.id)):
+            if not (unit.gone or self.scheduler.is_busy(unit.id)):
                 # Its old worktree has its inputs, and the work that it builds on, as they were. In a
                 # comparison, its earlier work would be a head start.
                 is_outdated = bool(unit.checkout.branch) and unit.id in changed
@@ -284,39 +274,39 @@ class Reconciler:
                 on_top |= is_outdated and not clean
                 self.restart(unit, clean)
                 if unit.id in changed:
-                    self._scheduler.steering.count_as_new(unit)
+                    self.scheduler.steering.count_as_new(unit)
         if on_top:
-            self._events.warn(
+            self.events.warn(
                 "Changed units run again in their worktrees, on top of their earlier work. "
                 "`ctl redo --clean` would give one a new worktree."
             )
 
     def _awaits_landing(self, unit: Unit) -> bool:
         is_committed = unit.checkout.branch and unit.state is State.DONE
-        phase = self._config.plan.phases.get(unit.phase)
+        phase = self.config.plan.phases.get(unit.phase)
         return bool(is_committed and phase and phase.spec.land and not unit.checkout.has_landed)
 
     def _restore(self, now: Now) -> None:
-        journal = self._store.journal
-        self._scheduler.restore(journal.trips(), now)
+        journal = self.store.journal
+        self.scheduler.restore(journal.trips(), now)
         spenders = (unit.spent for unit in self._stored.values() if unit.attempts)
-        self._scheduler.spend(Spending.total([journal.health_checks().spent, *spenders]))
+        self.scheduler.spend(Spending.total([journal.health_checks().spent, *spenders]))
 
     def planned(self) -> Iterator[Unit]:
         """Take the units out of the plan, so that a large run does not hold them twice in memory."""
-        for name in self._config.plan.order:
-            units, former = self._config.plan.units.pop(name, []), self._config.plan.phases[name].former
+        for name in self.config.plan.order:
+            units, former = self.config.plan.units.pop(name, []), self.config.plan.phases[name].former
             yield from (self._as_stored(unit, former.get(unit.id)) for unit in units) if former else units
 
     def _as_stored(self, unit: Unit, former: Unit | None) -> Unit:
         """Unquoting a git path changes its unit's id. A unit that has run keeps the old id, and its work."""
-        stored, options = self._stored.get(former.id) if former else None, self._config.options
+        stored, options = self._stored.get(former.id) if former else None, self.config.options
         if not (former and stored) or stored.gone:
             return unit
         is_asked_for = options.rerun_changed or (options.retry_failed and stored.state is State.FAILED)
-        if stored.id not in self._open and (stored.state not in SETTLED or is_asked_for):
+        if stored.id not in self.adoption.open and (stored.state not in SETTLED or is_asked_for):
             return unit
-        self._events.warn(
+        self.events.warn(
             f"{unit.phase} has units that ran with a path in git's quoting, and they keep those ids. "
             "--rerun-changed runs them with the real path."
         )
@@ -326,26 +316,26 @@ class Reconciler:
         """A unit whose directory is gone is set up again. A done one keeps a path, for later phases."""
         if not unit.checkout.prepared or os.path.isdir(unit.checkout.cwd or ""):
             return unit
-        cwd = after_move(self._config.folder, unit) if unit.state is State.DONE else None
+        cwd = after_move(self.config.folder, unit) if unit.state is State.DONE else None
         return replace(unit, checkout=replace(unit.checkout, prepared=False, cwd=cwd))
 
     def _derive(self, source: Unit, units: Units) -> Iterator[Unit]:
-        for phase in self._config.plan.phases.values():
+        for phase in self.config.plan.phases.values():
             if phase.source == source.phase and not (phase.is_off or phase.name in self._withheld):
                 # The length of a ChainMap costs a pass over all its keys.
                 room = MOST_UNITS - sum(map(len, getattr(units, "maps", [units])))
-                for unit in derive(phase, self._jobs.view(source, units), room, self._events.warn):
+                for unit in derive(phase, self.jobs.view(source, units), room, self.events.warn):
                     error = unit.error
-                    yield replace(unit, failure=self._jobs.naming(source.id, error)) if error else unit
+                    yield replace(unit, failure=self.jobs.naming(source.id, error)) if error else unit
 
     def _job(self, unit: Unit, units: Units) -> Job | None:
         """Returns None if the unit's phase has yet to open, and only then can tell. Raises UserError."""
-        phase = self._config.plan.phases[unit.phase]
-        if phase.is_compared_late and not self._scheduler.is_open(unit.phase):
+        phase = self.config.plan.phases[unit.phase]
+        if phase.is_compared_late and not self.scheduler.is_open(unit.phase):
             return None
         # A dependency may come later in the plan, and so not have been matched yet.
         units = ChainMap(units, self._stored) if unit.after else units  # type: ignore[arg-type]
-        return self._jobs.job(unit, units, choice=0, as_planned=True)
+        return self.jobs.job(unit, units, choice=0, as_planned=True)
 
     def _has_changed(self, unit: Unit, units: Units) -> bool:
         try:
@@ -355,7 +345,7 @@ class Reconciler:
                 and (
                     unit.ran_with.stale
                     or job.definition != unit.ran_with.definition
-                    or self._inputs.have_changed(unit, job)
+                    or self.inputs.have_changed(unit, job)
                 )
             )
         except UserError:
@@ -368,34 +358,17 @@ class Reconciler:
 
     def _has_new_inputs(self, unit: Unit) -> bool:
         with suppress(UserError):
-            return self._inputs.have_changed(unit, self._jobs.job(unit, self._scheduler.units))
+            return self.inputs.have_changed(unit, self.jobs.job(unit, self.scheduler.units))
         return False
-
-    def _adopt(self, unit: Unit, attempt: Attempt) -> None:
-        del self._open[unit.id]
-        self._store.journal.put_attempt(attempt)
-        self.to_adopt.append((unit, attempt))
-        if self._config.options.retry_failed and not self._children.child(unit.id, attempt.number).is_alive():
-            self._restart_if[unit.id] = (State.FAILED,)
 
     def _retire(self, unit: Unit) -> None:
         """Mark a unit as gone, and end whatever an earlier supervisor left running for it."""
-        children, attempt = self._children, self._open.get(unit.id)
-        source = self._scheduler.units.get(unit.source or "")
+        source = self.scheduler.units.get(unit.source or "")
         # A unit whose source is to run again is likely to come back, so it is not reported.
         self.tally["gone"] += unit.id in self._stored and (source is None or source.state is State.DONE)
-        self._scheduler.retire(unit)
+        self.scheduler.retire(unit)
         self._deferred.pop(unit.id, None)
         self._changed.discard(unit.id)
         self._fed.get(unit.source or "", {}).pop(unit.id, None)
         self._stored[unit.id] = unit
-        if attempt and self._scheduler.policy.budget_usd is not None:
-            self._events.warn(
-                "A unit left the plan in the middle of an attempt, so run.budget_usd may undercount."
-            )
-        if attempt and children.child(unit.id, attempt.number).is_alive():
-            attempt.intent = attempt.intent or Intent.STOP
-            self._store.journal.put_attempt(attempt)
-            self._store.commit()
-        if attempt or (not unit.checkout.prepared and children.child(unit.id, "setup").is_alive()):
-            children.terminate_unit(unit.id)
+        self.adoption.abandon(unit)

@@ -4,6 +4,6 @@
   cannot do that, the unit gets a warning that says what is missing and why, and `clean` keeps the worktree.
 - The user's own checkout is only ever read.
 
-The calls that `child` lists run in a process that `steps` starts. They import only the standard library, and
-can be run again after being killed at any point.
+The calls that `child` lists run in a process that `stages/git_steps.py` starts. They import only the standard
+library, and can be run again after being killed at any point.
 """

@@ -9,7 +9,7 @@ from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.engine.worktrees.git import Git
 from fansup.engine.worktrees.notes import Notes, record_of
-from fansup.engine.worktrees.steps import path_of
+from fansup.engine.worktrees.paths import path_of
 from fansup.journal.folder import RunFolder
 
 _PLAIN = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")

@@ -1,7 +1,7 @@
 """Records from delimited text, as spreadsheets save it and people type it.
 
 The `csv` module reads the cells. Unless the plan gives them, the delimiter and the header are found from the
-first rows. A wrong guess would drop a unit or shift its fields unseen, so any doubt is an error or a warning.
+first rows. A wrong guess would drop a unit or shift its fields unseen, so anything unclear is reported.
 """
 
 import csv

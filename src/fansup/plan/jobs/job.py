@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fansup.common.errors import UserError
-from fansup.core.custom_agents import AgentDefinition
+from fansup.core.custom_agents import CustomAgent
 from fansup.core.records import Failure
 from fansup.plan.templates.template import TemplateError
 
@@ -45,7 +45,7 @@ OwnArguments = Callable[[str, str, str | None], list[str]]
 @dataclass(frozen=True)
 class Job:
     agent: str
-    agent_definition: AgentDefinition | None
+    custom_agent: CustomAgent | None
     permissions: str | None
     launcher_words: int
     """How many words at the start of `program` are the launcher's."""

@@ -51,8 +51,8 @@ def _check_matrix(phase: PhasePlan) -> None:
     has_unread_prompts = phase.source and templates.uses("prompt_file") - {"vars", "matrix"}
     if not (has_unread_prompts or "*" in templates.of_the_matrix):
         phase.matrix.check_use(templates.of_the_matrix)
-    for key, doubt in phase.matrix_doubts:
-        phase.warn(key, doubt)
+    for key, warning in phase.matrix_warnings:
+        phase.warn(key, warning)
     if phase.matrix.size == 1:
         return
     if spec.land:
@@ -90,7 +90,7 @@ def same_output(phase: PhasePlan, first: str, second: str, path: Path) -> JobErr
 
 def _try(phase: PhasePlan, unit: Unit) -> Job:
     """Render the unit for each of its choices, and return the job of the first."""
-    context = phase.trial_context(unit)
+    context = phase.preflight_context(unit)
     for choice in range(1, len(phase.choices)):
         phase.job(unit, context, choice)
     job = phase.job(unit, context)
@@ -102,7 +102,7 @@ def _try(phase: PhasePlan, unit: Unit) -> Job:
 def _try_fed_phase(phase: PhasePlan, source: PhasePlan) -> None:
     """Render a phase that another one feeds. Its items are unknown, so one blank unit stands for all."""
     unit = Unit(f"a unit of {phase.name}", phase.name)
-    phase.keeps(phase.trial_context(), unit.id)
+    phase.keeps(phase.preflight_context(), unit.id)
     is_many = source.for_each or source.matrix.size > 1 or (phase.for_each and phase.for_each.split)
     if phase.spec.output and is_many and not phase.templates.uses("output") & {"item", "source"}:
         raise phase.error("output", "every unit would write this one file. Name it by `source` or `item`.")

@@ -63,7 +63,7 @@ class JobRenderer:
         )
         return Job(
             agent=chosen.agent.name,
-            agent_definition=chosen.definition,
+            custom_agent=chosen.custom,
             permissions=chosen.permissions(first),
             launcher_words=len(launch.launcher),
             own_arguments=own_arguments,

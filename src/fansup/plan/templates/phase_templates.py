@@ -135,7 +135,7 @@ class PhaseTemplates:
         if key not in (WHERE, "output"):  # These keys do not change the work that a cell does.
             self.of_the_matrix |= template.of_the_matrix
 
-    def doubts(self) -> Iterator[tuple[str, str]]:
+    def warnings(self) -> Iterator[tuple[str, str]]:
         """Yield each key that will run, but probably not as its author meant, with the reason."""
         for key, text in self._literal:
             yield key, f"{one_line(text, 60)} is not a valid template, so it stays as written."

@@ -56,8 +56,8 @@ def _items(phase: PhasePlan, each: ForEach, state: Path) -> Items:
     fields = phase.templates.fields | {field_name(name) for name in (each.id, each.after) if name}
     try:
         items = gather(each, phase.root, state, fields, phase.warnings.append)
-    except ItemError as fault:
-        raise phase.error(key_of(each), str(fault)) from None
+    except ItemError as error:
+        raise phase.error(key_of(each), str(error)) from None
     return items
 
 
@@ -81,8 +81,8 @@ def _units(phase: PhasePlan, items: Items | None) -> list[Unit]:
             continue
         try:
             name = name_of(item, id_field)
-        except MissingId as fault:
-            raise phase.error("for_each.id", f"{noun} {place}: {fault}") from None
+        except MissingId as error:
+            raise phase.error("for_each.id", f"{noun} {place}: {error}") from None
         if "\0" in name:
             raise phase.error(key, f"{noun} {place} holds a NUL, which no process can be given. Remove it.")
         if name in places:
@@ -104,7 +104,7 @@ def _units(phase: PhasePlan, items: Items | None) -> list[Unit]:
 
 
 def _warning_about(phase: PhasePlan, key: str) -> str | None:
-    """A warning that the file may have been misread often explains the fault that follows."""
+    """A warning that the file may have been misread often explains the error that follows."""
     return next((text for text in phase.warnings if key in text), None)
 
 

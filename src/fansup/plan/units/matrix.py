@@ -55,7 +55,7 @@ class Matrix:
         if any("\0" in label(value) for value in values):
             raise self._error_at(key, "a value holds a NUL, which no process can be given.")
 
-    def doubts(self, written: str) -> Iterator[tuple[str, str]]:
+    def warnings(self, written: str) -> Iterator[tuple[str, str]]:
         """TOML reads a version such as 3.10 as the number 3.1. `written` is the text of the plan."""
         for name, values in self.values.items():
             for number in (value for value in values if isinstance(value, float) and value % 1):

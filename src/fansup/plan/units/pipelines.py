@@ -26,8 +26,8 @@ def derive(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], N
     try:
         units = _units(phase, _items(phase, source, room // phase.matrix.size, warn), source, warn)
         units = multiply(phase, units, {"source": source, "vars": phase.vars})
-    except JobError as fault:
-        units = [_failed(phase, name_after(source["id"]), None, 0, source, fault)]
+    except JobError as error:
+        units = [_failed(phase, name_after(source["id"]), None, 0, source, error)]
     if not (cell := source.get("matrix")):
         return units
     # A phase that grades the cells' work has to be counted by those cells.
@@ -105,8 +105,8 @@ def _unit(phase: PhasePlan, item: object, position: int, source: Context, taken:
     except MissingId as error:
         message = f"an item of {one_line(source_id, 80)}: {error}"
         return _failed(phase, name, item, position, source, phase.error("for_each.id", message))
-    except JobError as fault:
-        return _failed(phase, name, item, position, source, fault)
+    except JobError as error:
+        return _failed(phase, name, item, position, source, error)
 
 
 def _id(phase: PhasePlan, name: str | None, source: Context) -> str:
@@ -116,7 +116,7 @@ def _id(phase: PhasePlan, name: str | None, source: Context) -> str:
 
 
 def _failed(
-    phase: PhasePlan, name: str | None, item: object, position: int, source: Context, fault: JobError
+    phase: PhasePlan, name: str | None, item: object, position: int, source: Context, error: JobError
 ) -> Unit:
-    id, failure = _id(phase, name, source), Failure(str(fault), blameless=True, bad_input=True)
+    id, failure = _id(phase, name, source), Failure(str(error), blameless=True, bad_input=True)
     return Unit(id, phase.name, item, position, source["id"], state=State.FAILED, failure=failure)

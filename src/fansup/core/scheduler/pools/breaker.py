@@ -3,7 +3,7 @@
 from fansup.common.time import Now
 from fansup.core.accounts.account import SharedLimit
 from fansup.core.policy import Policy
-from fansup.core.scheduler.pools.probes import Probes
+from fansup.core.scheduler.probes import Probes
 from fansup.core.trips import METERED, NEEDS_A_PERSON, Trip
 
 FIRST_BLIND_PROBE = 60.0

@@ -24,7 +24,7 @@ from fansup.core.events import Event, HealthCheckEnded, HealthCheckStarted, Outa
 from fansup.core.model import Unit
 from fansup.core.outcomes import PRESSURE, RETRIED, Finding, Outcome, Verdict
 from fansup.core.scheduler.decisions import HEALTH_CHECK, HealthCheck
-from fansup.core.scheduler.pools.probes import Probes
+from fansup.core.scheduler.probes import Probes
 from fansup.core.scheduler.slots import Slot
 from fansup.core.states import State
 from fansup.core.trips import Trip, TripKind

@@ -10,8 +10,8 @@ from fansup.core.events import Event
 from fansup.core.pacing.pacer import Pacer
 from fansup.core.scheduler.pools.breaker import Breaker
 from fansup.core.scheduler.pools.health import Health
-from fansup.core.scheduler.pools.probes import Probes
 from fansup.core.scheduler.pools.quota import Quota
+from fansup.core.scheduler.probes import Probes
 from fansup.core.trips import Trip
 
 

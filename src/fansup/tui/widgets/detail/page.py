@@ -61,7 +61,7 @@ class ShownUnit:
         key = self.unit.id, attempt and (attempt.number, attempt.started_at), self.raw
         if self._transcript is None or self._transcript[0] != key:
             folder = self._ui.journal.folder
-            defined = attempt and attempt.agent_definition
+            defined = attempt and attempt.custom_agent
             name = defined.like if defined else attempt and attempt.agent
             adapter = self._ui.agents.get(name) if name and not self.raw else None
             self._transcript = key, Transcript(folder, self.unit.id, attempt, adapter, *self._bounds)

@@ -1,0 +1,1 @@
+"""Carrying out the scheduler's decisions. Start with `life.py`."""

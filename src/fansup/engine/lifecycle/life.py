@@ -1,0 +1,223 @@
+"""A unit's life, from its worktree to its output file. `Lives._live` has the order.
+
+A unit enters it whenever the gate gives it a slot, and leaves by `Completion.complete`. Where it enters
+depends on how far it had come, so the same code serves a first attempt, a retry and a restart after a kill.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
+
+from fansup.common.time import now
+from fansup.core.model import Unit
+from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.core.records import FeedbackKind, Stage
+from fansup.core.scheduler import Prepare, Start, Unpark
+from fansup.engine.attempt.judge import ExitFacts, judge
+from fansup.engine.attempt.monitor import AttemptMonitor
+from fansup.engine.attempt.monitors import Monitors
+from fansup.engine.landing.queues import Queues
+from fansup.engine.lifecycle.completion import Completion, Success
+from fansup.engine.lifecycle.launcher import Launcher
+from fansup.engine.run.background import in_thread
+from fansup.engine.run.debug import explain, log
+from fansup.engine.run.part import EnginePart
+from fansup.engine.stages import stages
+from fansup.engine.stages.context import StageContext
+from fansup.engine.stages.handover import brief_for
+from fansup.engine.stages.step import Aborted, Ended, Rejected, StepRunner
+from fansup.engine.units.adoption import Adoption
+from fansup.engine.units.jobs import JobFactory
+from fansup.engine.units.results import Misfit, Result
+from fansup.engine.worktrees.paths import is_in_worktree
+from fansup.journal.rows import Attempt, Intent
+from fansup.plan.answers import NoJson
+from fansup.plan.jobs.job import BadInput, FileGone
+
+Entry = Prepare | Start | Attempt | Unpark
+"""Why a unit has a slot. An `Attempt` is one that an earlier supervisor started."""
+_QUICK_TO_PARSE = 16_000
+
+
+@dataclass(eq=False)
+class Lives(EnginePart):
+    jobs: JobFactory
+    adoption: Adoption
+    monitors: Monitors
+    launcher: Launcher
+    queues: Queues
+    completion: Completion
+    under_way: dict[str, StageContext] = field(default_factory=dict)
+    _awaited: int = 0
+    """How many callers are waiting for the coroutines that are due."""
+    _due: set[str] = field(default_factory=set)
+    """The units whose coroutine has something to do at once."""
+    _briefs: dict[str, str | None] = field(default_factory=dict)
+    _one_parser: anyio.Lock = field(default_factory=anyio.Lock)
+    _adding_a_worktree: anyio.Lock = field(default_factory=anyio.Lock)
+    """Git reads every worktree's entry when it adds one, and trips over an entry that is half written."""
+
+    async def _live(self, context: StageContext, entry: Entry) -> Success | Verdict | LocalVerdict:
+        unit, spec = context.unit, context.phase.spec
+        is_mending = spec.land and unit.checkout.sent_back
+
+        if isinstance(entry, Prepare):
+            if not unit.checkout.prepared:
+                if spec.worktree:
+                    async with self._adding_a_worktree:
+                        await stages.add_worktree(context)
+                if is_mending:
+                    await stages.catch_up(context)
+                if spec.worktree or spec.setup:
+                    await stages.set_up(context)
+            await stages.ask_guard(context)
+            if unit.routing.begun_on:
+                self._briefs[unit.id] = await brief_for(context, self.store.journal)
+            # That may have taken minutes, so the unit passes the gate again, and comes back with a `Start`.
+            return LocalVerdict(LocalOutcome.PREPARED)
+
+        if isinstance(entry, Unpark):
+            context.result = Result.stored(self.store.journal, unit.id)
+        else:
+            if isinstance(entry, Start):
+                if context.steps.intent:
+                    raise Aborted
+                monitor = self.launcher.start(context, entry.probe, self._briefs.pop(unit.id, None))
+            else:
+                monitor = self.launcher.adopt(context, entry)
+            verdict = judge(await self._exit(monitor), monitor.reader, self.config.rules_for(monitor.attempt))
+            if verdict.outcome is not Outcome.DONE:
+                return verdict
+            self.scheduler.answered(unit.id, now(), new_request=False)
+            await self._read_answer(context, monitor)
+
+        if spec.worktree and not (unit.is_parked or is_in_worktree(self.config.folder, unit)):
+            self._may_go_on(context)
+            async with self._adding_a_worktree:
+                await stages.find_worktree(context)
+            await stages.set_up(context)
+        if is_mending and self._reaches(context, Stage.RESOLVED):
+            await stages.confirm_resolved(context)
+        if spec.check and self._reaches(context, Stage.CHECK):
+            await stages.check(context)
+        if unit.checkout.branch and self._reaches(context, Stage.COMMIT):
+            await stages.commit(context)
+        if unit.checkout.branch and spec.land and self._reaches(context, Stage.LAND):
+            await self.queues.land(context)
+        # With no new attempt the file is there already, and the user may have edited it.
+        if spec.output and context.attempt and self._reaches(context, Stage.WRITE):
+            await stages.write_output(context)
+        return self.completion.keep(unit, context.result if context.attempt else None)
+
+    async def _within_the_boundary(self, context: StageContext, entry: Entry) -> None:
+        """Whatever a unit's life raises ends that unit, and no other."""
+        id = context.unit.id
+        self._due.discard(id)
+        try:
+            ending = await self._live(context, entry)
+        except Exception as error:
+            ending = _verdict_on(error, has_finished=context.result is not None)
+        if context.steps.intent is Intent.CANCEL and not isinstance(ending, Success):
+            ending = LocalVerdict(LocalOutcome.CANCELLED)
+        elif context.steps.intent and isinstance(entry, Prepare):
+            ending = LocalVerdict(LocalOutcome.NOT_STARTED)
+        del self.under_way[id]
+        self.completion.complete(context, ending)
+        if not self._awaited:
+            self.background.wake()
+
+    async def _exit(self, monitor: AttemptMonitor) -> ExitFacts:
+        how = await monitor.exit()
+        self._due.discard(monitor.unit.id)
+        if isinstance(how, Exception):
+            raise how
+        return how
+
+    async def _read_answer(self, context: StageContext, monitor: AttemptMonitor) -> None:
+        """A long answer is searched for its JSON in a thread, so that the loop goes on meanwhile."""
+        context.result = answer = Result(monitor.answer)
+        parse, parsed = partial(Result.of, answer.answer, monitor.phase), None
+        try:
+            if not monitor.phase.wants_json or answer.size < _QUICK_TO_PARSE:
+                parsed = parse()
+            else:
+                self._may_go_on(context)
+                self.scheduler.records.doing(context.unit, "reading its answer")
+                async with self._one_parser:
+                    parsed = await in_thread(parse, lambda: context.steps.intent)
+        except NoJson as error:
+            reasons = "\n".join(
+                f"- {one}" for one in (error.reasons if isinstance(error, Misfit) else [error])
+            )
+            raise Rejected(FeedbackKind.SCHEMA, str(error), reasons, "; `fansup logs` shows it") from None
+        if parsed is None:
+            raise Aborted
+        context.result = parsed
+
+    def _may_go_on(self, context: StageContext) -> None:
+        """Stop before a stage if the unit is cancelled, or if the stages are left for a supervisor."""
+        if context.attempt:
+            self.store.journal.put_attempt(context.attempt)
+        if context.steps.intent is Intent.CANCEL or not self.config.is_supervisor:
+            raise Aborted
+
+    def _reaches(self, context: StageContext, stage: Stage) -> bool:
+        """Store that the unit is at this stage. Returns False if it had passed it before a restart."""
+        order, reached = list(Stage), context.unit.work.stage
+        if reached and order.index(stage) < order.index(reached):
+            return False
+        self._may_go_on(context)
+        log.debug("%s has reached the stage %s", context.unit.id, stage)
+        self.scheduler.reached_stage(context.unit, stage, now())
+        self.store.commit()
+        return True
+
+    def context(self, unit: Unit) -> StageContext:
+        return StageContext(self.jobs, StepRunner(unit.id, self.children, self.scheduler, self.events), unit)
+
+    async def enter(self, *entries: Entry) -> None:
+        """Begin these units' coroutines, and return once each has started its process or has to wait."""
+        for entry in entries:
+            unit = self.scheduler.units[entry.unit] if isinstance(entry, Attempt) else entry.unit
+            self.under_way[unit.id] = context = self.context(unit)
+            if isinstance(entry, Attempt) and entry.intent is Intent.CANCEL:
+                context.steps.intent = Intent.CANCEL
+            elif self.monitors.stopping:
+                context.steps.intent = Intent.STOP
+            self._due.add(unit.id)
+            self.background.tasks.start_soon(self._within_the_boundary, context, entry)
+        self._awaited += 1
+        try:
+            while self._due:
+                await anyio.lowlevel.checkpoint()
+        finally:
+            self._awaited -= 1
+
+    async def poll(self) -> None:
+        """Take in every attempt's output. On return, the scheduler knows of each one that has failed."""
+        await self.enter(*self.adoption.take())
+        self._due.update(self.monitors.poll(now()))
+        await self.enter()
+
+    def end(self, ids: list[str], intent: Intent) -> None:
+        """End whatever these units are doing."""
+        self.monitors.end(ids, intent, now())
+        for context in filter(None, map(self.under_way.get, ids)):
+            if context.steps.intent is not Intent.CANCEL:
+                context.steps.intent = intent
+                self.queues.withdraw(context.unit.id)
+
+
+def _verdict_on(error: Exception, has_finished: bool) -> Verdict | LocalVerdict:
+    """`has_finished` says that the agent has given its answer."""
+    match error:
+        case Ended():
+            return error.verdict
+        case Aborted():
+            return LocalVerdict(LocalOutcome.SUSPENDED if has_finished else LocalOutcome.NOT_STARTED)
+        case BadInput(failure=failure) if not has_finished:
+            return LocalVerdict(LocalOutcome.BAD_INPUT, failure.message or "", advice=failure.advice)
+        case FileGone() if not has_finished:
+            return LocalVerdict(LocalOutcome.FILE_GONE, explain(error))
+    return LocalVerdict(LocalOutcome.BROKEN, explain(error))

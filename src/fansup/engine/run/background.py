@@ -1,0 +1,48 @@
+"""Work that goes on beside the main loop."""
+
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from threading import Thread
+from typing import TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+T = TypeVar("T")
+
+
+class Background:
+    tasks: TaskGroup
+    """Whoever runs the loop sets this first."""
+
+    def __init__(self) -> None:
+        self.news = anyio.Event()
+
+    def wake(self) -> None:
+        self.news.set()
+
+    def start(self, work: Awaitable[None]) -> None:
+        """Run `work`, and wake the loop when it has ended."""
+
+        async def then_wake() -> None:
+            await work
+            self.wake()
+
+        self.tasks.start_soon(then_wake)
+
+
+async def in_thread(work: Callable[[], T], give_up: Callable[[], object] = lambda: False) -> T | None:
+    """Returns None once `give_up` is true. Unlike anyio's threads, this one never delays the exit."""
+    done: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except Exception as error:
+            done.set_exception(error)
+
+    if not give_up():
+        Thread(target=run, daemon=True).start()
+    while not (done.done() or give_up()):
+        await anyio.sleep(0.005)
+    return done.result() if done.done() else None

@@ -1,0 +1,67 @@
+"""One unit, with what its stages need."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from fansup.common.errors import UserError
+from fansup.common.text import one_line
+from fansup.core.model import Unit
+from fansup.core.scheduler import Scheduler
+from fansup.engine.attempt.invocation import environment
+from fansup.engine.run.config import RunConfig
+from fansup.engine.stages.step import StepRunner
+from fansup.engine.units.jobs import JobFactory
+from fansup.engine.units.results import Result
+from fansup.journal.rows import Attempt
+from fansup.plan.jobs.job import Job
+from fansup.plan.phase import PhasePlan
+
+STEP_TIMEOUT = 3600.0
+"""How long `setup` and `check` may take, in a phase that sets no `timeout`."""
+_LONGEST_MESSAGE = 20_000
+
+
+@dataclass(eq=False)
+class StageContext:
+    """It lasts for as long as the unit holds its slot."""
+
+    jobs: JobFactory
+    steps: StepRunner
+    unit: Unit
+    attempt: Attempt | None = None
+    result: Result | None = None
+
+    @property
+    def config(self) -> RunConfig:
+        return self.jobs.config
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self.steps.scheduler
+
+    @cached_property
+    def job(self) -> Job:
+        return self.jobs.job(self.unit, self.scheduler.units)
+
+    @property
+    def phase(self) -> PhasePlan:
+        return self.config.phase_of(self.unit)
+
+    @property
+    def timeout(self) -> float:
+        return self.phase.spec.timeout or STEP_TIMEOUT
+
+    def environment(self, attempt: int) -> dict[str, str]:
+        return environment(self.config.adapter(self.job), self.phase, self.job, self.unit, attempt)
+
+
+def commit_message(scheduler: Scheduler, unit: Unit, job: Job | None, result: Result | None) -> str:
+    """Finished work is not failed for its message, so the unit's id stands in for one that has a mistake."""
+    message = warning = None
+    try:
+        if job and result and job.commit_message:
+            message = job.commit_message(result.value if result.is_json else result.text(_LONGEST_MESSAGE))
+    except UserError as error:
+        warning = f"its commit is named by its id, because of {error}"
+    scheduler.records.warn(unit, "message", warning)
+    return (message or "").strip()[:_LONGEST_MESSAGE] or one_line(unit.id, 200)

@@ -1,0 +1,120 @@
+"""Running git for a stage, as a child process that can be adopted and ended like any other."""
+
+import json
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+import fansup
+from fansup.common.records import replace
+from fansup.common.text import one_line
+from fansup.core.model import Unit
+from fansup.engine.stages.step import StepFailed, StepRunner
+from fansup.engine.worktrees.git import GIT_TIMEOUT
+from fansup.engine.worktrees.notes import record_of
+from fansup.engine.worktrees.paths import folder_in, path_of
+from fansup.process.reaper import is_running_in
+
+_LOCKED = re.compile(r"Unable to create '(.*\.lock)': File exists")
+_RACED = re.compile(r"failed to read .*commondir|cannot lock ref .* but expected|could not lock config file")
+_TRIES = 20
+_STALE_AFTER = 2.0
+"""One of the unit's own lock files is stale if it is this old, and no git is running in the worktree."""
+_MOST_WARNINGS = 8
+
+# The child sees only the standard library and fansup, so no module of the user's project can shadow one.
+# It is too short-lived to need the garbage collector, which would take a tenth of its time.
+_RUN = (
+    "import gc, sys; gc.disable(); sys.path.append(sys.argv[1]); "
+    "from fansup.engine.worktrees.child import main; main()"
+)
+_PROGRAM = (sys.executable, "-IS", "-c", _RUN, str(Path(fansup.__file__).parents[1]))
+
+
+async def create(steps: StepRunner, unit: Unit, origin: Path, parent: Path | None, **start: object) -> None:
+    """Make the unit's worktree and branch, or find them again. `parent` is `run.worktree_dir`."""
+    children, scheduler, base = steps.children, steps.scheduler, unit.checkout.base
+    if not (path := path_of(children.folder, unit)).exists():
+        steps.forget("setup")
+        place = folder_in(parent, children.run_id) / path.name if parent else None
+        scheduler.records.put(unit, replace(unit.checkout, worktree=str(place) if place else None))
+        path = path_of(children.folder, unit)
+    branch = unit.checkout.branch or f"fansup/{children.run_id}/{path.name}"
+    made = await run_git(
+        steps, "worktree", origin=str(origin), path=str(path), branch=branch, base=base, start=start
+    )
+    found = replace(unit.checkout, repository=made["repository"], base=made["base"], branch=made["branch"])
+    scheduler.records.put(unit, replace(found, cwd=str(path / made["prefix"]), prepared=False))
+
+
+async def note_setup(steps: StepRunner, unit: Unit) -> None:
+    await run_git(steps, "setup-status", path=str(path_of(steps.children.folder, unit)))
+
+
+async def note_changes(steps: StepRunner, unit: Unit) -> None:
+    """Note what is changed before the check runs, unless the agent has left no worktree to look at."""
+    if ((path := path_of(steps.children.folder, unit)) / ".git").is_file():
+        await run_git(steps, "status", path=str(path))
+
+
+async def commit(steps: StepRunner, unit: Unit, origin: Path, message: str, checked: bool = False) -> None:
+    where = {
+        "origin": str(origin),
+        "path": str(path_of(steps.children.folder, unit)),
+        "branch": unit.checkout.branch,
+    }
+    made = await run_git(steps, "commit", **where, base=unit.checkout.base, checked=checked, message=message)
+    checkout = replace(
+        unit.checkout, changed_files=made["changed_files"], head=made["head"], base=made["base"]
+    )
+    # A new base means that the branch has taken in the landing branch, and with it all that it had landed.
+    is_rebased = unit.checkout.base not in (None, checkout.base)
+    steps.scheduler.records.put(unit, replace(checkout, landed_head=None) if is_rebased else checkout)
+    shown, more = made["warnings"][:_MOST_WARNINGS], len(made["warnings"]) - _MOST_WARNINGS
+    steps.scheduler.records.warn(
+        unit, "commit", one_line("; ".join(shown) + f"; and {more} more" * (more > 0))
+    )
+    for warning in made["run_warnings"]:
+        steps.events.warn(one_line(warning))
+
+
+async def run_git(steps: StepRunner, name: str, **arguments: object) -> Any:
+    """Agents and the user run git in this repository too, so a step that meets a lock is tried again."""
+    what, call = f"git {name}", json.dumps([name, arguments]).encode()
+    tries = 0
+    while True:
+        tries += 1
+        try:
+            await steps.run(name, what, _PROGRAM, cwd="/", env=os.environ, timeout=GIT_TIMEOUT, stdin=call)
+            return json.loads(steps.children.child(steps.owner, name).stdout.read_bytes())
+        except StepFailed as failure:
+            locked = _LOCKED.search(failure.printed)
+            if tries == _TRIES or not (locked or _RACED.search(failure.printed)):
+                raise StepFailed(
+                    what, "failed" if failure.code == 1 else failure.how, failure.printed
+                ) from None
+            if locked:
+                await anyio.to_thread.run_sync(
+                    _remove_if_stale, Path(locked[1]), Path(str(arguments["path"]))
+                )
+            await anyio.sleep(0.1 * tries)
+
+
+def _remove_if_stale(lock: Path, worktree: Path) -> None:
+    """Remove a lock that a killed git left on the unit's own branch or worktree. Any other is the user's."""
+    with suppress(OSError):
+        is_own = lock.stem.endswith(worktree.name) or lock.resolve().is_relative_to(
+            record_of(worktree).resolve()
+        )
+        if (
+            is_own
+            and time.time() > lock.stat().st_mtime + _STALE_AFTER
+            and not is_running_in(worktree, "git")
+        ):
+            lock.unlink()
