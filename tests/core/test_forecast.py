@@ -12,7 +12,7 @@ from fansup.core.overview import Overview
 from fansup.core.phases import PhaseState
 from fansup.core.records import Spending
 from fansup.core.states import State
-from fansup.engine.reporting.forecast import at_rest
+from fansup.engine.reporting.stored_forecast import at_rest
 from fansup.simulator.account import Account
 from tests.core.bench import Bench
 from tests.core.simulation import Agents, Simulation, at, claude

@@ -1,13 +1,16 @@
-"""examples/sprint and examples/repositories as they are shipped, with the real Claude CLI and real git."""
+"""Landing, also of examples/sprint and examples/repositories, with the real Claude CLI and real git."""
 
+import itertools
 import re
 import subprocess
 import sys
 import threading
+import time
 
-from fansup.simulator.replies import Answer, ToolCall, Tools
+from fansup.simulator.replies import Answer, Overloaded, ToolCall, Tools, UsageLimit
 from tests import examples
 from tests.editing.repository import Repository, units
+from tests.project import of_type, toml
 from tests.real.test_migration import log_in
 from tests.simulator.vendors import Provider
 
@@ -69,6 +72,45 @@ def test_a_sprint_lands_and_the_agent_resolves_its_own_conflict(project):
     repository.git("switch", "agents/sprint")
     code = "from shop.receipt import receipt; print(receipt([250, 750]))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=project.path) == b"$10.80\n"
+
+
+def test_a_plan_goes_through_529s_a_limit_and_a_kill_to_one_branch(project):
+    items, numbers, resets_at = list("abcdef"), itertools.count(), []
+    in_flight, killed = threading.Event(), threading.Event()
+
+    def script(request):
+        if (number := next(numbers)) in (1, 2, 5):
+            return Overloaded()
+        if number == 7:
+            resets_at.append(int(time.time()) + 3)
+        if resets_at and time.time() < resets_at[0]:
+            return UsageLimit(resets_at[0])
+        if number > 12:
+            in_flight.set()
+            assert killed.wait(100)
+        item = re.search(r"Add (\w)", request.user_text)[1]
+        return Answer("Added.") if request.tool_results else write(f"{item}.txt", item)
+
+    keys = 'agent = "claude"\npermissions = "edit"\nprompt = "Add {{ item }}."\nworktree = true\nland = "all"'
+    check = 'check = ["test", "-s", "{{ item }}.txt"]'
+    project.plan(f'[[phase]]\nname = "add"\nfor_each = {toml(items)}\n{keys}\n{check}', run="concurrency = 2")
+    repository = Repository(project, {})
+    with Provider(script) as provider:
+        log_in(project, provider)
+        first = project.start("--json")
+        assert in_flight.wait(100)
+        first.kill()
+        second = project.start("--json")
+        killed.set()
+        assert second.wait() == 0
+
+    told = first.events() + second.events()
+    assert {"overloaded", "quota"} <= {event["outcome"] for event in of_type(told, "attempt_ended")}
+    assert second.events()[0]["adopted"]
+    assert sorted(repository.git("log", "--format=%s", "main..all").split()) == [
+        f"add:{one}" for one in items
+    ]
+    assert repository.changes("all") == [f"{item}.txt" for item in items]
 
 
 def test_one_change_lands_in_each_repository(project):

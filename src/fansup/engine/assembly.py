@@ -2,21 +2,17 @@
 
 import os
 import secrets
-from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from fansup.common.errors import UserError
-from fansup.core.accounts.account import Identity
-from fansup.core.accounts.link import StoredAccount
 from fansup.core.events import EventQueue
-from fansup.core.model import Unit
 from fansup.core.scheduler import Scheduler
+from fansup.engine.account_finder import AccountFinder
 from fansup.engine.attempt.monitors import Monitors
 from fansup.engine.attempt.prices import Prices
 from fansup.engine.commands.handler import CommandHandler
 from fansup.engine.commands.reload import Reloader
-from fansup.engine.commands.rework import Rework
+from fansup.engine.commands.send_and_redo import Rework
 from fansup.engine.landing.queues import Queues
 from fansup.engine.lifecycle.completion import Completion
 from fansup.engine.lifecycle.launcher import Launcher
@@ -24,7 +20,6 @@ from fansup.engine.lifecycle.life import Lives
 from fansup.engine.run.background import Background
 from fansup.engine.run.children import Children
 from fansup.engine.run.config import RunConfig
-from fansup.engine.run.debug import log
 from fansup.engine.run.store import Store
 from fansup.engine.units.adoption import Adoption
 from fansup.engine.units.inputs import InputTracker
@@ -67,25 +62,3 @@ class Engine:
         self.lives = Lives(*shared, jobs, self.adoption, monitors, self.launcher, self.queues, completion)
         rework, reloader = Rework(*shared, reconciler), Reloader(*shared, reconciler)
         self.commands = CommandHandler(*shared, self.lives, inputs, rework, reloader)
-
-
-@dataclass
-class AccountFinder:
-    config: RunConfig
-    store: AccountStore
-
-    def __call__(self, unit: Unit, choice: int, pool: str) -> StoredAccount | None:
-        plan = self.config.plan
-        if (phase := plan.phases.get(unit.phase)) is None:
-            return None
-        if not phase.spec.agent:
-            return self.store.account(Identity(pool, "command")) if phase.spec.pool else None
-        try:
-            job = phase.job(unit, phase.preflight_context(unit), choice)
-        except UserError as error:
-            log.debug("%s is not shared, because its account is unknown: %s", pool, error)
-            return None
-        identity = self.config.adapter(job).identity(
-            pool, {**os.environ, **job.env}, job.args, str(plan.root)
-        )
-        return self.store.account(identity)

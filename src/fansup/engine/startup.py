@@ -12,12 +12,12 @@ from fansup.agents.registry import Registry
 from fansup.common.errors import UserError
 from fansup.core.events import Event, Noticed
 from fansup.engine.assembly import Engine
-from fansup.engine.reporting.forecast import carry_over
 from fansup.engine.reporting.snapshot import snapshot
+from fansup.engine.reporting.stored_forecast import carry_over
 from fansup.engine.run.config import RunConfig, read_to_run
 from fansup.engine.run.debug import start_debug_log
-from fansup.engine.run.folder_watch import FolderWatch
 from fansup.engine.run.lock import exclusive
+from fansup.engine.run.lost_state_folder import FolderWatch
 from fansup.engine.run.options import RunOptions
 from fansup.engine.supervisor import Supervisor
 from fansup.engine.units.adoption import refuse_orphans

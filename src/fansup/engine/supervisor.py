@@ -20,10 +20,10 @@ from fansup.engine.lifecycle.health_checks import HealthChecks
 from fansup.engine.reporting.hints import Hints
 from fansup.engine.reporting.messages import describe_rest
 from fansup.engine.reporting.notify import NOTIFY_GRACE, Notifier
+from fansup.engine.reporting.plan_advice import advice
 from fansup.engine.reporting.publisher import Publisher
-from fansup.engine.reporting.warnings import advice
 from fansup.engine.run.debug import log
-from fansup.engine.run.folder_watch import FolderWatch
+from fansup.engine.run.lost_state_folder import FolderWatch
 from fansup.ipc.server import Server
 from fansup.process import machine
 from fansup.process.reaper import GRACE

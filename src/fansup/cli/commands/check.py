@@ -28,7 +28,7 @@ def check(
     from fansup.cli.output.json import print_json
     from fansup.engine.run.config import read_config
     from fansup.engine.run.options import RunOptions
-    from fansup.engine.worktrees.preflight import check_branches
+    from fansup.engine.worktrees.branch_checks import check_branches
 
     options = RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest)
     config = read_config(options, load_registry(), thorough=True)

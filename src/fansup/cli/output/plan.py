@@ -11,9 +11,9 @@ from fansup.common.text import one_line, plural, some_of
 from fansup.common.time import format_duration
 from fansup.core.model import Unit
 from fansup.engine.attempt.invocation import call_of, command_line, with_schema
-from fansup.engine.reporting.forecast import before_a_run
 from fansup.engine.reporting.messages import describe_forecast, narrate, pace
-from fansup.engine.reporting.warnings import advice
+from fansup.engine.reporting.plan_advice import advice
+from fansup.engine.reporting.stored_forecast import before_a_run
 from fansup.engine.run.config import RunConfig
 from fansup.plan.jobs.job import Job
 from fansup.plan.load import Plan

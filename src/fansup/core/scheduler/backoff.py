@@ -9,7 +9,7 @@ from fansup.common.time import Now
 from fansup.core.model import Unit
 from fansup.core.outcomes import PRESSURE, Outcome, Verdict
 from fansup.core.records import Failure
-from fansup.core.scheduler.failures import Failures
+from fansup.core.scheduler.failure_streaks import Failures
 from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.outages import Outages
 from fansup.core.scheduler.part import SchedulerPart

@@ -17,14 +17,14 @@ from fansup.core.error_text import same_words, suggest_rule
 from fansup.core.model import Unit
 from fansup.core.outcomes import Basis, Finding, Outcome, Verdict
 from fansup.core.records import Doubt
-from fansup.core.scheduler.failures import Failures
+from fansup.core.scheduler.failure_streaks import Failures
 from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.outages import Outages
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.pools.health import OUTAGE_UNITS, Condition, Outage, Setback
 from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.slots import Slot
-from fansup.core.scheduler.trips import Trips
+from fansup.core.scheduler.trip_breaker import Trips
 from fansup.core.states import State
 
 MODEL_CALL_RETRIES = 2

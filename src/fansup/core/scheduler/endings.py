@@ -12,13 +12,13 @@ from fansup.core.outcomes import RETRIED, TRIPPING, Basis, LocalOutcome, LocalVe
 from fansup.core.records import Conversation, Doubt, Failure, FeedbackKind, Stage
 from fansup.core.scheduler.backoff import Backoffs
 from fansup.core.scheduler.doubts import Doubts
-from fansup.core.scheduler.failures import Failures
+from fansup.core.scheduler.failure_streaks import Failures
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.part import SchedulerPart
-from fansup.core.scheduler.queue import Tier
 from fansup.core.scheduler.slots import Slot
-from fansup.core.scheduler.trips import Trips
+from fansup.core.scheduler.trip_breaker import Trips
+from fansup.core.scheduler.unit_queue import Tier
 from fansup.core.states import Move, Reason, State
 
 _WASTE_A_PROBE = (

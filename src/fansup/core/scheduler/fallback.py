@@ -19,8 +19,8 @@ from fansup.core.model import Unit
 from fansup.core.overview import Chain, ChoiceState
 from fansup.core.records import Retries
 from fansup.core.scheduler.part import SchedulerPart
-from fansup.core.scheduler.pools.breaker import Breaker
-from fansup.core.scheduler.queue import Lane, Route
+from fansup.core.scheduler.pools.breaker_probes import Breaker
+from fansup.core.scheduler.unit_queue import Lane, Route
 from fansup.core.trips import Trip, TripKind
 
 _MOST_CHAINS_SHOWN = 8

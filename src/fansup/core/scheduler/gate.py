@@ -19,7 +19,7 @@ from fansup.core.scheduler.budget import Budget
 from fansup.core.scheduler.decisions import HealthCheck, Idle, WaitCause
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.pools.pool import Pool
-from fansup.core.scheduler.queue import Lane, Tier
+from fansup.core.scheduler.unit_queue import Lane, Tier
 from fansup.core.stagger import Stagger
 
 _COURTESY = 0.5

@@ -13,7 +13,7 @@ from fansup.core.records import Record
 from fansup.core.scheduler.budget import Budget
 from fansup.core.scheduler.fallback import Router
 from fansup.core.scheduler.part import SchedulerPart
-from fansup.core.scheduler.queue import Lane
+from fansup.core.scheduler.unit_queue import Lane
 from fansup.core.states import Move, Reason, State
 
 Label = tuple[Reason, str | None]

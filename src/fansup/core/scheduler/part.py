@@ -6,8 +6,8 @@ from random import Random
 from fansup.core.events import EventQueue
 from fansup.core.policy import Policy
 from fansup.core.scheduler.pools.pool import Pools
-from fansup.core.scheduler.queue import UnitQueue
 from fansup.core.scheduler.slots import Slots
+from fansup.core.scheduler.unit_queue import UnitQueue
 
 
 @dataclass(eq=False)

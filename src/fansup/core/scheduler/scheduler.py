@@ -26,18 +26,18 @@ from fansup.core.scheduler.budget import Budget
 from fansup.core.scheduler.decisions import HealthCheck, Idle, Open, Prepare, Start, Unpark, WaitCause
 from fansup.core.scheduler.doubts import Doubts
 from fansup.core.scheduler.endings import Endings
-from fansup.core.scheduler.failures import Failures
+from fansup.core.scheduler.failure_streaks import Failures
 from fansup.core.scheduler.fallback import Router
 from fansup.core.scheduler.gate import Gate, Pick
 from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.outages import Outages
 from fansup.core.scheduler.pools.pool import Pool, Pools
-from fansup.core.scheduler.queue import UnitQueue
 from fansup.core.scheduler.reports import Reports
 from fansup.core.scheduler.sharing import FindAccount, Sharing
 from fansup.core.scheduler.slots import Slot, Slots
 from fansup.core.scheduler.steering import Steering
-from fansup.core.scheduler.trips import Trips
+from fansup.core.scheduler.trip_breaker import Trips
+from fansup.core.scheduler.unit_queue import UnitQueue
 from fansup.core.states import SETTLED, Move, Reason, State
 from fansup.core.trips import METERED, Trip, TripKind
 

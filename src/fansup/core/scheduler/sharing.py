@@ -11,7 +11,7 @@ from fansup.core.model import Unit
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.pools.pool import Pool
-from fansup.core.scheduler.trips import Trips
+from fansup.core.scheduler.trip_breaker import Trips
 
 FindAccount = Callable[[Unit, int, str], StoredAccount | None]
 """From a unit, the number of one of its choices and that choice's pool, to the account if it is shared."""

@@ -9,7 +9,7 @@ from fansup.core.policy import Policy
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.pools.health import Condition, Health
 from fansup.core.scheduler.pools.pool import Pool
-from fansup.core.scheduler.queue import UnitQueue
+from fansup.core.scheduler.unit_queue import UnitQueue
 
 
 def describe(gate: Gate, now: Now, over: bool) -> Overview:

@@ -13,7 +13,7 @@ from fansup.core.model import Unit
 from fansup.core.records import Stage
 from fansup.core.states import State
 from fansup.engine.commands.reload import Reloader
-from fansup.engine.commands.rework import Rework, named
+from fansup.engine.commands.send_and_redo import Rework, named
 from fansup.engine.lifecycle.life import Lives
 from fansup.engine.run.part import EnginePart
 from fansup.engine.stages import git_steps

@@ -16,7 +16,7 @@ import anyio
 from fansup.common.errors import UserError
 from fansup.common.time import now
 from fansup.core.model import Unit
-from fansup.engine.reporting.warnings import advice
+from fansup.engine.reporting.plan_advice import advice
 from fansup.engine.run.background import in_thread
 from fansup.engine.run.config import RunConfig, read_to_run
 from fansup.engine.run.debug import explain

@@ -11,7 +11,7 @@ from fansup.common.errors import UserError
 from fansup.core.overview import MergeQueue
 from fansup.engine.landing.audit import missing_work
 from fansup.engine.landing.entry import Entry
-from fansup.engine.landing.queue import Queue
+from fansup.engine.landing.merge_queue import Queue
 from fansup.engine.run.part import EnginePart
 from fansup.engine.stages.context import StageContext, commit_message
 from fansup.engine.stages.step import Aborted, Rejected, StepRunner

@@ -11,7 +11,7 @@ from fansup.core.overview import ALL_DONE, FAILURES, WORK_LEFT, ActiveLimit, Ove
 from fansup.core.records import Spending
 from fansup.core.states import State
 from fansup.core.trips import Trip
-from fansup.engine.reporting.forecast import at_rest, phases_of, tally
+from fansup.engine.reporting.stored_forecast import at_rest, phases_of, tally
 from fansup.engine.units.selection import select
 from fansup.ipc.messages import Update
 from fansup.journal.database import Journal

@@ -14,9 +14,9 @@ from fansup.core.custom_agents import AgentRule
 from fansup.core.model import Unit
 from fansup.engine.run.edit_watch import EditWatch
 from fansup.engine.run.options import RunOptions
+from fansup.engine.worktrees.branch_checks import check_branches
 from fansup.engine.worktrees.git import Git
-from fansup.engine.worktrees.preflight import check_branches
-from fansup.engine.worktrees.warnings import foresee
+from fansup.engine.worktrees.preflight_warnings import foresee
 from fansup.journal.folder import RunFolder
 from fansup.journal.rows import Attempt
 from fansup.plan.jobs.job import Job

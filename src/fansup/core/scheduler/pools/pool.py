@@ -8,9 +8,9 @@ from fansup.core.accounts.account import Account
 from fansup.core.accounts.link import AccountLink
 from fansup.core.events import Event
 from fansup.core.pacing.pacer import Pacer
-from fansup.core.scheduler.pools.breaker import Breaker
+from fansup.core.scheduler.pools.breaker_probes import Breaker
 from fansup.core.scheduler.pools.health import Health
-from fansup.core.scheduler.pools.quota import Quota
+from fansup.core.scheduler.pools.quota_window import Quota
 from fansup.core.scheduler.probes import Probes
 from fansup.core.trips import Trip
 

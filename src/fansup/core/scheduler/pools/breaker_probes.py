@@ -1,4 +1,4 @@
-"""An open breaker: when to probe it, and whether it is worth waiting for. `trips.py` opens and closes it."""
+"""An open breaker: when to probe it, and whether it is worth waiting for."""
 
 from fansup.common.time import Now
 from fansup.core.accounts.account import SharedLimit

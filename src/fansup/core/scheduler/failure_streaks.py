@@ -15,7 +15,7 @@ from fansup.core.scheduler.fallback import Router
 from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.slots import Slot
-from fansup.core.scheduler.trips import Trips
+from fansup.core.scheduler.trip_breaker import Trips
 from fansup.core.states import Move
 from fansup.core.trips import Trip, TripKind
 

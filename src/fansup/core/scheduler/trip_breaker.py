@@ -13,7 +13,7 @@ from fansup.core.outcomes import ACCOUNT, Usage, Verdict, Window
 from fansup.core.pacing.pacer import Pacer
 from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.part import SchedulerPart
-from fansup.core.scheduler.pools.breaker import Breaker
+from fansup.core.scheduler.pools.breaker_probes import Breaker
 from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.slots import Slot
 from fansup.core.trips import METERED, Trip, TripKind
