@@ -4,10 +4,10 @@ import pytest
 
 from fansup.core.choices import Choice, Trigger
 from fansup.core.events import FellBack
-from fansup.core.model import Progress
+from fansup.core.model import Progress, Unit
 from fansup.core.outcomes import LocalOutcome, LocalVerdict
 from fansup.core.phases import PhaseState
-from fansup.core.records import Feedback, FeedbackKind
+from fansup.core.records import Checkout, Conversation, Feedback, FeedbackKind
 from fansup.core.scheduler import HealthCheck, Idle, Prepare, Start
 from tests.core.bench import Bench
 
@@ -227,3 +227,33 @@ def test_a_first_choice_that_fails_alike_before_any_work_stops_the_run_and_is_no
         bench.end(started[0], "done" if started[1] == "1" else "failed", "unknown option --frob")
 
     assert (bench.states().split().count("done"), bench.limits) == (2, [("streak", True, None)])
+
+
+def test_a_streak_stops_the_escalation_even_when_every_unit_has_started():
+    bench = Chained(SONNET, on(CODEX, "failure"), names="abcd", failure_streak=3, concurrency=4)
+    bench.starts()
+    for id in "abcd":
+        bench.end(id, "failed")
+    assert (bench.starts(), bench.states()) == ("a1 b1", "running running skipped skipped")
+
+
+def test_a_stronger_choice_is_told_of_the_conflict_that_the_weaker_one_failed_to_mend():
+    bench, feedback = (
+        Chained(SONNET, on(OPUS, "failure"), names="a"),
+        Feedback(FeedbackKind.LANDING, "conflict"),
+    )
+    unit = bench.units["a"]
+    bench.starts()
+    bench.scheduler.records.put(unit, Conversation(feedback=feedback))
+    bench.scheduler.records.put(unit, Checkout(sent_back=True))
+    bench.end("a", "failed")
+    assert (bench.starts(), unit.conversation.feedback, unit.checkout.sent_back) == ("a1", feedback, True)
+
+
+def test_a_reload_leaves_a_unit_on_the_second_of_two_choices_with_one_name():
+    bench = Chained(SONNET, on(OPUS, "failure"), on(OPUS, "failure"), names="a")
+    for _ in range(2):
+        bench.starts(), bench.end("a", "failed")
+    unit = bench.units["a"]
+    bench.scheduler.steering.revise(unit, Unit("a", "work", position=5, choices=unit.choices))
+    assert (bench.starts(), unit.position) == ("a2", 5)

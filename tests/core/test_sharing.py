@@ -255,3 +255,14 @@ def test_no_id_of_a_unit_reaches_the_store():
 
     assert run.counts == {"running": 1}
     assert b"private" not in store.states["command"]
+
+
+def test_a_shared_limit_whose_probe_meets_a_rule_of_another_kind_does_not_come_back():
+    run = Bench(store=MemoryStore(), concurrency=1)
+    run.end(run.starts(), "quota", resets_in=HOUR)
+    run.scheduler.steering.probe(run.now)
+    run.end(run.starts(), "auth", basis=Basis.RULE)
+    run.scheduler.steering.probe(run.now)
+    run.end(run.starts())
+
+    assert (len(run.starts()), [active for _, active, _ in run.limits]) == (1, [False, False])

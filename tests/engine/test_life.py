@@ -8,11 +8,13 @@ import pytest
 from fansup.common.errors import UserError
 from fansup.common.time import now
 from fansup.core.commands import Cancel, Finish, Redo
-from fansup.core.records import FeedbackKind, Stage
+from fansup.core.records import Checkout, FeedbackKind, Stage
 from fansup.core.scheduler import Idle, Start
 from fansup.engine.stages import stages
 from fansup.engine.stages.step import Rejected
 from fansup.engine.units.results import Result
+from fansup.engine.worktrees.paths import path_of
+from tests.editing.repository import Repository
 
 pytestmark = pytest.mark.anyio
 CHECKED = 'check = "true"\noutput = "out/{{ item }}"'
@@ -177,3 +179,20 @@ async def test_a_unit_that_could_not_be_finished_by_hand_still_runs(rig, project
         await commands.execute(Finish("work:a", "by hand"))
     (project.path / "out").unlink()
     assert (await rig.run(), rig.spawned) == ("done", ["1"])
+
+
+async def test_a_cancel_that_comes_as_the_branch_moves_is_too_late(rig, project, monkeypatch):
+    async def add_worktree(context):
+        path = path_of(project.folder, context.unit)
+        path.mkdir(parents=True)
+        rig.scheduler.records.put(context.unit, Checkout(str(path), branch="b"))
+
+    async def land(_):
+        await rig.engine.commands.execute(Cancel(("work:a",)))
+
+    Repository(project, {})
+    project.shell("work", more='worktree = true\nland = "all"\noutput = "out"')
+    monkeypatch.setattr(stages, "add_worktree", add_worktree)
+    monkeypatch.setattr(stages, "commit", lambda _: anyio.sleep(0))
+    monkeypatch.setattr(rig.open().engine.queues, "land", land)
+    assert (await rig.run(), project.lines("out")) == ("done", ["answer"])

@@ -97,6 +97,8 @@ class Overview(Struct, kw_only=True):
     leaves_when_over: bool = False
     """The user asked for the run to exit, so the cockpit should not linger."""
     why: str = ""
+    waits_for_a_doubt: bool = False
+    """`why` says no more than that a failure is being checked."""
     changed: int = 0
     """How many units have changed since they ran, and keep their work."""
     edited: list[str] = []

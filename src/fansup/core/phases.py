@@ -17,7 +17,8 @@ from fansup.core.states import State
 class PhaseStatus(Enum):
     WAITING = auto()
     OPEN = auto()
-    BLOCKED = auto()
+    SPOILED = auto()
+    """A phase that it needs has failures."""
 
 
 @dataclass(eq=False)
@@ -65,7 +66,7 @@ class PhaseState:
         if not all(need.ended for need in self.needs):
             return PhaseStatus.WAITING
         if any(need.has_failures for need in self.needs) and not self.allow_partial:
-            return PhaseStatus.BLOCKED
+            return PhaseStatus.SPOILED
         return PhaseStatus.OPEN
 
     def review(self) -> None:
@@ -74,8 +75,8 @@ class PhaseState:
         fed = source is None or source.ended
         self.ended = self.status is not PhaseStatus.WAITING and fed and not self.unfinished
         partial = source is not None and source.has_failures and not self.allow_partial
-        # The user may have finished a blocked phase by hand.
+        # The user may have finished a spoiled phase by hand.
         undone = self.counts[State.SKIPPED] > 0 or not self.counts[State.DONE]
-        blocked = self.status is PhaseStatus.BLOCKED and undone
+        spoiled = self.status is PhaseStatus.SPOILED and undone
         stranded = self.ended and self.counts[State.SKIPPED] > 0
-        self.has_failures = blocked or stranded or self.counts[State.FAILED] > 0 or partial
+        self.has_failures = spoiled or stranded or self.counts[State.FAILED] > 0 or partial

@@ -178,7 +178,7 @@ class Routing(_Record, frozen=True):
 
     def carried_over(self, old: Sequence[Choice], new: Sequence[Choice]) -> "Routing":
         """Find the choice and the floor in a list of choices that the user has edited."""
-        if not (self.choice or self.floor):
+        if not (self.choice or self.floor) or old == new:
             return self
         names = [choice.name for choice in new]
         on_failure = [number for number, choice in enumerate(new) if Trigger.FAILURE in choice.on]

@@ -126,7 +126,7 @@ class Supervisor:
         if self._scheduler.closed:
             self._health_checks.stop()
         if shortage := monitors.disks.shortage(self._config.folder.path):
-            self._scheduler.block(shortage, at)
+            self._scheduler.ran_short(shortage, at)
         match self._scheduler.decide(at := now()):
             case Open(phase):
                 engine.reconciler.phase_opened(phase, at)

@@ -34,12 +34,17 @@ class Failures(SchedulerPart):
         self.queue.move(unit, Move.FAIL)
 
     def escalate_or_fail(self, unit: Unit, failure: Failure, feedback: Feedback | None = None) -> None:
+        """`feedback` takes the place of any that the unit's agent has not replied to yet."""
         if (floor := self.router.stronger(unit)) is None:
             self.fail(unit, failure)
             return
-        self.queue.put(unit, failure, replace(unit.conversation, feedback=feedback))
+        self.queue.put(unit, failure)
+        if feedback:
+            self.queue.put(
+                unit, replace(unit.conversation, feedback=feedback), replace(unit.checkout, sent_back=False)
+            )
         self.router.escalate(unit, floor)
-        self.holds.put_back(unit, replace(unit.checkout, sent_back=False))
+        self.holds.put_back(unit)
 
     def attempt_failed(self, slot: Slot, failure: Failure, now: Now, alone: bool = False) -> None:
         """`alone` says that the provider and the phase are known to work, so failing makes no streak."""
@@ -65,7 +70,7 @@ class Failures(SchedulerPart):
         if (breaker := pool.breakers.get(ACCOUNT)) and not slot.is_probe_of(breaker.probes):
             return False
         streak = pool.health.failed(slot, escalates, length)
-        if len(streak) < length or not self.queue.has_ready(pool.name):
+        if len(streak) < length or not (escalates or self.queue.has_ready(pool.name)):
             return False
         self.trip_streak(slot, [*(one.unit for one in streak[:-1] if not one.escalated), unit], advice, now)
         return True

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import NamedTuple
 
-from fansup.common.time import Now, countdown, format_duration
+from fansup.common.time import Now
 from fansup.core.choices import Target
 from fansup.core.model import Unit
 from fansup.core.overview import Pacing
@@ -80,7 +80,7 @@ class Gate(SchedulerPart):
     shortage: tuple[str, float] | None = None
     """What the machine lacks, and when to try again."""
 
-    def _halt(self, now: Now) -> str | None:
+    def halt(self, now: Now) -> str | None:
         if self.closed:
             return self.closed
         if self.paused:
@@ -93,14 +93,14 @@ class Gate(SchedulerPart):
             return self.shortage[0]
         return None
 
-    def _lanes(self) -> Iterator[Lane]:
+    def lanes(self) -> Iterator[Lane]:
         lanes = self.queue.lanes.values()
-        return (lane for lane in lanes if lane.waiting and lane.phase.status is not PhaseStatus.BLOCKED)
+        return (lane for lane in lanes if lane.waiting and lane.phase.status is not PhaseStatus.SPOILED)
 
     def choose(self, now: Now) -> Pick | HealthCheck | Idle:
         """Choose what to start now. If nothing can start, say why, and when to ask again."""
         self.wanting_a_turn.clear()
-        if self._halt(now):
+        if self.halt(now):
             retry_at = self.shortage[1] if self.shortage else 0
             return Idle(WaitCause.HALTED, retry_at if retry_at > now.mono else math.inf)
         heads: list[tuple[tuple[int, ...], Pick, Pool]] = []
@@ -111,8 +111,8 @@ class Gate(SchedulerPart):
                 if wait is None:
                     return HealthCheck(copy(sample), self.policy.guarded and not pool.health.checks.cleared)
                 cause, soonest = min(cause, wait.cause), min(soonest, wait.until)
-        for lane in self._lanes():
-            if wait := self._wait(lane, now):
+        for lane in self.lanes():
+            if wait := self.wait(lane, now):
                 if wait.cause in (WaitCause.SLOWED, WaitCause.TURN):
                     self.wanting_a_turn.add(lane.target.pool)
                 elif _held(self.pools[lane.target.pool], lane, now):
@@ -136,7 +136,7 @@ class Gate(SchedulerPart):
             return None
         lanes = [
             lane
-            for lane in self._lanes()
+            for lane in self.lanes()
             if lane.phase.status is PhaseStatus.OPEN and any(one.pool == pool.name for one in lane.targets)
         ]
         if not (outage and outage.sample):
@@ -205,7 +205,7 @@ class Gate(SchedulerPart):
         is_cleared = tier is Tier.CLEARED and unit.routing.choice == lane.choice
         return rank, Pick(unit, unprepared and not is_cleared, makes_way)
 
-    def _wait(self, lane: Lane, now: Now) -> Idle | None:
+    def wait(self, lane: Lane, now: Now) -> Idle | None:
         policy, phase, pool = self.policy, lane.phase, self.pools[lane.target.pool]
         if phase.status is PhaseStatus.WAITING:
             return Idle(WaitCause.NEEDS)
@@ -283,7 +283,7 @@ class Gate(SchedulerPart):
             return False
         if any(pool.health.sample for pool in self.pools.values()):
             return True
-        lanes = [lane for lane in self._lanes() if lane.phase.status is PhaseStatus.OPEN]
+        lanes = [lane for lane in self.lanes() if lane.phase.status is PhaseStatus.OPEN]
         lanes = [lane for lane in lanes if lane.has_ready() or lane.backoffs]
         return any(self.paused or self._worth_waiting(one, now) for lane in lanes for one in lane.targets)
 
@@ -305,57 +305,3 @@ class Gate(SchedulerPart):
             for pool in self.pools.values()
             if policy.adaptive and ((pace := pool.pace).cap or pace.gap or (pace.searching and not settled))
         ]
-
-    def why(self, now: Now, over: bool = False) -> str:
-        """One line on why the next unit has not started."""
-        if halt := self._halt(now):
-            return halt
-        waits = [(self._wait(lane, now) or Idle(WaitCause.STAGGER), lane) for lane in self._lanes()]
-        if not waits:
-            return "nothing is left to start"
-        wait, lane = min(waits, key=lambda pair: pair[0])
-        policy, pool, phase = self.policy, self.pools[lane.target.pool], lane.phase
-        left = countdown(wait.until - now.mono) if wait.until < math.inf else ""
-        probing = any(probes.out for probes in pool.probe_gates(lane.target.family))
-        probe = "a probe is out" if probing else f"next probe in {left}" if left else "waiting to be resumed"
-        probe = "another run is probing" if pool.leased_until(lane.target.family, now) > now.mono else probe
-        probe = "the run does not wait for it" if over else probe
-        match wait.cause:
-            case WaitCause.SLOWED:
-                return f"{pool.name} is slowed: {pool.pace.why}"
-            case WaitCause.STAGGER:
-                return f"starts are at least {format_duration(policy.stagger)} apart"
-            case WaitCause.TURN:
-                return f"taking turns with other runs on {pool.name}"
-            case WaitCause.BUDGET:
-                return f"the running units may spend the rest of the budget of ${policy.budget_usd:g}"
-            case WaitCause.WINDOW:
-                return f"the running units need what is left of {pool.name}'s quota window"
-            case WaitCause.LIMIT:
-                ids = " and ".join(breaker.trip.id for breaker in pool.covering(lane.target.family))
-                every = "every choice is out; " if lane.route and len(lane.route.passed) > 1 else ""
-                return f"{every}limit {ids} holds {pool.name}; {probe}"
-            case WaitCause.OUTAGE:
-                return f"{pool.name} is not answering; {probe}"
-            case WaitCause.DOUBT:
-                return f"checking whether {pool.name} or the units are at fault"
-            case WaitCause.THROTTLE:
-                return f"{pool.name} is throttled for another {left}"
-            case WaitCause.RATE_LIMIT:
-                return f"the running units use all of {pool.name}'s rate limit"
-            case WaitCause.CAP:
-                return f"the cap of {policy.concurrency} is reached"
-            case WaitCause.PHASE_CAP:
-                return f"{phase.name} is at its own cap of {phase.concurrency}"
-            case WaitCause.BACKOFF:
-                return f"the next retry is in {countdown(min(lane.backoffs.values()) - now.mono)}"
-            case WaitCause.PREPARING:
-                return "the next unit is being prepared"
-            case WaitCause.DEPENDENCIES:
-                return f"the other units of {phase.name} wait for their dependencies"
-            case WaitCause.ONLY:
-                return "--only allows no more units"
-            case WaitCause.FIRST:
-                return f"--first {policy.first} allows no more units"
-            case _:
-                return f"{phase.name} waits for {', '.join(n.name for n in phase.needs if not n.ended)}"

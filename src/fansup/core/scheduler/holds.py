@@ -26,7 +26,7 @@ class Holds(SchedulerPart):
     budget: Budget
 
     def label_for(self, lane: Lane) -> Label | None:
-        if lane.phase.status is PhaseStatus.BLOCKED:
+        if lane.phase.status is PhaseStatus.SPOILED:
             return Reason.DEPENDENCY, None
         if self.budget.is_spent:
             return Reason.BUDGET, None

@@ -174,7 +174,7 @@ class Scheduler:
             if due is PhaseStatus.WAITING or not self._gate.changing_the_plan:
                 phase.status = due
             if before is not phase.status:
-                if PhaseStatus.BLOCKED in (before, phase.status):
+                if PhaseStatus.SPOILED in (before, phase.status):
                     self._holds.relabel(lane for lane in self._queue.lanes.values() if lane.phase is phase)
                     self._review_dependents()
                 if phase.status is PhaseStatus.OPEN:
@@ -328,7 +328,7 @@ class Scheduler:
         for name, phase in self._queue.phases.items():
             phase.history.earlier = earlier.get(name, Earlier())
 
-    def block(self, shortage: str, now: Now) -> None:
+    def ran_short(self, shortage: str, now: Now) -> None:
         """The machine has run out of something, so start nothing for a moment."""
         self._gate.shortage = shortage, now.mono + SHORTAGE_PAUSE
         self._events.warn(f"Nothing starts while {shortage}. The run goes on by itself when that is mended.")

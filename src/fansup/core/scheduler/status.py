@@ -6,15 +6,18 @@ from fansup.common.time import Now
 from fansup.core.forecast import Forecast, forecast, units_left
 from fansup.core.overview import ActiveLimit, Gauge, Overview, Trouble
 from fansup.core.policy import Policy
+from fansup.core.scheduler.decisions import WaitCause
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.pools.health import Condition, Health
 from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.unit_queue import UnitQueue
+from fansup.core.scheduler.why_waiting import why_waiting
 
 
 def describe(gate: Gate, now: Now, over: bool) -> Overview:
     policy, queue, slots, by_name, spent = gate.policy, gate.queue, gate.slots, gate.pools, gate.budget.spent
     pools, phases = list(by_name.values()), list(queue.phases.values())
+    cause, why = why_waiting(gate, now, over)
     overview = Overview(
         paused=gate.paused,
         budget_usd=policy.budget_usd,
@@ -22,7 +25,8 @@ def describe(gate: Gate, now: Now, over: bool) -> Overview:
         cost_usd=spent.cost_usd and round(spent.cost_usd, 6),
         cost_estimated=spent.cost_estimated,
         stopping=gate.closed is not None,
-        why=gate.why(now, over),
+        why=why,
+        waits_for_a_doubt=cause is WaitCause.DOUBT,
         pacing=gate.pacing(),
         phases={name: dict(phase.counts) for name, phase in queue.phases.items()},
         troubles=[_trouble(pool) for pool in pools if _has_trouble(pool.health)],

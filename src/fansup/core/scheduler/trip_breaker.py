@@ -67,6 +67,8 @@ class Trips(SchedulerPart):
             told, joins = replace(met), bool(breaker and breaker.shared)
             pool.link.edit(lambda account: account.refuse(told, now, was_probe, joins), urgent=True)
         if breaker and was_probe and breaker.trip.kind is not met.kind:
+            if breaker.shared and not shared:
+                pool.link.edit(lambda account: account.close(met.scope, now), urgent=True)
             breaker.trip.closed_at, breaker = now.wall, None
         if breaker:
             self._prolong(breaker, met, now, was_probe, rewords)

@@ -50,7 +50,7 @@ class Monitors(EnginePart):
                     continue
                 monitor.exited(self._facts(monitor, exit, now))
             except OSError as error:
-                self.scheduler.block(
+                self.scheduler.ran_short(
                     machine.shortage(error) or f"a child's output cannot be read: {error}", now
                 )
                 continue

@@ -79,9 +79,9 @@ class Completion(EnginePart):
             return
         if outcome is LocalOutcome.STARVED:
             self.monitors.disks.watch(attempt.cwd)
-            self.scheduler.block(verdict.evidence, at)
+            self.scheduler.ran_short(verdict.evidence, at)
         elif outcome is Outcome.TRANSIENT and CANNOT_FORK.search(verdict.evidence):
-            self.scheduler.block(NO_PROCESSES, at)
+            self.scheduler.ran_short(NO_PROCESSES, at)
         journal, ended_at = self.store.journal, attempt.ended_at or at.wall
         self.inputs.note_end(unit, ended_at if ended_at < self.monitors.began else None)
         if outcome is LocalOutcome.NOT_STARTED:

@@ -167,7 +167,7 @@ class Launcher(EnginePart):
             in_state_folder = str(error.filename or "").startswith(str(self.config.folder.path / "units"))
             shortage = machine.shortage(error)
             if shortage or in_state_folder:
-                self.scheduler.block(
+                self.scheduler.ran_short(
                     shortage or f"the state folder cannot be written: {error.strerror}", now()
                 )
                 return LocalVerdict(LocalOutcome.NOT_STARTED)

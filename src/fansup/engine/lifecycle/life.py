@@ -49,10 +49,10 @@ class Lives(EnginePart):
     queues: Queues
     completion: Completion
     under_way: dict[str, StageContext] = field(default_factory=dict)
-    _awaited: int = 0
-    """How many callers are waiting for the coroutines that are due."""
     _due: set[str] = field(default_factory=set)
-    """The units whose coroutine has something to do at once."""
+    """The units whose coroutine is about to launch a process or judge its exit. `enter` waits for that."""
+    _awaited: int = 0
+    """How many calls of `enter` are waiting. Their callers go on to decide, so they need no waking."""
     _briefs: dict[str, str | None] = field(default_factory=dict)
     _one_parser: anyio.Lock = field(default_factory=anyio.Lock)
     _adding_a_worktree: anyio.Lock = field(default_factory=anyio.Lock)
@@ -105,6 +105,8 @@ class Lives(EnginePart):
             await stages.commit(context)
         if unit.checkout.branch and spec.land and self._reaches(context, Stage.LAND):
             await self.queues.land(context)
+            if context.steps.intent is Intent.CANCEL:
+                context.steps.intent = None  # The work is on the branch, so the cancel has come too late.
         # With no new attempt the file is there already, and the user may have edited it.
         if spec.output and context.attempt and self._reaches(context, Stage.WRITE):
             await stages.write_output(context)
@@ -177,7 +179,10 @@ class Lives(EnginePart):
         return StageContext(self.jobs, StepRunner(unit.id, self.children, self.scheduler, self.events), unit)
 
     async def enter(self, *entries: Entry) -> None:
-        """Begin these units' coroutines, and return once each has started its process or has to wait."""
+        """Begin these units' coroutines, and let each that is due run up to its next wait.
+
+        Otherwise the loop could start a unit before the scheduler has heard of a limit that another has met.
+        """
         for entry in entries:
             unit = self.scheduler.units[entry.unit] if isinstance(entry, Attempt) else entry.unit
             self.under_way[unit.id] = context = self.context(unit)

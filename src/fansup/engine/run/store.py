@@ -27,6 +27,6 @@ class Store:
         try:
             self.journal.commit()
         except Unwritable as error:
-            self._scheduler.block(str(error), now())
+            self._scheduler.ran_short(str(error), now())
             return False
         return True

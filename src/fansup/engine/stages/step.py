@@ -116,7 +116,7 @@ class StepRunner:
         shutil.rmtree(self.children.folder.step(self.owner, name), ignore_errors=True)
 
     async def wait_out(self, shortage: str) -> None:
-        self.scheduler.block(shortage, now())
+        self.scheduler.ran_short(shortage, now())
         await anyio.sleep(SHORTAGE_PAUSE)
         if self.intent:
             raise Aborted

@@ -316,7 +316,7 @@ class NextStart(Panel):
                         "warning",
                     )
                 ]
-                line += [DOT, Span(why, "muted")] if not why.startswith("checking") else []
+                line += [] if overview.waits_for_a_doubt else [DOT, Span(why, "muted")]
             line = line[1:] if not doubts and length(line) + 5 * bool(unread) > width else line
             line += [DOT, *ui.hint("pause", "resumes")] if overview.paused else []
         if unread and length(line) + length(unread) + 2 > width:

@@ -103,7 +103,7 @@ class Checks:
     recheck: Unit | None = None
     """A unit succeeded while health checks failed, so one more is due, to test the checks themselves."""
     unreliable: bool = False
-    """That one failed too, so a failed health check proves nothing."""
+    """Health checks fail although units succeed, so a failed one proves nothing."""
     finding: Finding | None = None
 
 
@@ -252,7 +252,7 @@ class Health:
     def probes_by_check(self) -> bool:
         """Whether the outage's next probe is a health check. Either kind of probe can mislead."""
         assert self.outage
-        usually = not (self.outage.explained or self.checks.unreliable)
+        usually = not (self.outage.explained or self.checks.finding is Finding.UNKNOWN)
         return usually != (self.outage.probes.misses % SECOND_OPINION == 0)
 
     def check_started(self, check: HealthCheck) -> None:

@@ -1,0 +1,66 @@
+"""Saying in one line why the next unit has not started."""
+
+import math
+
+from fansup.common.time import Now, countdown, format_duration
+from fansup.core.scheduler.decisions import Idle, WaitCause
+from fansup.core.scheduler.gate import Gate
+from fansup.core.scheduler.unit_queue import Lane
+
+
+def why_waiting(gate: Gate, now: Now, over: bool) -> tuple[WaitCause, str]:
+    if halt := gate.halt(now):
+        return WaitCause.HALTED, halt
+    waits = [(gate.wait(lane, now) or Idle(WaitCause.STAGGER), lane) for lane in gate.lanes()]
+    if not waits:
+        return WaitCause.NOTHING_LEFT, "nothing is left to start"
+    wait, lane = min(waits, key=lambda pair: pair[0])
+    return wait.cause, _in_words(gate, wait, lane, now, over)
+
+
+def _in_words(gate: Gate, wait: Idle, lane: Lane, now: Now, over: bool) -> str:
+    policy, pool, phase = gate.policy, gate.pools[lane.target.pool], lane.phase
+    left = countdown(wait.until - now.mono) if wait.until < math.inf else ""
+    probing = any(probes.out for probes in pool.probe_gates(lane.target.family))
+    probe = "a probe is out" if probing else f"next probe in {left}" if left else "waiting to be resumed"
+    probe = "another run is probing" if pool.leased_until(lane.target.family, now) > now.mono else probe
+    probe = "the run does not wait for it" if over else probe
+    match wait.cause:
+        case WaitCause.SLOWED:
+            return f"{pool.name} is slowed: {pool.pace.why}"
+        case WaitCause.STAGGER:
+            return f"starts are at least {format_duration(policy.stagger)} apart"
+        case WaitCause.TURN:
+            return f"taking turns with other runs on {pool.name}"
+        case WaitCause.BUDGET:
+            return f"the running units may spend the rest of the budget of ${policy.budget_usd:g}"
+        case WaitCause.WINDOW:
+            return f"the running units need what is left of {pool.name}'s quota window"
+        case WaitCause.LIMIT:
+            ids = " and ".join(breaker.trip.id for breaker in pool.covering(lane.target.family))
+            every = "every choice is out; " if lane.route and len(lane.route.passed) > 1 else ""
+            return f"{every}limit {ids} holds {pool.name}; {probe}"
+        case WaitCause.OUTAGE:
+            return f"{pool.name} is not answering; {probe}"
+        case WaitCause.DOUBT:
+            return f"checking whether {pool.name} or the units are at fault"
+        case WaitCause.THROTTLE:
+            return f"{pool.name} is throttled for another {left}"
+        case WaitCause.RATE_LIMIT:
+            return f"the running units use all of {pool.name}'s rate limit"
+        case WaitCause.CAP:
+            return f"the cap of {policy.concurrency} is reached"
+        case WaitCause.PHASE_CAP:
+            return f"{phase.name} is at its own cap of {phase.concurrency}"
+        case WaitCause.BACKOFF:
+            return f"the next retry is in {countdown(min(lane.backoffs.values()) - now.mono)}"
+        case WaitCause.PREPARING:
+            return "the next unit is being prepared"
+        case WaitCause.DEPENDENCIES:
+            return f"the other units of {phase.name} wait for their dependencies"
+        case WaitCause.ONLY:
+            return "--only allows no more units"
+        case WaitCause.FIRST:
+            return f"--first {policy.first} allows no more units"
+        case _:
+            return f"{phase.name} waits for {', '.join(n.name for n in phase.needs if not n.ended)}"
