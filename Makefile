@@ -42,6 +42,7 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.one_request
 	$(BIN)/python -m benchmarks.fallback
 	$(BIN)/python -m benchmarks.accounts
+	$(BIN)/python -m benchmarks.budget
 	$(BIN)/python -m benchmarks.landing
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.limits

@@ -42,6 +42,8 @@ EXAMPLES = {
     "launcher": '["nice"]',
     "api": '"openai"',
     "budget_usd": "20",
+    "max_usd": "3",
+    "hours": '"22:00-07:00"',
     "before_launch": '"test ! -e STOP"',
     "url": '"https://ntfy.sh/your-topic"',
     "command": '"mail -s fansup $USER"',

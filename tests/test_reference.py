@@ -56,7 +56,7 @@ def check_plan(path):
             check_keys(phase, document.run, blame)
         where = getattr(phase.for_each, "where", None)
         templates = PhaseTemplates(phase, schema.ForEach(phase="any", where=where), others, blame)
-        assert not list(templates.doubts())
+        assert not list(templates.warnings())
 
 
 def test_the_key_tables_and_the_example_config_are_up_to_date():

@@ -5,7 +5,7 @@ from random import Random
 from fansup.core.events import EventQueue
 from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
 from fansup.core.phases import PhaseState
-from fansup.core.scheduler import HealthCheck, Idle, Open, Scheduler, Start
+from fansup.core.scheduler import CutOff, HealthCheck, Idle, Open, Scheduler, Start
 from tests.core.simulation import EPOCH, at, policy
 from tests.units import unit_with
 
@@ -37,11 +37,13 @@ class Bench:
         return self
 
     def starts(self):
-        """The ids of all that the gate lets through now, joined. A control is a #."""
+        """The ids of all that the gate lets through now, joined. A control is a #, and a cut-off a !."""
         started = ""
         while not isinstance(decision := self.scheduler.decide(self.now), Idle):
             if isinstance(decision, HealthCheck):
                 started, self.control = started + "#", decision
+            elif isinstance(decision, CutOff):
+                started += "!" + "".join(decision.units)
             elif not isinstance(decision, Open):
                 started += decision.unit.id
             if isinstance(decision, Start):

@@ -85,11 +85,11 @@ class Launch:
 class MemoryStore:
     """Stands in for the store of accounts. Each scheduler that is given one gets its own copy of each."""
 
-    def __init__(self):
-        self.states = {}
+    def __init__(self, is_certain=True):
+        self.states, self._is_certain = {}, is_certain
 
     def __call__(self, unit, choice, pool):
-        return _MemoryRow(self.states, pool)
+        return _MemoryRow(self.states, pool, self._is_certain)
 
     def account(self, pool="command"):
         return self(None, 0, pool).load()
@@ -99,6 +99,7 @@ class MemoryStore:
 class _MemoryRow:
     states: dict
     pool: str
+    is_certain: bool = True
     seen: bytes | None = None
 
     def load(self):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from fansup.core.choices import Choice
 from fansup.core.error_text import suggest_rule
 from fansup.core.events import HealthCheckEnded, HealthCheckStarted, OutageBegan, OutageEnded
 from fansup.core.outcomes import Basis
@@ -369,3 +370,44 @@ def test_units_that_fail_by_themselves_do_not_keep_an_outage_of_529s_going():
     drive(bench, "done", bad="abc")
 
     assert (bench.states(), len(bench.told(OutageEnded))) == ("done failed failed failed", 1)
+
+
+@pytest.mark.parametrize("first", ["good", "typo"])
+def test_a_mistyped_model_is_held_alone(first):
+    bench, models = Bench("", control=True, concurrency=2), {}
+    for number, id in enumerate("abcdefghijkl"):
+        models[id] = ["good", "typo"][(number + (first == "typo")) % 2]
+        bench.add(id, choices=(Choice("claude", models[id], "claude", ""),))
+
+    order = drive(bench, "failed", bad=[id for id in models if models[id] == "typo"])
+
+    assert {(models[id], unit.state) for id, unit in bench.units.items()} == {
+        ("good", "done"),
+        ("typo", "skipped"),
+    }
+    assert ([trip.scope for trip in bench.scheduler.trips], bench.told(OutageBegan)) == (["model typo"], [])
+    assert sum(models.get(id) == "typo" for id in order) <= 3
+
+
+def test_an_outage_that_meets_a_new_model_is_still_an_outage():
+    bench = working("", concurrency=2)
+    for id, model in zip("abcdef", ["new", None] * 3, strict=True):
+        bench.add(id, choices=(Choice("command", model, "command", ""),))
+    while not bench.told(OutageBegan):
+        for id in bench.starts():
+            bench.end_control("failed") if id == "#" else fail(bench, id)
+
+    drive(bench, "done")
+    assert (set(bench.states().split()), bench.limits) == ({"done"}, [])
+
+
+@pytest.mark.parametrize(("control", "state"), [("overloaded", "done"), ("done", "failed")])
+def test_the_last_unit_runs_out_of_attempts_only_if_a_control_is_served(control, state):
+    bench, refusals = working("a", attempts=4), 5
+    while bench.units["a"].state not in ("done", "failed"):
+        if (id := bench.wait(600).starts()) == "#":
+            bench.end_control(control)
+        else:
+            bench.end(id, "overloaded" if (refusals := refusals - 1) >= 0 else "done")
+    assert bench.units["a"].state == state
+    assert [event.explained for event in bench.told(OutageBegan)] == [True] * (state == "done")

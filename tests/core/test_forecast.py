@@ -7,14 +7,11 @@ import pytest
 from benchmarks.accounts import COSTS, forecast_against_truth, over_windows
 from fansup.core.forecast import Estimate, Forecast, forecast
 from fansup.core.history import Earlier, Sample
-from fansup.core.model import Progress
 from fansup.core.overview import Overview
 from fansup.core.phases import PhaseState
-from fansup.core.records import Spending
 from fansup.core.states import State
 from fansup.engine.reporting.stored_forecast import at_rest
 from fansup.simulator.account import Account
-from tests.core.bench import Bench
 from tests.core.simulation import Agents, Simulation, at, claude
 from tests.units import unit_with
 
@@ -69,7 +66,7 @@ def test_agents_are_not_guessed_from_a_plain_command():
 def test_a_run_that_its_quota_holds_back_is_as_unsure_of_its_time_as_of_its_tokens():
     ahead = Forecast(100, None, Estimate(10, 15), Estimate(60, 70), 5, later_waits=940)
 
-    ahead.wait(7)
+    ahead.wait(7, None, 0)
 
     assert ahead.seconds == Estimate(1007, 1507)
 
@@ -135,27 +132,6 @@ def test_the_resets_that_the_rest_will_wait_for_are_counted():
     # Work that nearly fills its last window may need one more, so each reset is counted at its length.
     missed = (len(whole.scheduler.trips) - ahead.resets) * 5 * 3600
     assert 900 + ahead.seconds.median + missed == pytest.approx(whole.time, abs=1800)
-
-
-def test_the_budget_is_passed_by_less_than_one_unit_and_can_be_raised():
-    run = Bench([f"{number}," for number in range(200)], concurrency=64, budget_usd=30.5)
-
-    def spend_all():
-        widest = 0
-        while started := run.starts().split(",")[:-1]:
-            widest = max(widest, len(started))
-            for id in started:
-                run.scheduler.progressed(run.units[f"{id},"], Progress(Spending(1, cost_usd=1), worked=True))
-                run.wait(1).end(f"{id},")
-            run.scheduler.take_changes()
-        return run.scheduler.overview(run.now).cost_usd, widest
-
-    spent, widest = spend_all()
-    assert (spent, run.over) == (31, True)
-    assert widest > 20
-
-    run.scheduler.steering.set_budget(100)
-    assert spend_all()[0] == 100
 
 
 @pytest.mark.slow

@@ -71,8 +71,9 @@ def test_first_tries_only_that_many_units_but_retries_those():
 def test_a_spent_budget_skips_what_waits_and_interrupts_what_had_begun():
     bench = Bench("abc", budget_usd=20)
     bench.starts()
+    bench.scheduler.progressed(bench.units["a"], Progress(Spending(1, 1, 0.01), worked=True))
+    bench.starts()
     bench.scheduler.spend(Spending(cost_usd=20))
-    bench.scheduler.progressed(bench.units["a"], Progress(worked=True))
     bench.end("a", "overloaded")
     bench.end("b")
     assert bench.states() == "interrupted done skipped"

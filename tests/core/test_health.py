@@ -14,6 +14,8 @@ from fansup.core.trips import Trip, TripKind
 from tests.core.simulation import at
 from tests.units import unit_with
 
+CHECK = HealthCheck(unit_with("a", "work"), False)
+
 
 def failed(id, error="no", took=1, state=State.FAILED):
     unit = unit_with(id, "work", error=error, state=state)
@@ -47,7 +49,7 @@ def test_it_passes_through_each_condition(health):
         health.reopened()
 
     for step in (
-        lambda: health.answered("b", 0, at(0)),
+        lambda: health.answered(failed("b"), at(0)),
         lambda: health.doubt(slot, awaits_check=True),
         lambda: health.go_down(Outage(at(2), "no", explained=False)),
         lambda: health.tripped(trip, at(3)),
@@ -68,9 +70,9 @@ def test_it_passes_through_each_condition(health):
 @pytest.mark.parametrize(
     "end",
     [
-        lambda health: health.answered("a", 5, at(7)),
+        lambda health: health.answered(failed("a"), at(7)),
         lambda health: health.tripped(streak(), at(7)),
-        lambda health: health.check_ended(Verdict(Outcome.DONE), at(7)),
+        lambda health: health.check_ended(CHECK, Verdict(Outcome.DONE), at(7)),
         lambda health: health.recover(at(7)),
     ],
     ids=["an answer", "a trip", "a health check", "another run"],
@@ -99,12 +101,12 @@ def test_whatever_ends_an_outage_announces_that_once_and_tells_the_account(healt
 )
 def test_what_a_health_check_shows(health, has_worked, outcome, finding):
     if has_worked:
-        health.worked()
+        health.worked(CHECK.sample.target)
     health.doubt(slot := failed("a"), awaits_check=True)
     health.check_started(HealthCheck(slot.unit, False))
     health.doubt(failed("too late"), awaits_check=True)
 
-    found, doubts = health.check_ended(outcome and Verdict(Outcome(outcome)), at(2))
+    found, doubts = health.check_ended(CHECK, outcome and Verdict(Outcome(outcome)), at(2))
 
     assert (found, [doubt.unit.id for doubt in doubts]) == (finding, ["a"])
 
@@ -112,7 +114,7 @@ def test_what_a_health_check_shows(health, has_worked, outcome, finding):
 @pytest.mark.parametrize(
     ("between", "length"),
     [
-        (lambda health: health.answered("b", 0, at(1)), 2),
+        (lambda health: health.answered(failed("b"), at(1)), 2),
         (lambda health: health.failed(failed("b", state=State.RUNNING), True, 10), 3),
         (lambda health: health.failed(failed("b", state=State.QUEUED), False, 10), 2),
         (lambda health: health.failed(failed("b", "other words"), False, 10), 1),

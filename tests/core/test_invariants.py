@@ -266,7 +266,7 @@ class Run(RuleBasedStateMachine):
                 self.end_control(control, "done")
             self.running, self.preparing, self.controls = [], [], []
             for unit in self.units:
-                if unit.state == "failed" or unit.reason == "guard":
+                if unit.state in ("failed", "blocked") or unit.reason == "guard":
                     scheduler.steering.requeue(unit)
             scheduler.steering.probe(self.now)
             self.now = Now(self.now.mono + 400, self.now.wall + 400)

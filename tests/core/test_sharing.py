@@ -266,3 +266,18 @@ def test_a_shared_limit_whose_probe_meets_a_rule_of_another_kind_does_not_come_b
     run.end(run.starts())
 
     assert (len(run.starts()), [active for _, active, _ in run.limits]) == (1, [False, False])
+
+
+@pytest.mark.parametrize("outcome", ["done", "quota"])
+def test_a_new_run_probes_once_before_it_believes_a_limit_that_may_be_another_accounts(outcome):
+    store = MemoryStore(is_certain=False)
+    first = Bench("ab", store=store, concurrency=1)
+    first.end(first.starts(), "quota", resets_in=3 * 86400)
+    first.starts()
+    second = Bench("uvw", store=store).wait(1)
+
+    assert second.starts() == "u"
+    second.end("u", outcome, resets_in=3 * 86400)
+
+    assert second.wait(1).starts() == ("vw" if outcome == "done" else "")
+    assert (first.wait(2).starts(), [active for _, active, _ in first.limits]) == ("", [True])

@@ -1,6 +1,7 @@
 """Several supervisors on one account, and the store that they share, with real processes."""
 
 import json
+import shlex
 import sqlite3
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from fansup.journal.accounts import store_path
+from fansup.simulator.demo import AGENT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, Raw, Usage, UsageLimit
 from tests.gateway.test_command import ASK
@@ -58,7 +60,7 @@ def test_a_limit_holds_a_live_run_and_a_later_one(project, neighbour):
 
     live.until(running=1, skipped=2)
     assert "Another run on this account met it" in later.run("--on-limit", "exit", code=75)
-    assert later.lines("launches") == []
+    assert later.lines("launches") == ["started"], "a command may use another key, so it probes once"
     (account,) = listed(project, "accounts")
     assert account["limits"][0]["resets_at"] == project.status()["limits"][0]["resets_at"]
     assert [run["plan"] for run in account["runs"]] == [str(live.path / "plan.toml")]
@@ -82,12 +84,24 @@ def test_the_environment_tells_accounts_apart(project, neighbour, change, is_sha
     change = {name: str(other.path / value) for name, value in change.items()}
     with Provider(in_turn(UsageLimit(time.time() + 9000))) as provider:
         for one in project, other:
-            one.agents(provider)
+            one.write("bin/claude", f'#!/bin/sh\nexec {shlex.join(AGENT)} "$@"', executable=True)
+            one.agents(provider, program=["claude"])
             one.env |= {"ANTHROPIC_API_KEY": "first", "CLAUDE_CONFIG_DIR": project.env["HOME"]}
         project.run("--on-limit", "exit", code=75)
         other.run("--on-limit", "exit", code=75, env=change)
 
     assert len(provider.requests) == (1 if is_shared else 2)
+
+
+def test_commands_that_share_a_pool_but_not_a_key_do_not_wait_for_each_other(project, neighbour):
+    other = neighbour()
+    project.write("../spent", str(int(time.time()) + 3 * 86400))
+    project.shell(SPENDS, more=POOL)
+    other.shell("true", "abc", POOL)
+    project.run(code=75)
+
+    assert "is another account than the one at that limit" in other.run()
+    assert listed(project, "accounts")[0]["limits"]
 
 
 def test_commands_without_a_pool_share_nothing(project, neighbour):
@@ -108,19 +122,20 @@ def test_when_the_run_with_the_probe_is_killed_another_probes(project, neighbour
     first = project.start()
     first.says("It lifts at")
     second = other.start("--json")
+    second.says("still holds")
     other.until(skipped=2)
     project.write("../spent", "0")
     project.ctl("resume")
     project.until(running=1)
     other.ctl("resume")
     eventually(lambda: "another run is probing" in other.status()["why"])
-    assert other.lines("launches") == []
+    assert other.lines("launches") == ["started"]
 
     first.kill()
     other.touch("go")
 
     assert second.wait() == 0
-    assert [event["probe"] for event in of_type(second.events(), "attempt_started")] == [True, False]
+    assert [event["probe"] for event in of_type(second.events(), "attempt_started")] == [True, True, False]
 
 
 @pytest.mark.slow
@@ -224,7 +239,8 @@ def test_the_store_holds_no_key_and_no_prompt(project):
 def test_the_gateway_tells_the_account_its_gauge_and_its_limit(project):
     reset = time.time() + 9000
     with Provider(in_turn(Answer(usage=Usage(0.5, reset)), UsageLimit(reset))) as provider:
-        project.agents(provider)
+        project.write("bin/claude", f'#!/bin/sh\nexec {shlex.join(AGENT)} "$@"', executable=True)
+        project.agents(provider, program=["claude"])
         project.env["ANTHROPIC_API_KEY"] = "made-up"
         project.fansup("gateway", "--", sys.executable, "-c", ASK, "1")
         assert listed(project, "accounts")[0]["usage"][0]["used"] == 0.5

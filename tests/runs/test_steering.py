@@ -108,7 +108,17 @@ def test_status_has_the_promised_shape_and_the_exit_code_tells_of_failures(proje
     events = project.events(code=1)
     status = project.status()
 
-    states = ["queued", "running", "retrying", "done", "failed", "skipped", "interrupted", "cancelled"]
+    states = [
+        "queued",
+        "running",
+        "retrying",
+        "done",
+        "failed",
+        "skipped",
+        "interrupted",
+        "cancelled",
+        "blocked",
+    ]
     assert status["counts"] == events[-1]["counts"] == dict.fromkeys(states, 0) | {"done": 7, "failed": 15}
     assert sorted(event["unit"] for event in events if event["type"] == "unit_ended") == sorted(
         project.states()

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from fansup.agents.loop_detection import Repeats
 from fansup.classify.rules import Rule
 from fansup.common.time import Now
 from fansup.core.accounts.account import Identity
@@ -135,6 +136,7 @@ class Reader(ABC):
         self.unpriced: dict[str, Tokens] = {}
         """If the agent reports no cost: this attempt's tokens by model, or under "" if it names none."""
         self.tool_calls = 0
+        self.repeats = Repeats()
         self.conversation: str | None = None
         self.model: str | None = None
         self.worked = False

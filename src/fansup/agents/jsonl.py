@@ -51,6 +51,7 @@ class StreamReader(Reader):
         self.error: str | None = None
         """The agent's own final error. None while there is none."""
         self._understood = False
+        self._now = 0.0
         self._unread: deque[str] = deque(maxlen=_UNREAD_LINES)
         self._denied: Counter[str] = Counter()
         self._warnings: dict[str, str] = {}
@@ -71,6 +72,7 @@ class StreamReader(Reader):
         return ending.stderr
 
     def feed(self, line: bytes, now: float) -> Sequence[AgentEvent]:
+        self._now = now
         indented = line.decode(errors="replace").rstrip()
         text = indented.lstrip()
         value = parse_json(text)
@@ -162,11 +164,13 @@ class StreamReader(Reader):
         detail = next(filter(None, map(string, values)), "")
         tool = condense(tool, _ACTIVITY) or "tool"
         self.tool_calls += 1
+        self.repeats.called(tool, inputs, self._now)
         self.doing(f"{tool} {detail[:EXCERPT_LENGTH]}")
         return [Called(tool, condense(detail))]
 
-    def returned(self, output: object, failed: bool) -> list[AgentEvent]:
-        """`output` is text, or a list of blocks of which some are text."""
+    def returned(self, output: object, failed: bool, took: float = 0) -> list[AgentEvent]:
+        """`output` is text or a list of blocks. `took` is for a CLI that prints a call only at its end."""
+        self.repeats.returned(output, self._now + took)
         if not isinstance(output, str):
             output = "\n".join(string(block.get("text"))[:EXCERPT_LENGTH] for block in records(output)[:20])
         return [Returned(excerpt(output), failed)]

@@ -160,7 +160,9 @@ class OpencodeReader(StreamReader):
         elif error and tool == "task":
             self.warn("subagents", "one of its subagents failed")
         events = self.answered() + self.called(tool, None if missing else state.get("input"))
-        return events + self.returned(output, bool(error or missing))
+        times = record(state.get("time"))
+        took = (count(times, "end") - count(times, "start")) / 1000
+        return events + self.returned(output, bool(error or missing), took)
 
     def _step_finished(self, part: Record) -> None:
         tokens = record(part.get("tokens"))

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from fansup.core.states import Reason
+
 
 class _Command(Struct, frozen=True, tag=str.lower, tag_field="verb", forbid_unknown_fields=True):
     pass
@@ -53,6 +55,13 @@ class Finish(_Command, frozen=True):
     result: str = ""
 
 
+class Approve(_Command, frozen=True):
+    """Let blocked units go on. A pattern covers only those that are blocked for `reason`."""
+
+    units: tuple[str, ...]
+    reason: Reason | None = None
+
+
 class Send(_Command, frozen=True):
     """One more turn in a unit's conversation."""
 
@@ -88,6 +97,7 @@ Command = (
     | RetryFailed
     | Cancel
     | Finish
+    | Approve
     | Send
     | Redo
     | Reload

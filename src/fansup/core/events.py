@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from fansup.core.choices import ChoiceName
 from fansup.core.outcomes import Finding
-from fansup.core.states import State
+from fansup.core.states import Reason, State
 from fansup.core.trips import Trip
 
 
@@ -58,6 +58,19 @@ class UnitSettled(_Event, frozen=True, tag="unit_ended"):
     state: State
     error: str | None
     warning: str | None
+
+
+class UnitBlocked(_Event, frozen=True, tag="unit_blocked"):
+    unit: str
+    reason: Reason
+    message: str
+
+
+class NothingChanged(_Event, frozen=True, tag="nothing_changed"):
+    """The first units of a phase that edits have all ended with no change."""
+
+    phase: str
+    units: int
 
 
 class Tripped(_Event, frozen=True, tag="tripped"):
@@ -137,6 +150,8 @@ Event = (
     | AttemptStarted
     | AttemptEnded
     | UnitSettled
+    | UnitBlocked
+    | NothingChanged
     | Tripped
     | ResetMoved
     | Resumed

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from fansup.core.history import Sample
+from fansup.core.hours import Hours
 from fansup.core.model import Unit
 from fansup.core.phases import PhaseState
 from fansup.core.records import Spending
@@ -42,11 +43,16 @@ class Forecast(Struct):
     later_waits: float = 0
     """The part of `seconds` that goes to waiting for limits which have not been met yet."""
 
-    def wait(self, seconds: float) -> None:
-        """Add `later_waits`, and a wait that has begun. More tokens than expected fill more windows."""
+    def wait(self, seconds: float, hours: Hours | None, wall: float) -> None:
+        """Add `later_waits`, a wait that has begun, and the time outside `hours`, which they overlap."""
+        work = self.seconds
         median, p90 = self.seconds.median + self.later_waits, self.seconds.p90 + self.later_waits
+        # More tokens than expected fill more windows.
         if self.later_waits and self.tokens and self.tokens.median:
             p90 = max(p90, median * self.tokens.p90 / self.tokens.median)
+        if hours and self.units:
+            median = max(median, hours.stretch(wall + seconds, work.median))
+            p90 = max(p90, hours.stretch(wall + seconds, work.p90))
         self.seconds = Estimate(median + seconds, p90 + seconds)
 
 

@@ -21,7 +21,7 @@ from fansup.core.records import (
     Times,
     Work,
 )
-from fansup.core.states import Reason, State
+from fansup.core.states import SETTLED, Reason, State
 
 
 class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -103,9 +103,15 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.work.stage in PARKING
 
     @property
+    def is_unfinished(self) -> bool:
+        """Whether its phase has yet to end. A phase waits for a unit that only needs more money."""
+        return self.reason is Reason.SPEND or not (self.state in SETTLED or self.reason is Reason.DEPENDENCY)
+
+    @property
     def keeps_its_work(self) -> bool:
         """Whether a change to its definition leaves the unit as it is. Any other unit starts afresh."""
-        return self.state in (State.RUNNING, State.DONE, State.FAILED) or self.follow_ups.between_turns
+        kept = State.RUNNING, State.DONE, State.FAILED, State.BLOCKED
+        return self.state in kept or self.follow_ups.between_turns
 
     def falls_back_on(self, trigger: Trigger) -> bool:
         return any(trigger in choice.on for choice in self.choices[self.routing.choice + 1 :])
@@ -147,5 +153,7 @@ class Progress(Struct, frozen=True):
     """The model has answered in this attempt."""
     may_have_worked: bool = False
     """The agent prints no events, so only its worktree can show whether it has begun."""
+    finished: bool = False
+    """The agent has given its last word, so it will spend no more."""
     continued: bool = False
     """This attempt resumed an earlier conversation."""

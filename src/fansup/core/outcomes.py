@@ -7,6 +7,8 @@ from fansup.core.records import Failure, Feedback
 
 ACCOUNT = "account"
 """The scope of a limit that covers every model. Any other scope names a model family."""
+COULD_NOT_RUN = 126, 127
+"""A shell exits with these if it cannot run a command."""
 NO_RESULT = "it ended without a result"
 
 
@@ -97,6 +99,8 @@ class LocalOutcome(Enum):
     """The machine ran out of disk space or of processes."""
     CONVERSATION_GONE = auto()
     INTERRUPTED = auto()
+    LOOPED = auto()
+    """The agent was stopped, because it kept making the same tool call."""
     SUSPENDED = auto()
     """The agent succeeded, and its remaining stages are left for the next run."""
     CANCELLED = auto()
@@ -119,10 +123,13 @@ class LocalVerdict:
     evidence: str = ""
     feedback: Feedback | None = None
     advice: str = ""
+    check_code: int | None = None
+    printed: str = ""
+    """The exit code and the output of the check, if that is what has failed."""
 
     @property
     def failure(self) -> Failure:
-        return Failure(self.evidence, self.advice)
+        return Failure(self.evidence, self.advice, in_its_check=self.check_code is not None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from fansup.common.records import replace
 from fansup.core.choices import ChoiceName
 from fansup.core.events import Setting
 from fansup.core.forecast import Forecast
+from fansup.core.hours import Hours
 from fansup.core.model import Unit
 from fansup.core.outcomes import Finding
 from fansup.core.states import SETTLED, Reason, State
@@ -128,6 +129,9 @@ class Overview(Struct, kw_only=True):
     cost_usd: float | None = None
     cost_estimated: bool = False
     budget_usd: float | None = None
+    hours: Hours | None = None
+    opens_at: float | None = None
+    """When starts go on, if it is outside `hours` now."""
 
     @property
     def outages(self) -> list[Trouble]:
@@ -171,6 +175,6 @@ def exit_code(units: Iterable[Unit]) -> int:
     for unit in units:
         if unit.state is State.FAILED or unit.reason is Reason.DEPENDENCY:
             code = FAILURES
-        elif unit.state not in SETTLED:
+        elif unit.state not in SETTLED or unit.state is State.BLOCKED:
             return WORK_LEFT
     return code

@@ -1,7 +1,8 @@
 """Which phases may start units.
 
 A phase has ended only when its source has, and each of its units is done, failed, cancelled or skipped
-for `dependency`. Failures spoil a phase, and pass down a pipeline unless a phase allows partial input.
+for `dependency`, or is blocked for anything but money, which counts as a failure.
+Failures spoil a phase, and pass down a pipeline unless a phase allows partial input.
 """
 
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from itertools import takewhile
 from fansup.core.history import History
 from fansup.core.records import FeedbackKind
 from fansup.core.states import State
+from fansup.core.trips import Trip
 
 
 class PhaseStatus(Enum):
@@ -38,6 +40,9 @@ class PhaseState:
     retries: dict[FeedbackKind, int] = field(default_factory=dict)
     """How often work may be sent back. A kind that has no entry uses the allowance of the check."""
     has_dependencies: bool = False
+    has_cost: bool = True
+    """The budget can see what the phase's units spend."""
+    max_usd: float | None = None
 
     # The plan sets the fields above, and the run those below.
     status: PhaseStatus = PhaseStatus.WAITING
@@ -47,6 +52,9 @@ class PhaseState:
     history: History = field(default_factory=History)
     ended: bool = False
     has_failures: bool = False
+    has_passed: bool = False
+    """A unit has got past the check, so the check itself can work."""
+    stopped_by: Trip | None = None
 
     def __post_init__(self) -> None:
         self.depth: int = self.source.depth + 1 if self.source else 0
@@ -79,4 +87,6 @@ class PhaseState:
         undone = self.counts[State.SKIPPED] > 0 or not self.counts[State.DONE]
         spoiled = self.status is PhaseStatus.SPOILED and undone
         stranded = self.ended and self.counts[State.SKIPPED] > 0
-        self.has_failures = spoiled or stranded or self.counts[State.FAILED] > 0 or partial
+        self.has_failures = (
+            spoiled or stranded or self.counts[State.FAILED] + self.counts[State.BLOCKED] > 0 or partial
+        )

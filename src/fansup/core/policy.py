@@ -1,10 +1,12 @@
 """The settings that the scheduler obeys. `plan.schema` documents them and holds their defaults."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from random import Random
 from typing import Literal
+
+from fansup.core.hours import Hours
 
 OnLimit = Literal["wait", "manual", "exit"]
 
@@ -31,12 +33,14 @@ class Policy:
     max_wait: float
     reset_margin: float
     probe_every: float
-    reserve: float
+    reserve: float | Mapping[str, float]
+    """One share for every quota window, or a share for each by its name."""
     allow_overage: bool
     failure_streak: int
     fallback_after: float
     shared: bool
     budget_usd: float | None = None
+    hours: Hours | None = None
     guarded: bool = False
     """A guard is asked before every attempt."""
     interactive: bool = False
@@ -46,3 +50,9 @@ class Policy:
     """Tells by its id whether a unit may start."""
     deadline: float = math.inf
     """When the run has to end, on the monotonic clock."""
+
+    def reserve_of(self, window: str) -> float:
+        """A model's own window, such as `seven_day_opus`, has the share of the window that it is part of."""
+        if not isinstance(self.reserve, Mapping):
+            return self.reserve
+        return next((share for name, share in self.reserve.items() if window.startswith(name)), 0)

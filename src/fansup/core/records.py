@@ -24,7 +24,7 @@ class Stage(StrEnum):
 
 
 PARKING = frozenset({Stage.LAND})
-"""A unit at one of these stages is parked: it has no place under the cap, and needs no further attempt."""
+"""A unit at one of these stages is parked: it needs no place under the cap."""
 
 
 class _Record(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -40,6 +40,8 @@ class Work(_Record, frozen=True):
     """Each warning by its subject, such as `agent` or `commit`, so that a newer one can replace it."""
     by_hand: bool = False
     """The user has finished the unit since its last attempt."""
+    has_output: bool = False
+    """The unit was complete but for a stage, so its `output` is there, and the user may have edited that."""
     second_chance: bool = False
     """The user has retried, redone, followed up or finished the unit, which would flatter a pass rate."""
 
@@ -58,6 +60,8 @@ class Doubt(StrEnum):
 
     MODEL_CALL = auto()
     NO_RESULT = auto()
+    REFUSED = auto()
+    """The unit has used up its attempts on refusals, with no other unit to show an outage."""
     TRIP = auto()
     """The unit reported a limit in free text for the second time, although other units succeed."""
 
@@ -74,6 +78,8 @@ class Failure(_Record, frozen=True):
     """The unit's work is not the cause: the provider kept refusing it, say, or its `setup` failed."""
     bad_input: bool = False
     """The unit's templates cannot use an earlier result. It runs once they can."""
+    in_its_check: bool = False
+    """The agent had finished, and its answer is stored."""
     doubt: Doubt | None = None
     """Set while the failure may be the provider's. The unit does not start meanwhile."""
 
@@ -104,6 +110,10 @@ class Retries(_Record, frozen=True):
     """The unit's failure was part of a streak. It is retried last, and its next failure stands."""
     tripped: str | None = None
     """The free text with which the unit last tripped a breaker."""
+    spent_before: float = 0
+    """The dollars that do not count toward `max_usd`, because the user has since let the unit go on."""
+    rechecks: bool = False
+    """The unit is being retried, and its check runs first. If that fails again, it starts afresh."""
 
 
 class Spending(_Record, frozen=True):

@@ -12,15 +12,18 @@ class State(StrEnum):
     SKIPPED = auto()
     INTERRUPTED = auto()
     CANCELLED = auto()
+    BLOCKED = auto()
 
 
 class Reason(StrEnum):
-    """What holds a skipped or interrupted unit."""
+    """What holds a skipped, interrupted or blocked unit."""
 
     LIMIT = auto()
     DEPENDENCY = auto()
     BUDGET = auto()
     GUARD = auto()
+    LOOP = auto()
+    SPEND = auto()
 
 
 class Move(StrEnum):
@@ -33,10 +36,13 @@ class Move(StrEnum):
     REQUEUE = auto()
     CANCEL = auto()
     FINISH_BY_HAND = auto()
+    BLOCK = auto()
 
 
-SETTLED = frozenset({State.DONE, State.FAILED, State.CANCELLED})
+SETTLED = frozenset({State.DONE, State.FAILED, State.CANCELLED, State.BLOCKED})
 """States that only the user, or a streak, takes a unit out of."""
+BLOCKING = (Reason.LOOP, Reason.SPEND)
+"""Why a unit can need a person."""
 
 _HOLD = {Move.SKIP: State.SKIPPED, Move.INTERRUPT: State.INTERRUPTED}
 _WAITING = {
@@ -44,6 +50,7 @@ _WAITING = {
     Move.REQUEUE: State.QUEUED,
     Move.CANCEL: State.CANCELLED,
     Move.FINISH_BY_HAND: State.DONE,
+    Move.BLOCK: State.BLOCKED,
 }
 # A unit that waits can start (as a probe, if a limit holds it), or fail while it is being set up.
 _STARTABLE = {**_WAITING, Move.START: State.RUNNING, Move.FAIL: State.FAILED}
@@ -60,9 +67,15 @@ TRANSITIONS: dict[State, dict[Move, State]] = {
         Move.BACK_OFF: State.RETRYING,
         Move.REQUEUE: State.QUEUED,
         Move.CANCEL: State.CANCELLED,
+        Move.BLOCK: State.BLOCKED,
     },
     State.FAILED: _WAITING,
     State.CANCELLED: {Move.REQUEUE: State.QUEUED, Move.FINISH_BY_HAND: State.DONE},
+    State.BLOCKED: {
+        Move.REQUEUE: State.QUEUED,
+        Move.CANCEL: State.CANCELLED,
+        Move.FINISH_BY_HAND: State.DONE,
+    },
     State.DONE: {Move.REQUEUE: State.QUEUED, Move.CANCEL: State.CANCELLED},
 }
 

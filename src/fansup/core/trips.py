@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
+from fansup.core.choices import Target
 from fansup.core.outcomes import ACCOUNT
 
 
@@ -18,6 +19,15 @@ class TripKind(StrEnum):
 NEEDS_A_PERSON = frozenset({TripKind.AUTH, TripKind.STREAK})
 METERED = frozenset({TripKind.RESERVE, TripKind.OVERAGE})
 """The provider still answers during these trips, so a probe costs money and its answer proves nothing."""
+
+
+OF_A_PHASE = "phase "
+"""With a phase's name, this is the scope of a trip for a check that cannot pass."""
+
+
+def scope_of_model(model: str | None) -> str:
+    """The scope of a streak that only one of a pool's models has."""
+    return f"model {model}" if model else "its default model"
 
 
 class Trip(Struct):
@@ -41,6 +51,9 @@ class Trip(Struct):
 
     def covers(self, family: str) -> bool:
         return self.scope in (ACCOUNT, family) or family in self.families
+
+    def holds(self, target: Target) -> bool:
+        return self.covers(target.family) or self.scope == scope_of_model(target.model)
 
     def merge(self, met: "Trip", was_probe: bool, rewords: bool = True) -> None:
         """Add a further refusal. A probe has the last word, and among other refusals the latest reset wins.

@@ -22,7 +22,9 @@ class AccountFinder:
         if (phase := plan.phases.get(unit.phase)) is None:
             return None
         if not phase.spec.agent:
-            return self.store.account(Identity(pool, "command")) if phase.spec.pool else None
+            return (
+                self.store.account(Identity(pool, "command"), is_certain=False) if phase.spec.pool else None
+            )
         try:
             job = phase.job(unit, phase.preflight_context(unit), choice)
         except UserError as error:
@@ -31,4 +33,5 @@ class AccountFinder:
         identity = self.config.adapter(job).identity(
             pool, {**os.environ, **job.env}, job.args, str(plan.root)
         )
-        return self.store.account(identity)
+        # A wrapper or a launcher may choose another account than the environment shows.
+        return self.store.account(identity, is_certain=list(job.program) == [job.agent])

@@ -7,7 +7,7 @@ import anyio
 from fansup.agents.registry import Registry
 from fansup.common.errors import UserError
 from fansup.common.time import now
-from fansup.core.commands import Cancel, Command, Finish, Redo, Requeue, Send
+from fansup.core.commands import Approve, Cancel, Command, Finish, Redo, Requeue, Send
 from fansup.engine.assembly import Engine
 from fansup.engine.run.config import read_config
 from fansup.engine.run.lock import exclusive
@@ -19,7 +19,7 @@ def execute_offline(options: RunOptions, agents: Registry, command: Command) -> 
     """Collect the attempts that have ended, carry out one command, and return its reply."""
     with exclusive(options.folder, options.plan), Journal.write(options.folder) as journal:
         options.vars = journal.get("vars", dict[str, str]) or {}
-        named = command.units if isinstance(command, Requeue | Cancel | Redo) else ()
+        named = command.units if isinstance(command, Requeue | Cancel | Redo | Approve) else ()
         named = (command.unit,) if isinstance(command, Finish | Send) else named
         # `for_each.command` has to run only if the user names a unit that it may have added since.
         stored = journal.units() if all("*" in id or journal.unit(id) for id in named) else None

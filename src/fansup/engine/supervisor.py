@@ -10,10 +10,10 @@ from anyio.abc import TaskStatus
 
 from fansup.common.errors import UserError
 from fansup.common.time import Now, format_duration, now
-from fansup.core.commands import Command, Redo, Reload, Send
+from fansup.core.commands import Approve, Command, Redo, Reload, Send
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
 from fansup.core.overview import WORK_LEFT, exit_code
-from fansup.core.scheduler import HealthCheck, Idle, Open, Prepare, Start, Unpark
+from fansup.core.scheduler import CutOff, HealthCheck, Idle, Open, Prepare, Start, Unpark
 from fansup.core.states import State
 from fansup.engine.assembly import Engine
 from fansup.engine.lifecycle.health_checks import HealthChecks
@@ -25,6 +25,7 @@ from fansup.engine.reporting.publisher import Publisher
 from fansup.engine.run.debug import log
 from fansup.engine.run.lost_state_folder import FolderWatch
 from fansup.ipc.server import Server
+from fansup.journal.rows import Intent
 from fansup.process import machine
 from fansup.process.reaper import GRACE
 
@@ -56,7 +57,7 @@ class Supervisor:
         self._server = Server(
             config.folder.socket, scheduler.units.values, self._execute, self._background.wake
         )
-        listeners = [tell, self._notifier.tell]
+        listeners = [tell, self._notifier.tell, self._hints.tell]
         self._publisher = Publisher(*shared, self._server, listeners, engine.queues, engine.reconciler)
         self._awake: machine.Awake | None = None
         self._signal: int | None = None
@@ -128,6 +129,8 @@ class Supervisor:
         if shortage := monitors.disks.shortage(self._config.folder.path):
             self._scheduler.ran_short(shortage, at)
         match self._scheduler.decide(at := now()):
+            case CutOff(ids):
+                monitors.end(ids, Intent.SPEND, at)
             case Open(phase):
                 engine.reconciler.phase_opened(phase, at)
             case Prepare() | Start() | Unpark() as entry:
@@ -162,7 +165,7 @@ class Supervisor:
         log.debug("command: %s", type(command).__name__)
         try:
             reply = await self._engine.commands.execute(command)
-            if isinstance(command, Send | Redo | Reload) and not self._engine.store.commit():
+            if isinstance(command, Send | Redo | Reload | Approve) and not self._engine.store.commit():
                 raise UserError(
                     f"the journal cannot be written just now, so a crash would undo this: {reply}"
                 )

@@ -109,8 +109,8 @@ class AccountStore:
         with self.guarded(quiet=True):
             self.connection(quiet=True)
 
-    def account(self, identity: Identity) -> "AccountRow":
-        return AccountRow(self, identity)
+    def account(self, identity: Identity, is_certain: bool = True) -> "AccountRow":
+        return AccountRow(self, identity, is_certain)
 
     def close(self) -> None:
         if self._db:
@@ -167,8 +167,8 @@ class AccountStore:
 class AccountRow:
     """A `StoredAccount`. Each save draws a new stamp, by which the others see that their copy is stale."""
 
-    def __init__(self, store: AccountStore, identity: Identity) -> None:
-        self._store, self._identity = store, identity
+    def __init__(self, store: AccountStore, identity: Identity, is_certain: bool) -> None:
+        self._store, self._identity, self.is_certain = store, identity, is_certain
         self._db: sqlite3.Connection | None = None
         self._key = ""
         self._stamp: int | None = None

@@ -78,6 +78,8 @@ def _unit(old: Row, latest: Row) -> Row:
     for name in old.keys() & _MOVES.keys():
         group, renamed = _MOVES[name]
         new[group][renamed] = old[name]
+    if old.get("stage") == "land" and (latest.get("outcome") or not latest):
+        new["work"]["has_output"] = True
     if not old.get("choices"):
         pool, family = old.get("pool", "command"), old.get("family", "")
         new["choices"] = [
@@ -89,6 +91,7 @@ def _unit(old: Row, latest: Row) -> Row:
         message, advice = _ADVICE.split(error, 1)
         words = message[exited.end() :] if (exited := _EXITED.match(message)) else None
         new["failure"] |= {"message": message, "advice": advice, "words": words}
+        new["failure"]["in_its_check"] = message.startswith("the check")
     if (feedback := old.get("feedback")) is not None:
         kind = "landing" if old.get("sent_back") else "schema" if old.get("misfit") else "check"
         text, note = _MERGE_NOTE.split(feedback, 1)

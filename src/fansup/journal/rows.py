@@ -19,6 +19,9 @@ class Intent(StrEnum):
     IDLE = auto()
     AT_LIMIT = "refused"
     """The agent met a limit, and then waited instead of exiting."""
+    SPEND = auto()
+    """The run is at its ceiling, or the unit has passed `max_usd`."""
+    LOOP = auto()
     REAP = auto()
     """The agent gave its result, and then did not exit."""
 

@@ -68,6 +68,8 @@ class Plan:
                 allow_partial=phase.allows_partial,
                 concurrency=phase.spec.concurrency,
                 unstructured=phase.is_unstructured,
+                has_cost=phase.has_cost,
+                max_usd=phase.spec.max_usd,
                 hands_over=phase.hands_over,
                 has_health_check=bool(phase.spec.agent or phase.spec.probe),
                 retries={

@@ -152,6 +152,10 @@ class PhasePlan:
         return first.is_fixed and not any(plan.agent.traits.structured for plan in first.plans.values())
 
     @property
+    def has_cost(self) -> bool:
+        return any(plan.agent.traits.structured and not plan.is_text_agent for plan in self.agent_plans)
+
+    @property
     def hands_over(self) -> bool:
         may_be_text = not self.choices[0].is_fixed or any(plan.is_text_agent for plan in self.agent_plans)
         return len(self.choices) > 1 or may_be_text
@@ -270,7 +274,7 @@ class PhasePlan:
             self.warnings.append(message)
 
 
-_OF_AN_AGENT = (*schema.AGENTS_OWN, "permissions", "fallback")
+_OF_AN_AGENT = (*schema.AGENTS_OWN, "permissions", "fallback", "max_usd")
 _SOURCES = ("list", "glob", "file", "command", "phase")
 
 

@@ -81,6 +81,10 @@ class Shared(Table):
         doc("The API that `run.gateway` carries. The default is the agent's own, or `anthropic`."),
     ] = None
     fallback: Annotated[list[Fallback] | None, doc("Other agents or models to use, in order.")] = None
+    max_usd: Annotated[
+        Annotated[float, Meta(gt=0, le=1_000_000)] | None,
+        doc("Stop a unit whose cost passes this, and block it until you approve as much again."),
+    ] = None
 
 
 class RunSettings(Shared):
@@ -98,8 +102,9 @@ class RunSettings(Shared):
     gateway: Annotated[bool, doc("Send the units' requests through the local gateway.")] = False
     budget_usd: Annotated[
         Annotated[float, Meta(ge=0)] | None,
-        doc("Start nothing more once the run's cost over all restarts is expected to reach this."),
+        doc("What the run may cost over all restarts. Running agents are stopped at 110% of it."),
     ] = None
+    hours: Annotated[str | None, doc('When units may start, in local time, such as "22:00-07:00".')] = None
 
 
 class Retry(Table):
@@ -110,6 +115,14 @@ class Retry(Table):
     max: Annotated[Duration, doc("The longest backoff.")] = Duration(300)
 
 
+Share = Annotated[float, Meta(ge=0, lt=1)]
+
+
+class Reserve(Table):
+    five_hour: Annotated[Share, doc("The share of the five-hour window.")] = 0.0
+    seven_day: Annotated[Share, doc("The share of each weekly window.")] = 0.0
+
+
 class Limits(Table):
     on_limit: Annotated[OnLimit, doc("Wait for the reset, stay stopped until told, or exit 75.")] = "wait"
     max_wait: Annotated[
@@ -118,7 +131,10 @@ class Limits(Table):
     reset_margin: Annotated[Duration, doc("Added to a stated reset time.")] = Duration(60)
     probe_every: Annotated[Duration, doc("The longest time between probes of a limit.")] = Duration(1800)
     reserve: Annotated[
-        float, doc("The share of a quota window to leave unused: 0.15 stops at 85%.", ge=0, lt=1)
+        Share | Reserve,
+        doc(
+            "The share of a quota window to leave unused: 0.15 stops at 85%. A table has one for each window."
+        ),
     ] = 0.0
     allow_overage: Annotated[bool, doc("Go on when the account has moved to paid extra usage.")] = False
     failure_streak: Annotated[
@@ -143,7 +159,7 @@ class Hooks(Table):
 class Notify(Table):
     url: Annotated[
         str | None,
-        doc("Gets a POST at a trip, a resume, a fallback, an unexplained outage and the end. Never shown."),
+        doc("Gets a POST when the run may need you, and at its end. Never shown."),
     ] = None
     command: Annotated[CommandLine | None, doc("Run at the same moments, with the message as its input.")] = (
         None

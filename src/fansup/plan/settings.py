@@ -11,10 +11,12 @@ from typing import Any
 from msgspec import structs
 
 from fansup.common.errors import UserError
+from fansup.common.text import one_line
 from fansup.common.time import parse_duration
 from fansup.core.events import Setting
+from fansup.core.hours import Hours
 from fansup.core.policy import Backoff, Policy
-from fansup.plan.schema import AGENTS_OWN, Config, Settings
+from fansup.plan.schema import AGENTS_OWN, Config, Reserve, Settings
 from fansup.plan.toml.reader import Key, TomlFile
 
 TUNABLE = ("concurrency", "stagger")
@@ -76,6 +78,13 @@ class Layers:
                 value = getattr(getattr(settings, table), name)
                 if name == "env":
                     value = {**(self.values.run.env or {}), **value}
+                if name == "hours":
+                    try:
+                        Hours.parse(value)
+                    except ValueError as error:
+                        raise file.error(
+                            (table, name), f'"{one_line(value, 60)}" will not do: {error}.'
+                        ) from None
                 self.set(f"{table}.{name}", value, source)
 
     def place(self, key: str) -> tuple[TomlFile, Key]:
@@ -106,7 +115,9 @@ class Layers:
         ]
 
     def policy(self, *, interactive: bool = False, first: int | None = None) -> Policy:
-        run, retry = self.values.run, self.values.retry
+        run, retry, limits = self.values.run, self.values.retry, structs.asdict(self.values.limits)
+        if isinstance(reserve := limits["reserve"], Reserve):
+            limits["reserve"] = {name: share for name, share in structs.asdict(reserve).items() if share}
         return Policy(
             concurrency=run.concurrency,
             stagger=float(run.stagger),
@@ -118,7 +129,8 @@ class Layers:
             guarded=self.values.hooks.before_launch is not None,
             interactive=interactive,
             first=first,
-            **structs.asdict(self.values.limits),
+            hours=None if run.hours is None else Hours.parse(run.hours),
+            **limits,
         )
 
     def save(self, path: Path) -> None:

@@ -10,6 +10,7 @@ from fansup.agents.registry import load_registry
 from fansup.cli import parameters
 from fansup.common.errors import UserError
 from fansup.common.text import escape_controls
+from fansup.core.states import BLOCKING, Reason
 
 if TYPE_CHECKING:
     from fansup.core.commands import Command
@@ -21,13 +22,26 @@ _SLOW = ("done", "reload")
 @click.command(short_help="Steer a run: follow up on units, redo them, reload the plan.")
 @parameters.plan_and_state
 @click.argument(
-    "verb", type=click.Choice([*LIVE_ONLY, "send", "redo", "requeue", "cancel", "done"]), metavar="VERB"
+    "verb",
+    type=click.Choice([*LIVE_ONLY, "send", "approve", "redo", "requeue", "cancel", "done"]),
+    metavar="VERB",
 )
 @click.argument("words", nargs=-1, metavar="[ARGUMENT]...")
 @click.option("--result", type=click.File("rb"), help="With `done`: the unit's result. - is standard input.")
 @click.option("--clean", is_flag=True, help="With `redo`: start in a new worktree. The old one stays.")
+@click.option(
+    "--reason",
+    type=click.Choice([reason.value for reason in BLOCKING]),
+    help="With `approve`: what a pattern covers.",
+)
 def ctl(
-    plan: str, state_dir: str | None, verb: str, words: tuple[str, ...], result: BinaryIO | None, clean: bool
+    plan: str,
+    state_dir: str | None,
+    verb: str,
+    words: tuple[str, ...],
+    result: BinaryIO | None,
+    clean: bool,
+    reason: str | None,
 ) -> None:
     """Steer a run.
 
@@ -42,6 +56,7 @@ def ctl(
     \b
     Live or not; without a supervisor, the next `run` does the work:
       send UNIT TEXT                  one more turn in its conversation; - is standard input
+      approve UNIT... [--reason R]    let blocked units go on
       redo UNIT... [--clean]          run ended units again, in a new conversation
       requeue [UNIT]...               queue these again, or all skipped units
       cancel UNIT...                  drop these, ending any that run
@@ -52,7 +67,10 @@ def ctl(
     """
     if clean and verb != "redo":
         raise click.UsageError("--clean goes with `redo`.")
-    command = _command(verb, tuple(word.encode(errors="replace").decode() for word in words), result, clean)
+    if reason and verb != "approve":
+        raise click.UsageError("--reason goes with `approve`.")
+    words = tuple(word.encode(errors="replace").decode() for word in words)
+    command = _command(verb, words, result, clean, reason)
     if client := parameters.reach(parameters.existing_run(plan, state_dir), plan):
         with client:
             click.echo(escape_controls(client.ask(command, patience=900 if verb in _SLOW else 30)))
@@ -66,7 +84,9 @@ def ctl(
         click.echo(escape_controls(execute_offline(options, load_registry(), command)))
 
 
-def _command(verb: str, words: tuple[str, ...], result: BinaryIO | None, clean: bool) -> "Command":
+def _command(
+    verb: str, words: tuple[str, ...], result: BinaryIO | None, clean: bool, reason: str | None
+) -> "Command":
     from fansup.common.encoding import decode_text, with_lf
     from fansup.core import commands
 
@@ -83,6 +103,8 @@ def _command(verb: str, words: tuple[str, ...], result: BinaryIO | None, clean: 
             return commands.Requeue(words)
         case "cancel", [_, *_]:
             return commands.Cancel(words)
+        case "approve", [_, *_]:
+            return commands.Approve(words, Reason(reason) if reason else None)
         case "reload", ():
             return commands.Reload()
         case "redo", [_, *_]:
@@ -96,7 +118,8 @@ def _command(verb: str, words: tuple[str, ...], result: BinaryIO | None, clean: 
             text = decode_text(result.read(), result.name, parameters.warn) if result else ""
             return commands.Finish(unit, text.removesuffix("\n").removesuffix("\r"))
     wanted = {"set": "concurrency=N or stagger=D", "cancel": "one or more units", "done": "one unit"}
-    wanted |= {"redo": wanted["cancel"], "send": "one unit or pattern, and then the message in quotes"}
+    wanted |= dict.fromkeys(["redo", "approve"], wanted["cancel"])
+    wanted |= {"send": "one unit or pattern, and then the message in quotes"}
     raise click.UsageError(f"`{verb}` takes {wanted.get(verb, 'no arguments')}.")
 
 

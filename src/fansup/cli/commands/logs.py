@@ -85,7 +85,9 @@ def _wait_for_start(
     from fansup.process.locks import is_held
 
     while not (_place(folder, unit, attempt, step) / "exit").exists():
-        if not (follow and is_held(folder.lock) and unit.state not in ("done", "failed", "cancelled")):
+        if not (
+            follow and is_held(folder.lock) and unit.state not in ("done", "failed", "cancelled", "blocked")
+        ):
             missing = f"no {step} has run" if step else f"it has had {plural(unit.attempts, 'attempt')}"
             raise UserError(
                 f"{unit.id} is {unit.state}, and {missing}." + (f" {unit.error}" if unit.error else "")

@@ -42,7 +42,7 @@ def status(
     if states or phases:
         for unit in units:
             note = (
-                unit.error if unit.state is State.FAILED else unit.reason or unit.warning
+                unit.error if unit.state in (State.FAILED, State.BLOCKED) else unit.reason or unit.warning
             ) or unit.work.activity
             click.echo("\t".join(one_line(cell) for cell in (unit.id, unit.state, note) if cell))
         return

@@ -92,6 +92,7 @@ def status_shape(overview: Overview, limits: list[Trip], units: list[Unit]) -> d
         "pid": overview.pid,
         "paused": overview.paused,
         "why": overview.why,
+        "resumes_at": iso(overview.opens_at),
         "edited": overview.edited if overview.pid else [],
         "settings": overview.settings,
         "pacing": overview.pacing,

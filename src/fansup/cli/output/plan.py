@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from fansup.cli.output.json import forecast_shape
 from fansup.common.text import one_line, plural, some_of
 from fansup.common.time import format_duration
@@ -48,7 +50,7 @@ def _public(key: str, value: Any) -> object:
         return plural(len(value), "choice")
     if key == "run.env":
         return ", ".join(f"{name}=…" for name in value)
-    return float(value) if isinstance(value, Duration) else value
+    return float(value) if isinstance(value, Duration) else msgspec.to_builtins(value)
 
 
 def _phase_shape(config: RunConfig, phase: PhasePlan) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from fansup.core.error_text import cause_of
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.core.states import Reason, State
-from fansup.core.trips import TripKind
+from fansup.core.trips import OF_A_PHASE, TripKind
 from fansup.engine.reporting import messages
 from fansup.engine.reporting.snapshot import snapshot
 from fansup.engine.run.options import RunOptions
@@ -19,6 +19,7 @@ _REMEDIES = {
     Reason.DEPENDENCY: "a phase that they need has failures. Set allow_partial, or mend those",
     Reason.BUDGET: "the budget is spent. Raise run.budget_usd",
 }
+_APPROVING = {Reason.SPEND: "To grant as much again", Reason.LOOP: "To let it go on all the same"}
 _LIMIT_REMEDIES = {
     TripKind.AUTH: ". Mend the login, the key or the credit",
     TripKind.STREAK: ". Mend the cause, add a [[rule]] for the message, or set limits.failure_streak = 0",
@@ -36,10 +37,23 @@ def grouped(pairs: Iterable[tuple[str, Unit]]) -> list[tuple[str, list[Unit]]]:
 def failures(units: Iterable[Unit]) -> list[tuple[str, list[Unit]]]:
     """Group the failed units by cause. A group whose errors are all the same is named by that error."""
     groups = grouped((cause_of(unit), unit) for unit in units if unit.state is State.FAILED)
+    return _by_own_words(groups)
+
+
+def _by_own_words(groups: list[tuple[str, list[Unit]]]) -> list[tuple[str, list[Unit]]]:
     return [
         (cause if len({unit.error for unit in group}) > 1 else group[0].error or cause, group)
         for cause, group in groups
     ]
+
+
+def unblocking(options: RunOptions, units: Iterable[Unit]) -> Iterator[str]:
+    """The commands that blocked units need."""
+    for reason, group in grouped((unit.reason or "", unit) for unit in units if unit.state is State.BLOCKED):
+        names = [group[0].id] if len(group) == 1 else ["*", "--reason", reason]
+        yield f"{_APPROVING[Reason(reason)]}: {options.command('ctl', 'approve', *names)}"
+        if reason == Reason.LOOP:
+            yield f"To say what to do instead: {options.command('ctl', 'send', group[0].id, 'TEXT')}"
 
 
 def _listing(title: str, groups: list[tuple[str, list[Unit]]]) -> Iterator[str]:
@@ -54,7 +68,9 @@ def _listing(title: str, groups: list[tuple[str, list[Unit]]]) -> Iterator[str]:
 
 
 def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
-    kinds = {active.limit.id: active.limit.kind for active in overview.active_limits}
+    # The remedy for a check is in its limit's advice.
+    limits = (active.limit for active in overview.active_limits)
+    kinds = {limit.id: limit.kind for limit in limits if not limit.scope.startswith(OF_A_PHASE)}
 
     def held_by(unit: Unit) -> str:
         if unit.limit:
@@ -69,6 +85,8 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
         return (unit for unit in units if unit.state is state)
 
     yield from _listing("Failed", failures(units))
+    blocked = ((cause_of(unit), unit) for unit in having(State.BLOCKED))
+    yield from _listing("Blocked, and waiting for you", _by_own_words(grouped(blocked)))
     yield from _listing(
         "Skipped, and not failed", grouped((held_by(unit), unit) for unit in having(State.SKIPPED))
     )
@@ -123,6 +141,7 @@ def closing_lines(options: RunOptions) -> Iterator[str]:
     if any(unit.trial_of for unit in update.units):
         yield f"Pass rates: {options.command('report')}"
     yield from _retrying(options, [unit for unit in update.units if unit.state is State.FAILED])
+    yield from unblocking(options, update.units)
     if (overview.exit_code or 0) > 1:
         yield f"To carry on: {options.command('run', *['--rerun-changed'] * options.rerun_changed)}"
     elif overview.edited:

@@ -16,6 +16,10 @@ _TRIES = 4
 class StoredAccount(Protocol):
     """Neither method raises or waits long. While the store is unusable, it acts as if no one else wrote."""
 
+    @property
+    def is_certain(self) -> bool:
+        """If not, as behind a wrapper, runs that share this may be on different accounts."""
+
     def load(self) -> Account | None:
         """The account, or None if it is as it was at the last `load` or `save`."""
 

@@ -2,6 +2,7 @@
 
 from fansup.core.scheduler.decisions import (
     HEALTH_CHECK,
+    CutOff,
     HealthCheck,
     Idle,
     Open,
@@ -16,6 +17,7 @@ from fansup.core.scheduler.sharing import FindAccount
 __all__ = [
     "HEALTH_CHECK",
     "SHORTAGE_PAUSE",
+    "CutOff",
     "FindAccount",
     "HealthCheck",
     "Idle",

@@ -8,7 +8,8 @@ from fansup.common.records import replace
 from fansup.common.time import Now
 from fansup.core.model import Unit
 from fansup.core.outcomes import PRESSURE, Outcome, Verdict
-from fansup.core.records import Failure
+from fansup.core.records import Doubt, Failure
+from fansup.core.scheduler.doubts import Doubts
 from fansup.core.scheduler.failure_streaks import Failures
 from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.outages import Outages
@@ -24,6 +25,7 @@ class Backoffs(SchedulerPart):
     holds: Holds
     failures: Failures
     outages: Outages
+    doubts: Doubts
     _timers: list[tuple[float, str]] = field(default_factory=list)
 
     def refused(self, slot: Slot, verdict: Verdict, now: Now) -> None:
@@ -44,11 +46,17 @@ class Backoffs(SchedulerPart):
         if not pool.health.outage:
             self.queue.put(unit, replace(unit.retries, attempts=unit.retries.attempts + 1))
             self.outages.attempt_refused(slot, verdict, now)
-        if unit.retries.attempts < policy.attempts:
+        if pool.health.outage or unit.retries.attempts < policy.attempts:
             self._back_off(unit, delay, now)
+            return
+        failure = Failure(
+            f"{verdict.evidence} (gave up after {unit.retries.attempts} attempts)", blameless=True
+        )
+        if slot.phase.has_health_check:
+            self.queue.put(unit, replace(failure, doubt=Doubt.REFUSED))
+            self.doubts.open(slot, verdict)
         else:
-            message = f"{verdict.evidence} (gave up after {unit.retries.attempts} attempts)"
-            self.failures.fail(unit, Failure(message, blameless=True))
+            self.failures.fail(unit, failure)
 
     def stalled(self, unit: Unit, evidence: str, now: Now) -> None:
         """A stall is retried like a refusal. Repeated stalls are the unit's own doing."""

@@ -30,9 +30,15 @@ class Start(NamedTuple):
 
 
 class Unpark(NamedTuple):
-    """Take a parked unit through its remaining stages, then call `Scheduler.ended`."""
+    """Take a unit that waits at a stage through the rest of them, then call `Scheduler.ended`."""
 
     unit: Unit
+
+
+class CutOff(NamedTuple):
+    """End these units' agents, which have spent what they may."""
+
+    units: list[str]
 
 
 class HealthCheck(NamedTuple):
@@ -53,11 +59,14 @@ class WaitCause(IntEnum):
     LIMIT = auto()
     OUTAGE = auto()
     DOUBT = auto()
+    RECHECK = auto()
     THROTTLE = auto()
     RATE_LIMIT = auto()
     CAP = auto()
     PHASE_CAP = auto()
     BUDGET = auto()
+    BUDGET_SPENT = auto()
+    PHASE_STOPPED = auto()
     WINDOW = auto()
     BACKOFF = auto()
     PREPARING = auto()

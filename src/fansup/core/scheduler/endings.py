@@ -9,8 +9,9 @@ from fansup.common.records import replace
 from fansup.common.time import Now
 from fansup.core.model import Unit
 from fansup.core.outcomes import RETRIED, TRIPPING, Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
-from fansup.core.records import Conversation, Doubt, Failure, FeedbackKind, Stage
+from fansup.core.records import Conversation, Doubt, Failure, FeedbackKind, FollowUps, Routing, Stage
 from fansup.core.scheduler.backoff import Backoffs
+from fansup.core.scheduler.broken_checks import BrokenChecks
 from fansup.core.scheduler.doubts import Doubts
 from fansup.core.scheduler.failure_streaks import Failures
 from fansup.core.scheduler.gate import Gate
@@ -43,6 +44,7 @@ class Endings(SchedulerPart):
     failures: Failures
     backoffs: Backoffs
     doubts: Doubts
+    broken_checks: BrokenChecks
 
     def apply(self, slot: Slot, verdict: Verdict, now: Now) -> None:
         """Apply the verdict on an attempt whose process ended by itself."""
@@ -90,7 +92,7 @@ class Endings(SchedulerPart):
             case LocalOutcome.GUARD_REFUSED:
                 self._refused_by_guard(slot, failure, now)
             case LocalOutcome.REJECTED:
-                self._send_back(slot, verdict)
+                self._send_back(slot, verdict, now)
             case LocalOutcome.TIMED_OUT:
                 self._timed_out(slot, verdict.evidence, now)
             case LocalOutcome.FAILED:
@@ -109,6 +111,10 @@ class Endings(SchedulerPart):
             case LocalOutcome.INTERRUPTED:
                 # A plain command never reports that it has begun, so any that was cut off counts as begun.
                 self._interrupt(unit, unit.conversation.resumable or slot.phase.unstructured)
+            case LocalOutcome.LOOPED if unit.trial_of:
+                self.failures.fail(unit, failure)
+            case LocalOutcome.LOOPED:
+                self.failures.block(unit, Reason.LOOP, verdict.evidence)
             case LocalOutcome.SUSPENDED:
                 self._interrupt(unit, True, stage)
             case LocalOutcome.DELIVERED:
@@ -117,6 +123,8 @@ class Endings(SchedulerPart):
                 self.holds.put_back(unit, Conversation(feedback=unit.conversation.feedback))
             case LocalOutcome.NEEDS_SETUP:
                 self.holds.put_back(unit, replace(unit.checkout, prepared=False))
+            case LocalOutcome.NOT_STARTED if slot.only_checks:
+                self._start_over(unit)
             case LocalOutcome.NOT_STARTED | LocalOutcome.STARVED:
                 self.holds.put_back(unit)
 
@@ -133,20 +141,26 @@ class Endings(SchedulerPart):
         self.queue.put(unit, times, replace(unit.work, activity="", stage=None))
         if slot.served:
             self.trips.unmetered(slot, now)
-        for probes in pool.probe_gates(slot.target.family):
+        for probes in pool.probe_gates(slot.target):
             if unit.id in probes.out:
                 probes.out.remove(unit.id)
                 slot.probed.append(probes)
                 if wasted_probe:
                     probes.miss(self.policy.backoff, self.rng, now)
 
-    def _send_back(self, slot: Slot, verdict: LocalVerdict) -> None:
+    def _send_back(self, slot: Slot, verdict: LocalVerdict, now: Now) -> None:
         """Give rejected work back to its agent, as often as the phase allows."""
         unit, feedback, allowed = slot.unit, verdict.feedback, slot.phase.retries
         assert feedback
         kind, by_the_queue = feedback.kind, feedback.kind is FeedbackKind.LANDING
         kind = kind if kind in allowed else FeedbackKind.CHECK
-        if unit.retries.rejections.count(kind) < allowed.get(kind, 0):
+        has_retries = unit.retries.rejections.count(kind) < allowed.get(kind, 0)
+        is_final = not (has_retries or unit.retries.rechecks) and self.failures.router.stronger(unit) is None
+        if self.broken_checks.stops_the_phase(slot, verdict, is_final, now):
+            return
+        if unit.retries.rechecks and not by_the_queue:
+            self._start_over(unit)
+        elif has_retries:
             self.holds.put_back(
                 unit,
                 verdict.failure if by_the_queue else Failure(),
@@ -162,6 +176,11 @@ class Endings(SchedulerPart):
             self.failures.fail(unit, verdict.failure)
         else:
             self.failures.escalate_or_fail(unit, verdict.failure, feedback)
+
+    def _start_over(self, unit: Unit) -> None:
+        """The stored answer is of no use after all, so the unit is retried in a new conversation."""
+        routing = Routing(agent=unit.routing.agent, model=unit.routing.model)
+        self.holds.put_back(unit, Conversation(), FollowUps(unit.follow_ups.texts), routing)
 
     def _timed_out(self, slot: Slot, message: str, now: Now) -> None:
         held = slot.held_up + now.mono - min(slot.held_since, now.mono)
@@ -179,7 +198,7 @@ class Endings(SchedulerPart):
     def _refused_by_guard(self, slot: Slot, failure: Failure, now: Now) -> None:
         """The guard's refusal skips the unit. A probe is not skipped, and waits for the next probe time."""
         self.queue.put(slot.unit, failure)
-        for breaker in self.pools[slot.target.pool].covering(slot.target.family):
+        for breaker in self.pools[slot.target.pool].covering(slot.target):
             if breaker.probes in slot.probed:
                 breaker.refused(breaker.trip, now, was_probe=True)
         if slot.probed:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from fansup.common.records import replace
 from fansup.common.time import Now
+from fansup.core.error_text import same_words
 from fansup.core.model import Unit
 from fansup.core.outcomes import ACCOUNT
 from fansup.core.records import Failure, Feedback
@@ -16,7 +17,7 @@ from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.slots import Slot
 from fansup.core.scheduler.trip_breaker import Trips
-from fansup.core.states import Move
+from fansup.core.states import Move, Reason
 from fansup.core.trips import Trip, TripKind
 
 NEEDS_A_PROBE = "If a service is down, give the phase a `probe`, and fansup will wait for it by itself."
@@ -32,6 +33,11 @@ class Failures(SchedulerPart):
         self.queue.take(unit)
         self.queue.put(unit, failure)
         self.queue.move(unit, Move.FAIL)
+
+    def block(self, unit: Unit, reason: Reason, message: str) -> None:
+        self.queue.take(unit)
+        self.queue.put(unit, Failure(message))
+        self.queue.move(unit, Move.BLOCK, reason)
 
     def escalate_or_fail(self, unit: Unit, failure: Failure, feedback: Feedback | None = None) -> None:
         """`feedback` takes the place of any that the unit's agent has not replied to yet."""
@@ -63,9 +69,10 @@ class Failures(SchedulerPart):
         self.queue.put(unit, failure)
         if unit.retries.in_streak or not length:
             return False
-        if pool.health.repeats_the_streak(unit):
-            self.trip_streak(slot, [unit], advice, now)
-            return True
+        for trip in (breaker.trip for breaker in pool.covering(slot.target)):
+            if trip.kind is TripKind.STREAK and same_words(trip.message, unit.error or ""):
+                self.trip_streak(slot, [unit], advice, now, trip.scope)
+                return True
         # While a breaker is open, other failures are of attempts that began before it, so only probes count.
         if (breaker := pool.breakers.get(ACCOUNT)) and not slot.is_probe_of(breaker.probes):
             return False
@@ -75,8 +82,10 @@ class Failures(SchedulerPart):
         self.trip_streak(slot, [*(one.unit for one in streak[:-1] if not one.escalated), unit], advice, now)
         return True
 
-    def trip_streak(self, slot: Slot, units: list[Unit], advice: str, now: Now) -> None:
-        met = Trip("", slot.target.pool, TripKind.STREAK, slot.unit.error or "", now.wall, advice=advice)
+    def trip_streak(self, slot: Slot, units: list[Unit], advice: str, now: Now, scope: str = ACCOUNT) -> None:
+        met = Trip(
+            "", slot.target.pool, TripKind.STREAK, slot.unit.error or "", now.wall, scope, advice=advice
+        )
         self.trips.trip(slot, met, now)
         for unit in units:
             self.holds.put_back(

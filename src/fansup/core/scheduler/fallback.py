@@ -89,7 +89,7 @@ class Router(SchedulerPart):
 
     def _obstacle(self, choice: Choice) -> _Obstacle | None:
         pool, policy = self.pools[choice.pool], self.policy
-        if breakers := pool.covering(choice.family):
+        if breakers := pool.covering(choice):
             last = max(breakers, key=lambda breaker: breaker.trip.resets_at or math.inf)
             return _Obstacle(Trigger.LIMIT, last.trip, self._lasts(last))
         if pool.health.outage:
@@ -112,10 +112,10 @@ class Router(SchedulerPart):
 
     def _wants_a_probe(self, choice: Choice) -> bool:
         pool, now = self.pools[choice.pool], self.now
-        for breaker in pool.covering(choice.family) if self.policy.on_limit == "exit" else ():
+        for breaker in pool.covering(choice) if self.policy.on_limit == "exit" else ():
             breaker.probe_at_reset(now)
-        gates = pool.probe_gates(choice.family)
-        is_free = max(pool.throttled_until, pool.leased_until(choice.family, now)) <= now.mono
+        gates = pool.probe_gates(choice)
+        is_free = max(pool.throttled_until, pool.leased_until(choice, now)) <= now.mono
         return is_free and all(probes.opens_at(now) <= now.mono for probes in gates)
 
     def announce(self, unit: Unit) -> None:
@@ -139,7 +139,9 @@ class Router(SchedulerPart):
         """Move a unit up to that choice, where it has its retries again."""
         self.queue.take(unit)
         routing = replace(unit.routing, floor=floor, escalated_for=unit.failure.message or "it failed")
-        self.queue.put(unit, routing, Retries(in_streak=unit.retries.in_streak))
+        self.queue.put(
+            unit, routing, Retries(in_streak=unit.retries.in_streak, spent_before=unit.retries.spent_before)
+        )
         event = FellBack(unit.phase, unit.target.name, unit.choices[floor].name, Trigger.FAILURE)
         if event not in self._escalations:
             self._escalations.add(event)

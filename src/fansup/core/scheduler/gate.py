@@ -4,6 +4,7 @@ Its cost depends on the number of lanes, never on the number of units.
 """
 
 import math
+import time
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
@@ -37,11 +38,11 @@ class Pick(NamedTuple):
 
 
 def _held(pool: Pool, lane: Lane, now: Now) -> Idle | None:
-    breakers = pool.covering(lane.target.family)
+    breakers = pool.covering(lane.target)
     for breaker in breakers:
         if (until := breaker.probes.opens_at(now)) > now.mono:
             return Idle(WaitCause.LIMIT, until)
-    if (until := pool.leased_until(lane.target.family, now)) > now.mono:
+    if (until := pool.leased_until(lane.target, now)) > now.mono:
         return Idle(WaitCause.LIMIT if breakers else WaitCause.OUTAGE, until)
     if outage := pool.health.outage:
         if (until := outage.probes.opens_at(now)) > now.mono:
@@ -79,6 +80,12 @@ class Gate(SchedulerPart):
     """Why nothing more will start in this run."""
     shortage: tuple[str, float] | None = None
     """What the machine lacks, and when to try again."""
+    off_hours_at: float = -math.inf
+    """When it was last outside `run.hours`. A wait for a limit or an outage counts from then."""
+
+    def opens_at(self, now: Now) -> float | None:
+        """When `run.hours` begin, on the wall clock, or None if a unit may start at this hour."""
+        return self.policy.hours.opens_at(now.wall) if self.policy.hours else None
 
     def halt(self, now: Now) -> str | None:
         if self.closed:
@@ -87,8 +94,10 @@ class Gate(SchedulerPart):
             return "paused"
         if self.changing_the_plan:
             return "the plan is being reloaded"
-        if self.budget.is_spent:
-            return f"the budget of ${self.policy.budget_usd:g} is spent"
+        if opens_at := self.opens_at(now):
+            return (
+                f"it is outside run.hours; work resumes at {time.strftime('%H:%M', time.localtime(opens_at))}"
+            )
         if self.shortage and now.mono < self.shortage[1]:
             return self.shortage[0]
         return None
@@ -102,11 +111,15 @@ class Gate(SchedulerPart):
         self.wanting_a_turn.clear()
         if self.halt(now):
             retry_at = self.shortage[1] if self.shortage else 0
+            if opens_at := self.opens_at(now):
+                retry_at = now.mono + opens_at - now.wall
             return Idle(WaitCause.HALTED, retry_at if retry_at > now.mono else math.inf)
         heads: list[tuple[tuple[int, ...], Pick, Pool]] = []
         cause, soonest = WaitCause.NOTHING_LEFT, math.inf
         for pool in self.pools.values():
-            if sample := self._check_due(pool, now):
+            if (sample := self._check_due(pool, now)) and not self.budget.holds(
+                self.queue.phases[sample.phase]
+            ):
                 wait = self._full(self.queue.phases[sample.phase]) or self._check_wait(pool, now)
                 if wait is None:
                     return HealthCheck(copy(sample), self.policy.guarded and not pool.health.checks.cleared)
@@ -123,11 +136,15 @@ class Gate(SchedulerPart):
         return _best(heads) if heads else Idle(cause, soonest)
 
     def next_parked(self) -> Unit | None:
-        """Its stages cost the account nothing, so no trip, budget or cap holds a parked unit."""
+        """Its stages cost the account nothing, so no breaker or budget holds a unit that waits at one."""
         if self.closed or self.changing_the_plan:
             return None
-        lanes = (lane for lane in self.queue.lanes.values() if lane.phase.status is PhaseStatus.OPEN)
-        return next((unit for lane in lanes for unit in lane.parked.values()), None)
+        for lane in self.queue.lanes.values():
+            if lane.parked and lane.phase.status is PhaseStatus.OPEN:
+                unit = next(iter(lane.parked.values()))
+                if unit.is_parked or not (self.paused or lane.phase.stopped_by or self._full(lane.phase)):
+                    return unit
+        return None
 
     def _check_due(self, pool: Pool, now: Now) -> Unit | None:
         """The unit to model a health check on, if the pool needs one now."""
@@ -141,9 +158,9 @@ class Gate(SchedulerPart):
         ]
         if not (outage and outage.sample):
             return health.sample or (health.checks.recheck if lanes else None)
-        family = outage.sample.target.family
-        opens_at = max(outage.probes.opens_at(now), pool.leased_until(family, now))
-        if not lanes or pool.covering(family) or opens_at > now.mono:
+        target = outage.sample.target
+        opens_at = max(outage.probes.opens_at(now), pool.leased_until(target, now))
+        if not lanes or pool.covering(target) or opens_at > now.mono:
             return None
         has_unit = outage.explained or any(lane.has_ready() and lane.phase.has_health_check for lane in lanes)
         return outage.sample if health.probes_by_check or not has_unit else None
@@ -162,10 +179,10 @@ class Gate(SchedulerPart):
 
     def _head(self, lane: Lane) -> tuple[tuple[int, ...], Pick]:
         pool, phase, makes_way = self.pools[lane.target.pool], lane.phase, False
-        if pool.probe_gates(lane.target.family):
+        if pool.probe_gates(lane.target):
             # Probe a limit with a fresh unit, so that the error is not added to a real conversation.
             # The unit with the fewest attempts goes first, so that the units take turns.
-            spare = bool(pool.covering(lane.target.family))
+            spare = bool(pool.covering(lane.target))
             rank: tuple[int, ...]
             rank, tier, unit = min(
                 (
@@ -209,6 +226,10 @@ class Gate(SchedulerPart):
         policy, phase, pool = self.policy, lane.phase, self.pools[lane.target.pool]
         if phase.status is PhaseStatus.WAITING:
             return Idle(WaitCause.NEEDS)
+        if self.budget.holds(phase):
+            return Idle(WaitCause.BUDGET_SPENT)
+        if phase.stopped_by:
+            return Idle(WaitCause.PHASE_STOPPED)
         if held := _held(pool, lane, now):
             return held
         if not lane.has_ready():
@@ -227,7 +248,11 @@ class Gate(SchedulerPart):
             return Idle(WaitCause.RATE_LIMIT)
         if self._check_due(pool, now):
             return Idle(WaitCause.OUTAGE if pool.health.outage else WaitCause.DOUBT)
-        if self.budget.is_taken:
+        if not phase.has_passed and any(
+            slot.only_checks and slot.phase is phase for slot in self.slots.values()
+        ):
+            return Idle(WaitCause.RECHECK)
+        if not self.budget.has_room_for(phase, lane.target):
             return Idle(WaitCause.BUDGET)
         if self._is_window_taken(lane, pool, now):
             return Idle(WaitCause.WINDOW)
@@ -266,11 +291,7 @@ class Gate(SchedulerPart):
             return False
         windows = pool.account.current_windows(now)
         room = quota.room(windows, lane.target.family)
-        if (
-            room is None
-            or pool.probe_gates(lane.target.family)
-            or self._head(lane)[1].unit.conversation.resumable
-        ):
+        if room is None or pool.probe_gates(lane.target) or self._head(lane)[1].unit.conversation.resumable:
             return False
         if (room.resets_at or math.inf) < now.wall + _WORTH_WINDING_DOWN * lane.phase.history.mean_seconds:
             return False
@@ -279,23 +300,37 @@ class Gate(SchedulerPart):
 
     def can_go_on(self, now: Now) -> bool:
         """Whether a unit may yet start, if the run keeps waiting."""
-        if self.closed or self.budget.is_spent:
+        if self.closed:
             return False
-        if any(pool.health.sample for pool in self.pools.values()):
+        opens_at, policy = self.opens_at(now), self.policy
+        if opens_at and (policy.on_limit == "exit" or now.mono + opens_at - now.wall >= policy.deadline):
+            return False
+        samples = filter(None, (pool.health.sample for pool in self.pools.values()))
+        if any(not self.budget.holds(self.queue.phases[sample.phase]) for sample in samples):
             return True
-        lanes = [lane for lane in self.lanes() if lane.phase.status is PhaseStatus.OPEN]
-        lanes = [lane for lane in lanes if lane.has_ready() or lane.backoffs]
-        return any(self.paused or self._worth_waiting(one, now) for lane in lanes for one in lane.targets)
+        return any(
+            self._may_start_later(lane, now) for lane in self.lanes() if lane.phase.status is PhaseStatus.OPEN
+        )
+
+    def _may_start_later(self, lane: Lane, now: Now) -> bool:
+        if lane.phase.stopped_by:
+            return self.policy.interactive and self.policy.on_limit != "exit"
+        if self.budget.holds(lane.phase) or not (lane.has_ready() or lane.backoffs):
+            return bool(lane.parked)
+        return (
+            self.paused
+            or bool(self.opens_at(now))
+            or any(self._worth_waiting(one, now) for one in lane.targets)
+        )
 
     def _worth_waiting(self, target: Target, now: Now) -> bool:
-        pool = self.pools[target.pool]
-        if not all(breaker.worth_waiting(now) for breaker in pool.covering(target.family)):
+        pool, outage = self.pools[target.pool], self.pools[target.pool].health.outage
+        if not all(breaker.worth_waiting(now, self.off_hours_at) for breaker in pool.covering(target)):
             return False
-        held = max(
-            pool.throttled_until - now.mono,
-            now.mono - pool.health.outage.since.mono if pool.health.outage else 0,
+        down_for = now.mono - max(outage.since.mono, self.off_hours_at) if outage else 0
+        return (
+            self.policy.interactive or max(pool.throttled_until - now.mono, down_for) <= self.policy.max_wait
         )
-        return self.policy.interactive or held <= self.policy.max_wait
 
     def pacing(self, settled: bool = False) -> list[Pacing]:
         """The pools that run slower than the user's settings allow; with `settled`, for a known reason."""

@@ -28,9 +28,9 @@ class Holds(SchedulerPart):
     def label_for(self, lane: Lane) -> Label | None:
         if lane.phase.status is PhaseStatus.SPOILED:
             return Reason.DEPENDENCY, None
-        if self.budget.is_spent:
+        if self.budget.holds(lane.phase):
             return Reason.BUDGET, None
-        trip = self.router.route(lane).trip
+        trip = lane.phase.stopped_by or self.router.route(lane).trip
         return (Reason.LIMIT, trip.id) if trip else None
 
     def label(self, unit: Unit, label: Label | None) -> None:

@@ -9,6 +9,7 @@ from fansup.common.time import Now
 from fansup.core.choices import Trigger
 from fansup.core.outcomes import PRESSURE, Verdict
 from fansup.core.pacing.tuning import BEYOND_CHANCE
+from fansup.core.records import Failure
 from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.pools.health import OUTAGE_UNITS, Evidence, Outage
@@ -61,7 +62,8 @@ class Outages(SchedulerPart):
             if (unit := setback.unit).gone or unit.state in SETTLED:
                 continue
             if setback.evidence is Evidence.DOUBT:
-                self.holds.put_back(unit, replace(unit.failure, doubt=None), replace(unit.work, activity=""))
+                failure = Failure(outage.evidence) if outage.explained else replace(unit.failure, doubt=None)
+                self.holds.put_back(unit, failure, replace(unit.work, activity=""))
             else:
                 self.queue.put(unit, replace(unit.retries, attempts=max(0, unit.retries.attempts - 1)))
 

@@ -22,8 +22,9 @@ from fansup.core.policy import Policy
 from fansup.core.records import Failure, Spending, Stage
 from fansup.core.scheduler import status
 from fansup.core.scheduler.backoff import Backoffs
+from fansup.core.scheduler.broken_checks import BrokenChecks
 from fansup.core.scheduler.budget import Budget
-from fansup.core.scheduler.decisions import HealthCheck, Idle, Open, Prepare, Start, Unpark, WaitCause
+from fansup.core.scheduler.decisions import CutOff, HealthCheck, Idle, Open, Prepare, Start, Unpark, WaitCause
 from fansup.core.scheduler.doubts import Doubts
 from fansup.core.scheduler.endings import Endings
 from fansup.core.scheduler.failure_streaks import Failures
@@ -66,11 +67,12 @@ class Scheduler:
         self._holds = holds = Holds(*shared, self._router, self._budget)
         self._trips = trips = Trips(*shared, holds)
         self._outages, failures = Outages(*shared, holds), Failures(*shared, self._router, holds, trips)
-        self._backoffs = Backoffs(*shared, holds, failures, self._outages)
-        self._doubts = Doubts(*shared, holds, trips, failures, self._outages)
-        self._endings = Endings(*shared, gate, holds, trips, failures, self._backoffs, self._doubts)
+        self._doubts, self._failures = Doubts(*shared, holds, trips, failures, self._outages), failures
+        self._backoffs = Backoffs(*shared, holds, failures, self._outages, self._doubts)
+        self._broken_checks = checks = BrokenChecks(*shared, holds, trips)
+        self._endings = Endings(*shared, gate, holds, trips, failures, self._backoffs, self._doubts, checks)
         self._sharing = Sharing(*shared, gate, trips, find_account)
-        self.steering = Steering(*shared, gate, holds, self._doubts, self._sharing)
+        self.steering = Steering(*shared, gate, holds, self._doubts, self._sharing, checks)
         self.records = Reports(*shared)
         self.units: Mapping[str, Unit] = self._queue.units
         self.trips: Sequence[Trip] = trips.history
@@ -84,8 +86,10 @@ class Scheduler:
         self._router.now, health = now, self._pools[unit.target.pool].health
         self._queue.add(unit, stored)
         self._sharing.meet(unit)
-        if not health.has_worked and (unit.spent.tokens or (unit.state is State.DONE and unit.attempts)):
-            health.worked()
+        if not health.knows(unit.target) and (
+            unit.spent.tokens or (unit.state is State.DONE and unit.attempts)
+        ):
+            health.worked(unit.target)
         if (
             unit.conversation.resumable
             and unit.choices[1:]
@@ -106,9 +110,14 @@ class Scheduler:
             self._doubts.drop(unit)
         self._queue.retire(unit)
 
-    def decide(self, now: Now) -> Open | Unpark | Prepare | Start | HealthCheck | Idle:
+    def decide(self, now: Now) -> CutOff | Open | Unpark | Prepare | Start | HealthCheck | Idle:
         """The next thing to do. Ask until the answer is `Idle`, reading the children's output in between."""
+        if cut_off := self._budget.cut_off():
+            return cut_off
         self._sharing.pull(now)
+        if self._gate.opens_at(now):
+            self.steering.let_go_stale()
+            self._gate.off_hours_at = now.mono
         for pool in self._pools.values():
             pool.account.tick(pool.run, self.policy.concurrency, self.policy.stagger, now)
             self._outages.review(pool, now)
@@ -130,12 +139,16 @@ class Scheduler:
     def _unpark(self, unit: Unit, now: Now) -> Unpark:
         self._queue.take(unit)
         self._queue.move(unit, Move.START)
-        self._give_up_place(self._slots.acquire(self._slot(unit, unit.target, now)), now)
+        slot = self._slots.acquire(self._slot(unit, unit.target, now))
+        slot.only_checks = not unit.is_parked
+        self._queue.put(unit, Failure())
+        if unit.is_parked:
+            self._give_up_place(slot, now)
         return Unpark(unit)
 
     def _begin_health_check(self, check: HealthCheck, now: Now) -> HealthCheck | Idle:
         target = check.sample.target
-        if not (check.prepare or self._sharing.claim(self._pools[target.pool], None, target.family, now)):
+        if not (check.prepare or self._sharing.claim(self._pools[target.pool], None, target, now)):
             return Idle(WaitCause.TURN, now.mono)
         self._pools[target.pool].health.check_started(check)
         if not check.prepare:
@@ -145,7 +158,7 @@ class Scheduler:
     def _begin_unit(self, unit: Unit, prepare: bool, now: Now) -> Prepare | Start | Idle:
         """The answer is `Idle` if another run on the account has just taken the turn."""
         lane = self._queue.lane(unit)
-        if not (prepare or self._sharing.claim(self._pools[lane.target.pool], unit, lane.target.family, now)):
+        if not (prepare or self._sharing.claim(self._pools[lane.target.pool], unit, lane.target, now)):
             return Idle(WaitCause.TURN, now.mono)
         self._queue.admit(unit)
         self._queue.put(unit, replace(unit.routing, choice=lane.choice))
@@ -159,7 +172,11 @@ class Scheduler:
         self._queue.take(unit)
         self._queue.move(unit, Move.START)
         times = replace(unit.times, started_at=now.wall, ended_at=None)
-        self._queue.put(unit, Failure(), times, replace(unit.work, stage=None, by_hand=False))
+        self._queue.put(
+            unit, Failure(), times, replace(unit.work, stage=None, by_hand=False, has_output=False)
+        )
+        if unit.retries.rechecks:
+            self._queue.put(unit, replace(unit.retries, rechecks=False))
         self._gate.starts.restart(now.mono, self._rng)
         if not probe:
             self._router.announce(unit)
@@ -205,15 +222,15 @@ class Scheduler:
 
     def _send_as_probe(self, slot: Slot, now: Now) -> bool:
         """Register the start with each breaker or outage that it passes. Returns whether there was any."""
-        pool, family = self._pools[slot.target.pool], slot.target.family
-        breakers = pool.covering(family)
+        pool = self._pools[slot.target.pool]
+        breakers = pool.covering(slot.target)
         least = _LEAST_COMMAND_PATIENCE if breakers else 0
         patience = max(pool.pace.patience, least) if slot.phase.unstructured else _AGENT_PATIENCE
         for breaker in breakers:
             # If only the units that caused a streak are left, close its breaker and let them run.
             if breaker.trip.kind is TripKind.STREAK and slot.unit.retries.in_streak:
                 self._trips.close(breaker, now)
-        gates = pool.probe_gates(family)
+        gates = pool.probe_gates(slot.target)
         for probes in gates:
             if slot.preparing:
                 probes.prepare(slot.unit.id)
@@ -230,6 +247,7 @@ class Scheduler:
         before, total = unit.spent, progress.spent
         more = total.cost_usd and total.cost_usd - (before.cost_usd or 0)
         self.spend(Spending(total.tokens - before.tokens, 0, more, total.cost_estimated))
+        self._budget.note(self._slots[unit.id], progress, more)
         self.records.progressed(unit, progress)
 
     def answered(self, id: str, now: Now, new_request: bool = True) -> None:
@@ -241,7 +259,7 @@ class Scheduler:
             slot.served += 1
             pool.tell_pace(lambda pace: pace.served(pool.agent(id), now.mono))
             pool.quota.served(id, now.wall)
-            pool.health.answered(id, slot.asked_at, now)
+            pool.health.answered(slot, now)
             self._doubts.answered(pool, slot.asked_at, now)
             slot.asked_at = now.mono
         for breaker in list(pool.breakers.values()):
@@ -283,6 +301,8 @@ class Scheduler:
 
     def reached_stage(self, unit: Unit, stage: Stage, now: Now) -> None:
         self._queue.put(unit, replace(unit.work, stage=stage))
+        if stage not in (Stage.RESOLVED, Stage.CHECK):
+            self._broken_checks.passed(self._slots[unit.id].phase, now)
         if unit.is_parked:
             self._give_up_place(self._slots[unit.id], now)
 
@@ -295,16 +315,23 @@ class Scheduler:
         slot.exited_at = exited_at if exited_at and exited_at < seen_by else None
         if not (slot.preparing or verdict.outcome in RETRIED):
             self._pool_of(id).health.got_through(slot.asked_at)
-        if isinstance(verdict, LocalVerdict):
-            self._endings.apply_local(slot, verdict, now)
-            return
         if verdict.outcome is Outcome.DONE:
             self.answered(id, now, new_request=False)
-        elif verdict.outcome in RETRIED:
+        elif isinstance(verdict.outcome, Outcome) and verdict.outcome in RETRIED:
             self.refused(id, verdict.outcome, now)
-        self._endings.apply(slot, verdict, now)
-        if verdict.outcome is Outcome.DONE and slot.exited_at:
-            self._queue.put(slot.unit, replace(slot.unit.times, ended_at=slot.exited_at))
+        if isinstance(verdict, LocalVerdict):
+            self._endings.apply_local(slot, verdict, now)
+        else:
+            self._endings.apply(slot, verdict, now)
+        if (unit := slot.unit).state is State.DONE:
+            self._broken_checks.passed(slot.phase, now)
+            self._queue.put(unit, replace(unit.times, ended_at=slot.exited_at or unit.times.ended_at))
+        elif (why := self._budget.overspent(unit)) and not (unit.state in SETTLED or unit.work.stage):
+            self._doubts.drop(unit)
+            self._failures.block(unit, Reason.SPEND, why)
+
+    def is_overspent(self, unit: Unit) -> bool:
+        return self._budget.overspent(unit) is not None
 
     def _pool_of(self, id: str) -> Pool:
         return self._pools[self._slots[id].target.pool]
@@ -315,7 +342,7 @@ class Scheduler:
 
     def health_check_ended(self, check: HealthCheck, verdict: Verdict | None, now: Now) -> None:
         """`verdict` is None if the health check could not be run, as when the guard refuses it."""
-        self._doubts.check_ended(self._pools[check.sample.target.pool], verdict, now)
+        self._doubts.check_ended(check, verdict, now)
 
     def spend(self, more: Spending) -> None:
         budget, was_spent = self._budget, self._budget.is_spent
@@ -379,7 +406,7 @@ class Scheduler:
 
     def has_model_limit(self, id: str) -> bool:
         """Whether a limit on one model, as opposed to the whole account, covers this attempt."""
-        breakers = self._pool_of(id).covering(self._slots[id].target.family)
+        breakers = self._pool_of(id).covering(self._slots[id].target)
         return any(breaker.trip.scope != ACCOUNT for breaker in breakers)
 
     def request_pace(self, id: str) -> tuple[float, float, float]:

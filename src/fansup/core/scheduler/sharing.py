@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fansup.common.time import Now
 from fansup.core.accounts.account import HEARTBEAT, Account, LastStart, Member
 from fansup.core.accounts.link import StoredAccount
+from fansup.core.choices import Target
 from fansup.core.model import Unit
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.part import SchedulerPart
@@ -45,6 +46,7 @@ class Sharing(SchedulerPart):
 
     def pull(self, now: Now) -> None:
         """Take in what the other runs have met."""
+        self._shared = [pool for pool in self._shared if pool.link.stored]
         for pool in self._shared:
             pool.link.pull()
             self._announce(pool, now)
@@ -62,12 +64,12 @@ class Sharing(SchedulerPart):
             due = min(due, now.mono + (_LOOK_IN_COMPANY if in_company else _LOOK_ALONE))
         return due
 
-    def claim(self, pool: Pool, unit: Unit | None, family: str, now: Now) -> bool:
+    def claim(self, pool: Pool, unit: Unit | None, target: Target, now: Now) -> bool:
         """Take the account's next start. Returns False if another run has news to read first."""
         start = None
         if pool.link.stored:
             start = LastStart(pool.run, now.mono, self.policy.stagger, self._stretch())
-        probes = bool(start and pool.shared_probes(family))
+        probes = bool(start and pool.shared_probes(target))
 
         def take(account: Account) -> None:
             if unit:

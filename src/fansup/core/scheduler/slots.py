@@ -29,6 +29,11 @@ class Slot:
     adopted: bool = False
     """An earlier supervisor started the attempt, so `started` says nothing of its age."""
     counts_toward_cap: bool = False
+    has_finished: bool = False
+    """The agent will spend no more."""
+    is_cut_off: bool = False
+    only_checks: bool = False
+    """The unit has no new attempt. Its stored answer is being checked again."""
     served: int = 0
     """How many of the attempt's requests were answered."""
     held_up: float = 0

@@ -24,6 +24,8 @@ def describe(gate: Gate, now: Now, over: bool) -> Overview:
         tokens=spent.tokens,
         cost_usd=spent.cost_usd and round(spent.cost_usd, 6),
         cost_estimated=spent.cost_estimated,
+        hours=policy.hours,
+        opens_at=gate.opens_at(now),
         stopping=gate.closed is not None,
         why=why,
         waits_for_a_doubt=cause is WaitCause.DOUBT,
@@ -43,6 +45,8 @@ def describe(gate: Gate, now: Now, over: bool) -> Overview:
         limit, probing = breaker.trip, bool(breaker.probes.out)
         next_probe = None if probing else breaker.probes.due_at
         overview.active_limits.append(ActiveLimit(limit, *queue.held_by(limit), next_probe, probing))
+    for trip in filter(None, (phase.stopped_by for phase in phases)):
+        overview.active_limits.append(ActiveLimit(trip, *queue.held_by(trip)))
     cap = min([policy.concurrency, *(pace.concurrency for pace in overview.pacing)])
     gap = max([policy.stagger * (1 + policy.jitter / 2), *(pace.stagger for pace in overview.pacing)])
     gap *= 1 + max((_rivals(pool, gap, now) for pool in pools), default=0)
@@ -97,8 +101,8 @@ def _add_waits(
         ):
             continue
         needed = usual * sum(left[name] for name in {lane.phase.name for lane in lanes})
-        whole = room.whole * (1 - policy.reserve)
-        at_hand = whole if awaited else max(0, room.left - room.whole * policy.reserve)
+        whole = room.whole * (1 - policy.reserve_of(room.name))
+        at_hand = whole if awaited else max(0, room.left - room.whole + whole)
         resets_at = room.length and reopens + room.length if awaited else room.resets_at
         count = max(0, math.ceil((needed - at_hand) / whole))
         if count and resets_at:
@@ -109,4 +113,4 @@ def _add_waits(
         counts.append(count)
     ahead.resets = bool(awaited) + max(counts, default=0) if awaited or counts else None
     ahead.later_waits = ends - reopens - work
-    ahead.wait(reopens - now.wall)
+    ahead.wait(reopens - now.wall, policy.hours, now.wall)

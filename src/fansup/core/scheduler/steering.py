@@ -14,6 +14,7 @@ from fansup.core.pacing.pacer import Pacer
 from fansup.core.phases import PhaseState
 from fansup.core.policy import Policy
 from fansup.core.records import Checkout, Conversation, Failure, FollowUps, Record, Retries, Routing, Stage
+from fansup.core.scheduler.broken_checks import BrokenChecks
 from fansup.core.scheduler.doubts import Doubts
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.holds import Holds
@@ -30,9 +31,14 @@ class Steering(SchedulerPart):
     holds: Holds
     doubts: Doubts
     sharing: Sharing
+    broken_checks: BrokenChecks
 
     def pause(self, paused: bool) -> None:
         self.gate.paused = paused
+        self.let_go_stale()
+
+    def let_go_stale(self) -> None:
+        """Nothing starts for a while, so drop the guard's answers and any search for a pace."""
         for pool in self.pools.values():
             if pool.pace.searching and len(pool.account.members) <= 1:
                 pool.tell_pace(Pacer.interrupt)
@@ -63,10 +69,12 @@ class Steering(SchedulerPart):
         else:
             lanes = set(map(self.queue.lane, units))
         targets = {target for lane in lanes for target in lane.targets}
-        gates = {probes for one in targets for probes in self.pools[one.pool].probe_gates(one.family)}
+        gates = {probes for one in targets for probes in self.pools[one.pool].probe_gates(one)}
         for probes in gates:
             probes.request(now)
-        return len(gates)
+        return len(gates) + (
+            self.broken_checks.try_again(now, {lane.phase for lane in lanes}) if lanes else 0
+        )
 
     def requeue(self, unit: Unit, redo: bool = False, afresh: bool = False) -> None:
         """Queue a unit again. One that had ended gets a fresh conversation, in the same directory.
@@ -75,7 +83,12 @@ class Steering(SchedulerPart):
         `afresh`, a unit that was waiting for a follow-up's turn starts over too.
         """
         told = unit.follow_ups
-        if unit.state in SETTLED or unit.failure.doubt or (afresh and told.between_turns):
+        if (
+            unit.state in SETTLED
+            or unit.failure.doubt
+            or unit.failure.in_its_check
+            or (afresh and told.between_turns)
+        ):
             self._reopen(unit)
             self.queue.put(
                 unit,
@@ -98,10 +111,26 @@ class Steering(SchedulerPart):
 
     def _reopen(self, unit: Unit) -> None:
         self._take_out(unit, Move.REQUEUE, second_chance=True)
-        self.queue.put(unit, Retries(), Failure(), replace(unit.conversation, feedback=None))
+        self.queue.put(
+            unit,
+            Retries(spent_before=unit.spent.cost_usd or 0),
+            Failure(),
+            replace(unit.conversation, feedback=None),
+        )
         self.queue.put(
             unit, replace(unit.routing, escalated_for=None), replace(unit.checkout, sent_back=False)
         )
+
+    def recheck(self, unit: Unit) -> None:
+        """Retry a unit that has failed its check, by running that again before paying for anything."""
+        self._reopen(unit)
+        self._put_back(unit, replace(unit.retries, rechecks=True), replace(unit.work, stage=Stage.CHECK))
+
+    def unblock(self, unit: Unit, grants_more: bool) -> None:
+        """Let a unit that was stopped go on in its conversation. `grants_more` gives it `max_usd` again."""
+        self._take_out(unit, Move.REQUEUE)
+        spent_before = (unit.spent.cost_usd or 0) if grants_more else unit.retries.spent_before
+        self._put_back(unit, Failure(), replace(unit.retries, spent_before=spent_before))
 
     def count_as_new(self, unit: Unit) -> None:
         """The unit runs again because it has changed, so its next ending is a first one."""
@@ -172,8 +201,9 @@ class Steering(SchedulerPart):
     def park(self, unit: Unit, stage: Stage) -> None:
         """The unit's work is finished, and it is done once it has passed this stage and those after it."""
         self._take_out(unit, Move.REQUEUE)
-        self.queue.put(unit, Failure(), Retries(), replace(unit.conversation, feedback=None))
-        self.holds.put_back(unit, replace(unit.work, stage=stage))
+        retries = Retries(spent_before=unit.retries.spent_before)
+        self.queue.put(unit, Failure(), retries, replace(unit.conversation, feedback=None))
+        self.holds.put_back(unit, replace(unit.work, stage=stage, has_output=True))
 
     def finish(self, unit: Unit, now: Now, parks_at: Stage | None = None) -> None:
         """The user has done the unit's work by hand. With `parks_at`, it still has that stage to pass."""

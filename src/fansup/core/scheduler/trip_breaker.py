@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from fansup.common.records import replace
 from fansup.common.time import Now, countdown
-from fansup.core.accounts.account import SharedLimit
+from fansup.core.accounts.account import Account, SharedLimit
 from fansup.core.events import Noticed, ResetMoved, Resumed, Tripped
 from fansup.core.outcomes import ACCOUNT, Usage, Verdict, Window
 from fansup.core.pacing.pacer import Pacer
@@ -16,7 +16,7 @@ from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.pools.breaker_probes import Breaker
 from fansup.core.scheduler.pools.pool import Pool
 from fansup.core.scheduler.slots import Slot
-from fansup.core.trips import METERED, Trip, TripKind
+from fansup.core.trips import METERED, OF_A_PHASE, Trip, TripKind
 
 WORTH_TELLING = 120.0
 """A reset that moves by less is the same reset, rounded or counted from another moment."""
@@ -35,7 +35,8 @@ class Trips(SchedulerPart):
             TripKind.RESERVE: not self.policy.reserve,
             TripKind.OVERAGE: self.policy.allow_overage,
         }
-        if trip.active and switched_off.get(trip.kind):
+        # The units that a check holds are checked again at once, and that is their probe.
+        if trip.active and (switched_off.get(trip.kind) or trip.scope.startswith(OF_A_PHASE)):
             trip.closed_at = now.wall
         if trip.active:
             pool = self.pools[trip.pool]
@@ -71,16 +72,21 @@ class Trips(SchedulerPart):
                 pool.link.edit(lambda account: account.close(met.scope, now), urgent=True)
             breaker.trip.closed_at, breaker = now.wall, None
         if breaker:
+            breaker.may_be_anothers = False
             self._prolong(breaker, met, now, was_probe, rewords)
         else:
             self._open(breaker := Breaker(met, self.policy, now), now, shared)
         if shared and breaker.trip.kind is met.kind:
             breaker.shared = pool.account.limits[met.scope]
 
+    def record(self, trip: Trip) -> None:
+        self.history.append(trip)
+        trip.id = f"L{len(self.history)}"
+
     def _open(self, breaker: Breaker, now: Now, shared: bool = False) -> None:
         trip, pool = breaker.trip, self.pools[breaker.trip.pool]
-        self.history.append(trip)
-        trip.id, pool.breakers[trip.scope] = f"L{len(self.history)}", breaker
+        self.record(trip)
+        pool.breakers[trip.scope] = breaker
         pool.health.tripped(trip, now)
         if trip.kind is TripKind.QUOTA:
             pool.quota.tripped(trip)
@@ -110,10 +116,22 @@ class Trips(SchedulerPart):
         pool.link.edit(lambda account: account.reopened(trip, now))
         if trip.kind is TripKind.QUOTA and trip.scope == ACCOUNT:
             pool.quota.reopened(now.wall)
-        if breaker.shared:
+        is_early = trip.kind is TripKind.QUOTA and (trip.resets_at or 0) > now.wall
+        if breaker.may_be_anothers and breaker.probes.out and is_early:
+            self._part_ways(pool, now)
+        elif breaker.shared:
             pool.link.edit(lambda account: account.close(trip.scope, now), urgent=True)
         self.events.append(Resumed(trip, sum(self.queue.held_by(trip))))
         self.holds.reroute(now)
+
+    def _part_ways(self, pool: Pool, now: Now) -> None:
+        """The probe was answered during the other runs' limit, so their account is not this run's."""
+        pool.link.edit(lambda account: account.beat(pool.run, None, now))
+        pool.link.push()
+        pool.link.stored, pool.link.account = None, Account()
+        self.events.append(
+            Noticed(f"{pool.name} is another account than the one at that limit, so this run goes on alone.")
+        )
 
     def follow(self, pool: Pool, joined_at: float, now: Now) -> None:
         """Trip, prolong or close breakers as other runs on the account have, and read their gauges."""
@@ -135,7 +153,9 @@ class Trips(SchedulerPart):
             breaker.shared = shared
             breaker.schedule(Now(now.mono - age, now.wall - age))
             # The user may have logged in again since, and starting a run is how they say so.
-            if met.kind is TripKind.AUTH and shared.heard_at < joined_at:
+            link, is_stored = self.pools[met.pool].link, shared.heard_at < joined_at
+            breaker.may_be_anothers = is_stored and not (link.stored and link.stored.is_certain)
+            if breaker.may_be_anothers or (is_stored and met.kind is TripKind.AUTH):
                 breaker.probes.request(now)
             self._open(breaker, now, shared=True)
         elif shared.heard_at != seen.heard_at if seen else breaker.trip.kind is met.kind:
@@ -176,7 +196,7 @@ class Trips(SchedulerPart):
         policy, windows = self.policy, [window for window in usage.windows if window.is_current(now.wall)]
         over: dict[str, Trip] = {}
         for one in sorted(windows, key=lambda window: window.resets_at or 0):
-            if policy.reserve and (one.used or 0) >= 1 - policy.reserve - 1e-9:
+            if (reserve := policy.reserve_of(one.name)) and (one.used or 0) >= 1 - reserve - 1e-9:
                 message = f"{one.used:.0%} of {one.name} is used; limits.reserve keeps the rest"
                 over[one.scope] = Trip(
                     "", pool.name, TripKind.RESERVE, message, now.wall, one.scope, one.resets_at

@@ -15,7 +15,7 @@ from msgspec.structs import fields, force_setattr  # noqa: TID251
 
 from fansup.common.records import replace
 from fansup.core.choices import Choice
-from fansup.core.events import Event, UnitSettled
+from fansup.core.events import Event, UnitBlocked, UnitSettled
 from fansup.core.model import Unit
 from fansup.core.phases import PhaseState, PhaseStatus
 from fansup.core.policy import Policy
@@ -71,7 +71,7 @@ class Lane:
         self._by_chain: list[tuple[int, int, str]] = []
         """A heap of the fresh units that others wait for. Entries of units that have left are skipped."""
         self.parked: OrderedDict[str, Unit] = OrderedDict()
-        """The parked units that can go on with their stages."""
+        """The units that wait at a stage, and need no further attempt."""
 
     @property
     def targets(self) -> list[Choice]:
@@ -203,6 +203,8 @@ class UnitQueue:
     def move(self, unit: Unit, move: Move, reason: Reason | None = None, limit: str | None = None) -> None:
         state = after(unit.state, move)
         if (state, reason, limit) != (unit.state, unit.reason, unit.limit):
+            if unit.state is State.BLOCKED:
+                self._announced.discard(unit.id)
             self._count(unit, -1)
             force_setattr(unit, "state", state)
             force_setattr(unit, "reason", reason)
@@ -216,10 +218,18 @@ class UnitQueue:
         for id, unit in changed.items():
             if unit.state not in SETTLED and unit.reason is not Reason.DEPENDENCY:
                 self._announced.discard(id)
-            elif id not in self._announced and not unit.gone:
-                self._note_end(unit)
-                self._events.append(UnitSettled(id, unit.state, unit.error, unit.warning))
+            elif id not in self._announced:
+                self._announce(unit)
         return changed
+
+    def _announce(self, unit: Unit) -> None:
+        if unit.gone:
+            return
+        self._note_end(unit)
+        if unit.state is State.BLOCKED and unit.reason:
+            self._events.append(UnitBlocked(unit.id, unit.reason, unit.error or ""))
+        else:
+            self._events.append(UnitSettled(unit.id, unit.state, unit.error, unit.warning))
 
     def _note_end(self, unit: Unit) -> None:
         self._announced.add(unit.id)
@@ -228,8 +238,8 @@ class UnitQueue:
     def _count(self, unit: Unit, step: int) -> None:
         phase = self.phases[unit.phase]
         phase.counts[unit.state] += step
-        if unit.state not in SETTLED and unit.reason is not Reason.DEPENDENCY:
-            phase.unfinished += step
+        phase.unfinished += step * unit.is_unfinished
+        phase.has_passed |= unit.state is State.DONE and unit.attempts > 0 and not unit.work.by_hand
         if unit.limit:
             self._held[unit.limit, unit.state] += step
         self.dependencies.count(unit, step)
@@ -241,7 +251,7 @@ class UnitQueue:
         lane.waiting[unit.id] = unit
         if unit.failure.doubt or unit.id in self.reserved or not self.dependencies.are_met(unit):
             return
-        if unit.is_parked:
+        if unit.work.stage:
             lane.parked[unit.id] = unit
         elif unit.id in self._admitted or (self.untried != 0 and (not self._only or self._only(unit.id))):
             lane.ready(unit, Tier.of(unit) if tier is None else tier)

@@ -2,16 +2,20 @@
 
 import math
 
+from fansup.common.text import plural
 from fansup.common.time import Now, countdown, format_duration
 from fansup.core.scheduler.decisions import Idle, WaitCause
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.unit_queue import Lane
+from fansup.core.states import State
 
 
 def why_waiting(gate: Gate, now: Now, over: bool) -> tuple[WaitCause, str]:
     if halt := gate.halt(now):
         return WaitCause.HALTED, halt
     waits = [(gate.wait(lane, now) or Idle(WaitCause.STAGGER), lane) for lane in gate.lanes()]
+    if not waits and (blocked := sum(one.counts[State.BLOCKED] for one in gate.queue.phases.values())):
+        return WaitCause.NOTHING_LEFT, f"{plural(blocked, 'unit')} {'needs' if blocked == 1 else 'need'} you"
     if not waits:
         return WaitCause.NOTHING_LEFT, "nothing is left to start"
     wait, lane = min(waits, key=lambda pair: pair[0])
@@ -21,9 +25,9 @@ def why_waiting(gate: Gate, now: Now, over: bool) -> tuple[WaitCause, str]:
 def _in_words(gate: Gate, wait: Idle, lane: Lane, now: Now, over: bool) -> str:
     policy, pool, phase = gate.policy, gate.pools[lane.target.pool], lane.phase
     left = countdown(wait.until - now.mono) if wait.until < math.inf else ""
-    probing = any(probes.out for probes in pool.probe_gates(lane.target.family))
+    probing = any(probes.out for probes in pool.probe_gates(lane.target))
     probe = "a probe is out" if probing else f"next probe in {left}" if left else "waiting to be resumed"
-    probe = "another run is probing" if pool.leased_until(lane.target.family, now) > now.mono else probe
+    probe = "another run is probing" if pool.leased_until(lane.target, now) > now.mono else probe
     probe = "the run does not wait for it" if over else probe
     match wait.cause:
         case WaitCause.SLOWED:
@@ -34,10 +38,16 @@ def _in_words(gate: Gate, wait: Idle, lane: Lane, now: Now, over: bool) -> str:
             return f"taking turns with other runs on {pool.name}"
         case WaitCause.BUDGET:
             return f"the running units may spend the rest of the budget of ${policy.budget_usd:g}"
+        case WaitCause.BUDGET_SPENT:
+            return f"the budget of ${policy.budget_usd:g} is spent"
+        case WaitCause.PHASE_STOPPED:
+            return f"{phase.name} has stopped, because its check cannot pass"
+        case WaitCause.RECHECK:
+            return f"seeing first whether the check of {phase.name} passes now"
         case WaitCause.WINDOW:
             return f"the running units need what is left of {pool.name}'s quota window"
         case WaitCause.LIMIT:
-            ids = " and ".join(breaker.trip.id for breaker in pool.covering(lane.target.family))
+            ids = " and ".join(breaker.trip.id for breaker in pool.covering(lane.target))
             every = "every choice is out; " if lane.route and len(lane.route.passed) > 1 else ""
             return f"{every}limit {ids} holds {pool.name}; {probe}"
         case WaitCause.OUTAGE:

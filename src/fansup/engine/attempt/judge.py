@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from fansup.agents.base import SIGNAL_CODES, Ending, Reader
+from fansup.agents.loop_detection import LOOP
 from fansup.classify.rules import Rule
 from fansup.common.cpu_limit import TooSlow, cpu_limit
 from fansup.common.text import excerpt
@@ -107,7 +108,7 @@ def judge(facts: ExitFacts, reader: Reader, rules: Sequence[Rule] = ()) -> Verdi
             else verdict
         )
     if cut_off or intent:
-        return _judge_cut_off(facts)
+        return _judge_cut_off(facts, reader)
     return _judge_failure(facts, verdict, code, facts.continued and reader.conversation_gone(ending))
 
 
@@ -132,7 +133,7 @@ def _judge_failure(
     )
 
 
-def _judge_cut_off(facts: ExitFacts) -> Verdict | LocalVerdict:
+def _judge_cut_off(facts: ExitFacts, reader: Reader) -> Verdict | LocalVerdict:
     """The process was ended from outside, by fansup or by something else."""
     exit = facts.exit
     if facts.intent is Intent.TIMEOUT:
@@ -141,8 +142,15 @@ def _judge_cut_off(facts: ExitFacts) -> Verdict | LocalVerdict:
         return LocalVerdict(
             LocalOutcome.STALLED, f"printed nothing for {format_duration(facts.idle_timeout)}"
         )
+    if facts.intent is Intent.LOOP:
+        message = (
+            f"it made the same call of {reader.repeats.tool} {LOOP} times in a row, with the same result"
+        )
+        return LocalVerdict(LocalOutcome.LOOPED, message)
     if facts.limit_met:
         return facts.limit_met
+    if facts.intent is Intent.SPEND:
+        return LocalVerdict(LocalOutcome.INTERRUPTED, "stopped for its cost")
     if facts.intent or facts.stopping:
         return LocalVerdict(LocalOutcome.INTERRUPTED, "stopped")
     if exit.deleted:

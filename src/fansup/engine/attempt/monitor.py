@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 
 from fansup.agents.base import Adapter, AgentEvent, Answered, Metered, MetLimit, Refused, Returned, Spent
+from fansup.agents.loop_detection import LOOP, QUICK
 from fansup.common.text import one_line, plural
 from fansup.common.time import Now
 from fansup.core.model import Progress, Unit
@@ -76,7 +77,7 @@ class AttemptMonitor:
         self._catching_up = self.adopted and adapter.structured
         """The monitor is reading output from before the adoption, and reports only the state at its end."""
         self._usage: Usage | None = None
-        self._started = self._heard_at = self._shown_at = now.mono
+        self._started = self._heard_at = self._shown_at = self._read_at = now.mono
         self.printed = 0
 
     @property
@@ -146,7 +147,8 @@ class AttemptMonitor:
             self.reader.feed(line, now.wall)
 
     def _read(self, now: Now, whole: bool) -> None:
-        fed = False
+        fed, was_late = False, self._catching_up or now.mono - self._read_at > QUICK
+        self._read_at = now.mono
         for lines, feed in (self._stdout, self.reader.feed), (self._stderr, self.reader.feed_stderr):
             for line in lines.read(whole):
                 fed = True
@@ -162,6 +164,9 @@ class AttemptMonitor:
                 self.report(Metered(self._usage), now)
             if self.limit_met:
                 self.report(MetLimit(self.limit_met), now)
+        # Lines that are read late do not show how long their calls took.
+        if was_late:
+            self.reader.repeats.count = 0
         if fed and not self._catching_up:
             self._report_progress()
 
@@ -228,6 +233,7 @@ class AttemptMonitor:
             warning="; ".join(reader.warnings),
             worked=reader.worked,
             may_have_worked=self.adapter.prints_text and self.unit.checkout.branch is not None,
+            finished=reader.finished,
             continued=attempt.continues is not None,
         )
         self._scheduler.progressed(self.unit, progress)
@@ -242,6 +248,8 @@ class AttemptMonitor:
             return Intent.REAP
         if self.limit_met and (too_long or too_quiet or silence > AFTER_A_LIMIT):
             return Intent.AT_LIMIT
+        if self.reader.repeats.count >= LOOP and not self.reader.finished:
+            return Intent.LOOP
         return Intent.TIMEOUT if too_long else Intent.IDLE if too_quiet else None
 
     def intend(self, intent: Intent) -> None:

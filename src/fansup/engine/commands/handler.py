@@ -11,7 +11,7 @@ from fansup.common.time import format_duration, now
 from fansup.core import commands
 from fansup.core.model import Unit
 from fansup.core.records import Stage
-from fansup.core.states import State
+from fansup.core.states import Reason, State
 from fansup.engine.commands.reload import Reloader
 from fansup.engine.commands.send_and_redo import Rework, named
 from fansup.engine.lifecycle.life import Lives
@@ -67,6 +67,8 @@ class CommandHandler(EnginePart):
                 return self._cancel(self._find(ids, unless=(), nor_matched=(State.DONE, State.CANCELLED)))
             case commands.Finish(id, answer):
                 return await self._finish_all(id, answer)
+            case commands.Approve(ids, reason):
+                return self._approve(ids, reason)
             case commands.Send(id, text):
                 return self.rework.send(id, text)
             case commands.Redo(ids, clean):
@@ -130,7 +132,10 @@ class CommandHandler(EnginePart):
         if not units:
             return f"There are no {kind} units to re-queue."
         for unit in units:
-            scheduler.steering.requeue(unit)
+            if kind == "failed":
+                self.rework.reconciler.retry(unit)
+            else:
+                scheduler.steering.requeue(unit)
         done = f"Re-queued {plural(len(units), 'unit')}"
         if scheduler.closed:
             return f"{done}. `fansup run` starts them."
@@ -138,6 +143,24 @@ class CommandHandler(EnginePart):
             return f"{done}; one goes first, as a probe."
         held = next((unit.reason for unit in units if unit.reason), None)
         return f"{done}; the {held} still holds some." if held else f"{done}."
+
+    def _approve(self, names: Iterable[str], reason: Reason | None) -> str:
+        def by_id(unit: Unit) -> str | None:
+            if unit.state is not State.BLOCKED:
+                return f"is {unit.state}, and needs no approval."
+            if self.scheduler.is_reserved(unit.id):
+                return "is being marked as done."
+            return None if reason in (None, unit.reason) else f"is blocked for {unit.reason}."
+
+        def by_pattern(unit: Unit) -> str | None:
+            return by_id(unit) or (
+                None if reason else f"is blocked for {unit.reason}. Name it, or add --reason {unit.reason}."
+            )
+
+        for unit in (units := select(names, self.scheduler.units, by_pattern, by_id)):
+            self.scheduler.steering.unblock(unit, grants_more=self.scheduler.is_overspent(unit))
+        when = f" `{self.config.options.command('run')}` carries on." if self.scheduler.closed else ""
+        return f"Approved {named(units)}.{when}"
 
     def _cancel(self, units: list[Unit]) -> str:
         for unit in units:

@@ -42,7 +42,9 @@ class Reloader(EnginePart):
                 new = await self._read()
                 self.scheduler.steering.reloading(True, changing=True)
                 notes = self._switch_to(new)
-                return f"Reloaded: {await self._revise_units()}.{notes}"
+                reply = f"Reloaded: {await self._revise_units()}.{notes}"
+                self.scheduler.steering.broken_checks.try_again(now())
+                return reply
             finally:
                 self.scheduler.steering.reloading(False)
 

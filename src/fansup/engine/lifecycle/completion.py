@@ -60,6 +60,8 @@ class Completion(EnginePart):
             self.scheduler.steering.finish(unit, now())
         elif isinstance(ending, Success):
             self._end(context, Verdict(Outcome.DONE) if attempt else LocalVerdict(LocalOutcome.DELIVERED))
+            if not (attempt or unit.work.has_output):
+                self._credit_last_attempt(unit)
         else:
             if attempt and context.result and ending.outcome in (LocalOutcome.REJECTED, LocalOutcome.BROKEN):
                 with suppress(OSError):
@@ -67,6 +69,13 @@ class Completion(EnginePart):
             self._end(context, ending)
         if isinstance(ending, Success) and unit.state is State.DONE:
             self.reconciler.apply(ending.fed, now(), warn=True)
+
+    def _credit_last_attempt(self, unit: Unit) -> None:
+        """The check has passed after all, on the work of the unit's last attempt."""
+        self.inputs.note_end(unit)
+        for attempt in self.store.journal.attempts(unit.id)[-1:]:
+            attempt.outcome, attempt.evidence, attempt.rejected_by = Outcome.DONE, "", None
+            self.store.journal.put_attempt(attempt)
 
     def _end(self, context: StageContext, verdict: Verdict | LocalVerdict) -> None:
         unit, attempt, outcome, at = context.unit, context.attempt, verdict.outcome, now()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from fansup.agents.base import Call, Ending
 from fansup.common.time import now
 from fansup.core.model import Unit
-from fansup.core.outcomes import Outcome, Verdict
+from fansup.core.outcomes import COULD_NOT_RUN, Outcome, Verdict
 from fansup.core.records import Spending
 from fansup.core.scheduler import HEALTH_CHECK, HealthCheck
 from fansup.engine.attempt import invocation
@@ -31,8 +31,6 @@ PROMPT = "Reply with the single word OK. Use no tools."
 AGENT_TIMEOUT = 600.0
 """An agent's own retries take about three minutes."""
 PROBE_TIMEOUT = 120.0
-_COULD_NOT_RUN = (None, 126, 127)
-"""A shell exits 126 or 127 if it cannot run a command, which says nothing about the service."""
 
 
 @dataclass(eq=False)
@@ -82,8 +80,8 @@ class HealthChecks(EnginePart):
                 name, "the probe", context.job.probe, cwd=root, env=env, timeout=PROBE_TIMEOUT
             )
         except StepFailed as failure:
-            if failure.code in _COULD_NOT_RUN:
-                raise
+            if failure.code is None or failure.code in COULD_NOT_RUN:
+                raise  # That says nothing about the service.
             return Verdict(Outcome.FAILED, str(failure))
         return Verdict(Outcome.DONE)
 

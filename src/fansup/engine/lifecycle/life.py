@@ -78,6 +78,8 @@ class Lives(EnginePart):
             return LocalVerdict(LocalOutcome.PREPARED)
 
         if isinstance(entry, Unpark):
+            if unit.work.stage is Stage.CHECK and not self._is_as_it_ran(context):
+                return LocalVerdict(LocalOutcome.NOT_STARTED)
             context.result = Result.stored(self.store.journal, unit.id)
         else:
             if isinstance(entry, Start):
@@ -107,8 +109,7 @@ class Lives(EnginePart):
             await self.queues.land(context)
             if context.steps.intent is Intent.CANCEL:
                 context.steps.intent = None  # The work is on the branch, so the cancel has come too late.
-        # With no new attempt the file is there already, and the user may have edited it.
-        if spec.output and context.attempt and self._reaches(context, Stage.WRITE):
+        if spec.output and not unit.work.has_output and self._reaches(context, Stage.WRITE):
             await stages.write_output(context)
         return self.completion.keep(unit, context.result if context.attempt else None)
 
@@ -156,6 +157,10 @@ class Lives(EnginePart):
         if parsed is None:
             raise Aborted
         context.result = parsed
+
+    def _is_as_it_ran(self, context: StageContext) -> bool:
+        ran_with = context.unit.ran_with
+        return context.job.definition == ran_with.definition and not ran_with.stale
 
     def _may_go_on(self, context: StageContext) -> None:
         """Stop before a stage if the unit is cancelled, or if the stages are left for a supervisor."""

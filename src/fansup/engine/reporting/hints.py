@@ -1,23 +1,45 @@
-"""What a run points out as it goes: a plan that was edited, and a stagger that only slows it down."""
+"""What a run points out as it goes: an edited plan, a needless stagger, and agents that change nothing."""
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from fansup.common.text import some_of
 from fansup.common.time import Now, format_duration
-from fansup.core.events import Noticed
+from fansup.core.events import Event, NothingChanged, Noticed, UnitSettled
 from fansup.core.scheduler import WaitCause
 from fansup.core.states import State
 from fansup.engine.run.part import EnginePart
 
 _LOOK_EVERY = 0.5
 _ENOUGH_UNITS = 3
+_UNCHANGED_UNITS = 10
 
 
 @dataclass(eq=False)
 class Hints(EnginePart):
     _looked_at: float = -math.inf
     _has_named_the_stagger: bool = False
+    _unchanged: Counter[str] = field(default_factory=Counter)
+    """How many units of each phase have been done with no change."""
+
+    def tell(self, event: Event) -> None:
+        if not isinstance(event, UnitSettled) or not (unit := self.scheduler.units.get(event.unit)):
+            return
+        spec = self.config.phase_of(unit).spec
+        if (
+            unit.state is not State.DONE
+            or unit.checkout.changed_files != 0
+            or not spec.agent
+            or spec.permissions == "read"
+        ):
+            return
+        self._unchanged[unit.phase] += 1
+        others = (one for one in self.scheduler.units.values() if one.phase == unit.phase)
+        if self._unchanged[unit.phase] == _UNCHANGED_UNITS and not any(
+            one.checkout.changed_files for one in others
+        ):
+            self.events.append(NothingChanged(unit.phase, _UNCHANGED_UNITS))
 
     def review(self, cause: WaitCause, at: Now) -> None:
         if at.mono < self._looked_at + _LOOK_EVERY:

@@ -10,7 +10,7 @@ from fansup.core.forecast import Estimate, Forecast
 from fansup.core.outcomes import Finding
 from fansup.core.overview import Chain, Overview, Trouble
 from fansup.core.states import State
-from fansup.core.trips import Trip, TripKind
+from fansup.core.trips import OF_A_PHASE, Trip, TripKind
 
 _KINDS = {
     TripKind.QUOTA: "usage limit",
@@ -25,7 +25,7 @@ _FELL_BACK = {
     "failure": "Fallback: units of {phase} that fail with {source} go to {to}.",
     "reopened": "{phase} is back on {to}, from {source}.",
 }
-_ORDER = (State.DONE, State.FAILED, State.RUNNING, State.RETRYING, State.QUEUED)
+_ORDER = (State.DONE, State.FAILED, State.BLOCKED, State.RUNNING, State.RETRYING, State.QUEUED)
 
 
 def local(wall: float) -> str:
@@ -89,7 +89,8 @@ def reset(limit: Trip) -> str:
 
 def describe(limit: Trip) -> str:
     scope = "" if limit.scope == "account" else f" ({limit.scope})"
-    what = f'Limit {limit.id} on {limit.pool}{scope}, {_KINDS[limit.kind]}: "{one_line(limit.message, 300)}"'
+    kind = "its check cannot pass" if limit.scope.startswith(OF_A_PHASE) else _KINDS[limit.kind]
+    what = f'Limit {limit.id} on {limit.pool}{scope}, {kind}: "{one_line(limit.message, 300)}"'
     return f"{what} {limit.advice}".rstrip()
 
 
@@ -139,6 +140,10 @@ def narrate(event: events.Event) -> str | None:
             return f"Warning: {message}" if warning else message
         case events.UnitSettled(unit, State.FAILED, error):
             return f"Failed: {one_line(unit, 200)}: {error}"
+        case events.UnitBlocked(unit, reason, message):
+            return f"Blocked for {reason}: {one_line(unit, 200)}: {message}"
+        case events.NothingChanged(phase, units):
+            return f"The first {units} units of {phase} changed no file. Check its prompt and permissions."
         case events.Tripped(limit, skipped, interrupted, waits):
             held = f"{skipped:,} skipped" + (f", {interrupted:,} interrupted" if interrupted else "")
             parts = [describe(limit), reset(limit)]

@@ -1,4 +1,4 @@
-"""Telling the user's phone or chat of a trip, a resume, a fallback, an unexplained outage, and the end.
+"""Telling the user's phone or chat of what may need them, and of the end of the run.
 
 The address is a secret: it is in no message, log or file of ours. No unit ever waits for a notification.
 """
@@ -18,8 +18,18 @@ from typing import NamedTuple
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
+from fansup.common.text import plural
 from fansup.common.time import format_duration
-from fansup.core.events import Event, FellBack, OutageBegan, Resumed, RunEnded, Tripped
+from fansup.core.events import (
+    Event,
+    FellBack,
+    NothingChanged,
+    OutageBegan,
+    Resumed,
+    RunEnded,
+    Tripped,
+    UnitBlocked,
+)
 from fansup.engine.reporting.messages import narrate
 from fansup.engine.run.background import in_thread
 from fansup.engine.run.part import EnginePart
@@ -28,6 +38,8 @@ from fansup.process.reaper import MARK
 
 NOTIFY_GRACE = 3.0
 """How long a run that has ended waits for its notifications."""
+_BLOCKED_EVERY = 600.0
+"""The first blocked unit is told of at once, and later ones together, at most this often."""
 
 
 class Note(NamedTuple):
@@ -43,6 +55,8 @@ Sender = Callable[[], Awaitable[str | None]]
 class Notifier(EnginePart):
     def __post_init__(self) -> None:
         self._queues: dict[str, MemoryObjectSendStream[Sender]] = {}
+        self._blocked: list[UnitBlocked] = []
+        self._is_gathering = False
         self._unsent: Counter[str] = Counter()
         self._outages: set[tuple[str, str | None]] = set()
 
@@ -63,13 +77,37 @@ class Notifier(EnginePart):
         return self._unsent.total()
 
     def tell(self, event: Event) -> None:
-        if isinstance(event, Tripped | Resumed | FellBack | RunEnded) or self._is_new_outage(event):
-            text = f"fansup {os.path.basename(self.config.options.plan)}: {narrate(event)}"
-            note = Note(str(event.__struct_config__.tag), text)
-            if url := self._url:
-                self._queue("notify.url", partial(in_thread, partial(_request, url, note, self._timeout)))
-            if command := self._command:
-                self._queue("notify.command", partial(self._call, command, note))
+        if isinstance(event, UnitBlocked):
+            self._blocked.append(event)
+            if not self._is_gathering:
+                self._is_gathering = True
+                self._tell_blocked()
+                self.background.start(self._gather_blocked())
+        elif isinstance(
+            event, Tripped | Resumed | FellBack | NothingChanged | RunEnded
+        ) or self._is_new_outage(event):
+            self._send(event)
+
+    def _tell_blocked(self) -> None:
+        first, *others = self._blocked
+        self._blocked = []
+        self._send(first, f" (and {plural(len(others), 'more unit')})" if others else "")
+
+    async def _gather_blocked(self) -> None:
+        while True:
+            await anyio.sleep(_BLOCKED_EVERY)
+            if not self._blocked:
+                self._is_gathering = False
+                return
+            self._tell_blocked()
+
+    def _send(self, event: Event, more: str = "") -> None:
+        text = f"fansup {os.path.basename(self.config.options.plan)}: {narrate(event)}{more}"
+        note = Note(str(event.__struct_config__.tag), text)
+        if url := self._url:
+            self._queue("notify.url", partial(in_thread, partial(_request, url, note, self._timeout)))
+        if command := self._command:
+            self._queue("notify.command", partial(self._call, command, note))
 
     def _is_new_outage(self, event: Event) -> bool:
         """A provider that comes and goes in the same unknown words is worth one notification."""

@@ -29,6 +29,7 @@ _STORE_GAP, _STORE_GAP_WITH_NEWS = 5.0, 0.5
 _ROUTINE = (AttemptStarted, AttemptEnded, UnitSettled)
 _TIME_SPENT_ON = {
     WaitCause.HALTED: "paused",
+    WaitCause.PHASE_STOPPED: "paused",
     WaitCause.STAGGER: "paced",
     WaitCause.SLOWED: "paced",
     WaitCause.TURN: "paced",

@@ -68,6 +68,7 @@ def _without_supervisor(folder: RunFolder, overview: Overview, units: list[Unit]
     elif overview.exit_code is None:
         overview.why = "the supervisor is gone" + (", and agents are still running" if orphans else "")
     overview.pid, overview.paused, overview.stopping, overview.ends_at = None, False, False, None
+    overview.opens_at = None
     overview.pacing, overview.queues, overview.exit_code = [], [], exit_code(units)
     for trouble in overview.troubles:
         trouble.next_probe = None

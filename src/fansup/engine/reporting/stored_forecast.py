@@ -13,7 +13,7 @@ from fansup.core.history import REMEMBERED, Earlier, with_dropped
 from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.core.phases import PhaseState
-from fansup.core.states import SETTLED, Reason, State
+from fansup.core.states import SETTLED, State
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 
@@ -61,8 +61,7 @@ def tally(
             phase.counts[unit.state] += 1
             if unit.state in SETTLED:
                 ended[unit.phase].append(unit)
-            elif unit.reason is not Reason.DEPENDENCY:
-                phase.unfinished += 1
+            phase.unfinished += unit.is_unfinished
     for phase in phases:
         phase.history.earlier = earlier.get(phase.name, Earlier())
         for unit in ended[phase.name][-REMEMBERED:]:
@@ -81,7 +80,7 @@ def at_rest(phases: list[PhaseState], stored: Overview, cap: int, gap: float, wa
         awaited = [reset for reset in stored.awaited_resets if reset]
         if awaited and max(awaited) <= wall and ahead.resets:
             ahead.resets -= 1
-        ahead.wait(max([wall, *awaited]) - wall)
+        ahead.wait(max([wall, *awaited]) - wall, stored.hours, wall)
     return ahead
 
 
@@ -97,5 +96,6 @@ def before_a_run(config: "RunConfig") -> Forecast | None:
     planned = [stored.pop(unit.id, unit) for units in plan.units.values() for unit in units]
     units = [replace(unit, gone=False) if unit.gone else unit for unit in planned]
     units += [replace(unit, gone=True) if unit.phase in plan.units else unit for unit in stored.values()]
+    overview.hours = plan.layers.policy().hours
     gap = run.stagger * (1 + run.jitter / 2)
     return at_rest(tally(plan.graph(), units, earlier), overview, run.concurrency, gap, time.time())

@@ -97,7 +97,11 @@ def _rejecting() -> Iterator[None]:
     try:
         yield
     except StepFailed as failure:
-        raise Rejected(FeedbackKind.CHECK, str(failure), failure.feedback) from None
+        feedback = Feedback(FeedbackKind.CHECK, failure.feedback)
+        verdict = LocalVerdict(
+            LocalOutcome.REJECTED, str(failure), feedback, "", failure.code, failure.printed
+        )
+        raise Ended(verdict) from None
 
 
 async def set_up(context: StageContext) -> None:

@@ -155,10 +155,12 @@ class JobFactory:
         if phase not in self._ended:
             ordered = in_plan_order(units.values(), self.config.plan.phases)
             ended = (
-                unit for unit in ordered if unit.phase == phase and unit.state in (State.DONE, State.FAILED)
+                unit
+                for unit in ordered
+                if unit.phase == phase and unit.state in (State.DONE, State.FAILED, State.BLOCKED)
             )
             views = [
-                (self.view(unit, units, unit.state is State.FAILED), unit.state is State.DONE)
+                (self.view(unit, units, unit.state is not State.DONE), unit.state is State.DONE)
                 for unit in ended
             ]
             self._ended[phase] = [view for view, is_done in views if is_done], [view for view, _ in views]

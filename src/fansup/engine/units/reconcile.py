@@ -158,7 +158,7 @@ class Reconciler(EnginePart):
             return
         if self.scheduler.is_busy(unit.id) or unit.work.stage or unit.failure.doubt:
             self._messaged.add(unit.id)
-        elif unit.state in (State.DONE, State.FAILED):
+        elif unit.state in (State.DONE, State.FAILED, State.BLOCKED):
             self._void(unit)
             self.scheduler.steering.give_a_turn(unit)
 
@@ -170,6 +170,16 @@ class Reconciler(EnginePart):
             path = next_path_of(self.config.folder, unit)
             self.scheduler.steering.start_clean(unit, str(path) if unit.checkout.worktree else None)
         self.scheduler.steering.requeue(unit, redo, afresh=unit.reason is not Reason.GUARD)
+
+    def retry(self, unit: Unit) -> None:
+        """Try a unit again. If only its check stood in the way, that may pass now, so it runs first."""
+        is_finished_work = (
+            unit.state is State.FAILED and unit.failure.in_its_check and not unit.follow_ups.has_unsent
+        )
+        if is_finished_work and not self._has_new_inputs(unit):
+            self.scheduler.steering.recheck(unit)
+        else:
+            self.restart(unit)
 
     def _void(self, unit: Unit) -> None:
         self.jobs.forget_results(unit)
@@ -230,6 +240,8 @@ class Reconciler(EnginePart):
             if (unit := units.get(id)) is None:
                 continue
             self.deliver_messages(unit)
+            if unit.reason is Reason.SPEND and self.config.is_supervisor and not scheduler.is_overspent(unit):
+                scheduler.steering.unblock(unit, grants_more=False)  # The plan has raised `max_usd`.
             if unit.state is State.DONE and self.config.is_supervisor and not scheduler.is_busy(id):
                 if self._awaits_landing(unit):
                     scheduler.steering.park(unit, Stage.LAND)
@@ -272,9 +284,11 @@ class Reconciler(EnginePart):
                     unit.ran_with.stale or unit.trial_of or self._has_new_inputs(unit)
                 )
                 on_top |= is_outdated and not clean
-                self.restart(unit, clean)
                 if unit.id in changed:
+                    self.restart(unit, clean)
                     self.scheduler.steering.count_as_new(unit)
+                else:
+                    self.retry(unit)
         if on_top:
             self.events.warn(
                 "Changed units run again in their worktrees, on top of their earlier work. "

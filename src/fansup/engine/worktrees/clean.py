@@ -87,7 +87,7 @@ def _needs(units: list[Unit]) -> Iterator[tuple[str, str]]:
     """Each unit whose directory must stay, with what may yet run in it."""
     by_id = {unit.id: unit for unit in units}
     for unit in units:
-        unfinished = unit.state not in SETTLED and not unit.gone
+        unfinished = (unit.state not in SETTLED or unit.state is State.BLOCKED) and not unit.gone
         if unfinished:
             yield unit.id, "the run"
         source = unit

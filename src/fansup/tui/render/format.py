@@ -16,6 +16,7 @@ GLYPHS = {
     State.QUEUED: "·",
     State.DONE: "✓",
     State.FAILED: "✗",
+    State.BLOCKED: "?",
     State.INTERRUPTED: "◐",
     State.SKIPPED: "○",
     State.CANCELLED: "×",
@@ -69,6 +70,8 @@ def doing(unit: Unit, units: Mapping[str, Unit], now: float, width: int) -> Span
             text, style = f"{when} · {unit.error}" if unit.error else when, "retrying"
         case State.FAILED:
             text, style = unit.error or "it left no message", "failed"
+        case State.BLOCKED:
+            text, style = f"{unit.reason}: {unit.error}", "blocked"
         case State.DONE if unit.warning:
             text, style = unit.warning, "warning"
         case State.SKIPPED | State.INTERRUPTED if unit.limit:

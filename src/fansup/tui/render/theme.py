@@ -25,6 +25,7 @@ class _States(Table):
     skipped: str | None = None
     interrupted: str | None = None
     cancelled: str | None = None
+    blocked: str | None = None
 
 
 class _File(Table):
@@ -78,7 +79,8 @@ def _read(path: Path, bases: dict[str, Theme]) -> Theme:
 
 
 _WITHOUT_COLOUR = {
-    "bold": "bold", "accent": "bold", "running": "bold", "failed": "bold", "warning": "bold",
+    "bold": "bold", "accent": "bold", "running": "bold", "failed": "bold",
+    "blocked": "bold", "warning": "bold",
     "muted": "dim", "border": "dim", "queued": "dim", "cancelled": "dim",
     "selected": "reverse not dim", "solid": "reverse not dim",
 }  # fmt: skip

@@ -31,10 +31,8 @@ from fansup.tui.state import UiState
 from fansup.tui.unit_list import WARNINGS
 from fansup.tui.widgets.panel import HeaderBox, Panel
 
-_STACKED = (
-    State.DONE, State.FAILED, State.CANCELLED, State.RUNNING, State.RETRYING,
-)  # fmt: skip
-_COUNTED = (*_STACKED[:2], *_STACKED[3:], State.INTERRUPTED, State.SKIPPED, State.QUEUED, State.CANCELLED)
+_STACKED = State.DONE, State.FAILED, State.BLOCKED, State.CANCELLED, State.RUNNING, State.RETRYING
+_COUNTED = (*_STACKED[:3], *_STACKED[4:], State.INTERRUPTED, State.SKIPPED, State.QUEUED, State.CANCELLED)
 _MOST_PHASES = 5
 _MOST_GAUGES = 3
 
@@ -47,12 +45,16 @@ def _status(ui: UiState) -> tuple[str, str]:
         return "FINISHED", "done"
     if overview.exit_code == FAILURES:
         return "FINISHED WITH FAILURES", "failed"
+    if overview.exit_code is not None and overview.counts[State.BLOCKED]:
+        return "NEEDS YOU", "blocked"
     if overview.exit_code is not None or not ui.live:
         return "STOPPED", "warning"
     if overview.stopping:
         return "STOPPING", "warning"
     if overview.paused:
         return "PAUSED", "warning"
+    if overview.opens_at:
+        return "OFF HOURS", "warning"
     is_held = any(active.skipped or active.interrupted for active in overview.active_limits)
     if not is_held and any(one.state == "in use" for chain in overview.chains for one in chain.choices[1:]):
         return "ON FALLBACK", "warning"
@@ -307,7 +309,13 @@ class NextStart(Panel):
         elif not ui.in_progress:
             line = join([[Span("The run is over", "bold")], [Span(why)] if why else []], Span(": "))
         else:
-            held = overview.paused or overview.stopping or overview.active_limits or overview.outages
+            held = (
+                overview.paused
+                or overview.opens_at
+                or overview.stopping
+                or overview.active_limits
+                or overview.outages
+            )
             line = [Span("Next start: ", "muted"), Span(why, "warning bold" if held else "bold")]
             if doubts := sum(trouble.in_doubt for trouble in overview.troubles):
                 line = [

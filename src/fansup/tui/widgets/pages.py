@@ -17,6 +17,7 @@ _MEANINGS = {
     State.QUEUED: "Waiting its turn",
     State.DONE: "It succeeded",
     State.FAILED: "Its own work failed, or its attempts ran out",
+    State.BLOCKED: "Stopped, and waiting for you",
     State.INTERRUPTED: "Cut off after it began; it will be continued",
     State.SKIPPED: "Held before it did any work",
     State.CANCELLED: "You dropped it",

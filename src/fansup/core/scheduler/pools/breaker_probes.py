@@ -1,5 +1,7 @@
 """An open breaker: when to probe it, and whether it is worth waiting for."""
 
+import math
+
 from fansup.common.time import Now
 from fansup.core.accounts.account import SharedLimit
 from fansup.core.policy import Policy
@@ -18,6 +20,8 @@ class Breaker:
         self._blind_probes = 0
         self.shared: SharedLimit | None = None
         """If other runs hold the limit too, this is the account's record as it was last read."""
+        self.may_be_anothers = False
+        """The limit was found in the store, under an identity that may stand for several accounts."""
         self.unconfirmed = False
         """The only evidence is one unit's free text, and no probe has been sent to check it."""
         self.schedule(now)
@@ -61,11 +65,11 @@ class Breaker:
         at = (self.trip.resets_at or 0) + self._policy.reset_margin
         return at if self.trip.resets_at and at > now.wall else None
 
-    def worth_waiting(self, now: Now) -> bool:
+    def worth_waiting(self, now: Now, counted_from: float = -math.inf) -> bool:
         policy, probes = self._policy, self.probes
         if probes.out or probes.opens_at(now) <= now.mono:
             return True
-        waited = now.mono - self.since.mono
+        waited = now.mono - max(self.since.mono, counted_from)
         if probes.requested:
             return policy.interactive or waited < policy.max_wait
         if policy.on_limit == "exit":

@@ -19,10 +19,11 @@ from enum import Enum, auto
 from fansup.common.time import Now
 from fansup.core.accounts.account import Account, SharedOutage
 from fansup.core.accounts.link import AccountLink
+from fansup.core.choices import Target
 from fansup.core.error_text import same_words
 from fansup.core.events import Event, HealthCheckEnded, HealthCheckStarted, OutageBegan, OutageEnded
 from fansup.core.model import Unit
-from fansup.core.outcomes import PRESSURE, RETRIED, Finding, Outcome, Verdict
+from fansup.core.outcomes import ACCOUNT, PRESSURE, RETRIED, Finding, Outcome, Verdict
 from fansup.core.scheduler.decisions import HEALTH_CHECK, HealthCheck
 from fansup.core.scheduler.probes import Probes
 from fansup.core.scheduler.slots import Slot
@@ -66,10 +67,12 @@ class Setback:
     message: str = ""
     awaits_check: bool = False
     """A health check is to settle the doubt. If not, another unit's success or limit will."""
+    suspects_model: bool = False
+    """The model has never worked, and its health check failed. It is at fault if another model answers."""
     escalated: bool = False
     """The unit has gone on to a stronger choice, and was not marked failed."""
     verdict: Verdict | None = None
-    """The limit that the attempt reported, if that is what is in doubt."""
+    """The limit or the refusal that the attempt reported, if that is what is in doubt."""
 
     @property
     def unit(self) -> Unit:
@@ -115,7 +118,8 @@ class Health:
         self.checks = Checks()
         self._setbacks: list[Setback] = []
         self._streak: Trip | None = None
-        self.has_worked = False
+        self._working_models: set[str | None] = set()
+        """The models that have answered, in this run or an earlier one."""
         self.has_succeeded = False
         """A unit has succeeded since a breaker last tripped."""
         self.answered_from = self.recovered_at = -math.inf
@@ -156,14 +160,22 @@ class Health:
     def _forget(self, evidence: Evidence) -> None:
         self._setbacks = [setback for setback in self._setbacks if setback.evidence is not evidence]
 
-    def worked(self) -> None:
-        self.has_worked = True
+    @property
+    def has_worked(self) -> bool:
+        return bool(self._working_models)
+
+    def knows(self, target: Target) -> bool:
+        return target.model in self._working_models
+
+    def worked(self, target: Target) -> None:
+        self._working_models.add(target.model)
         self._change()
 
-    def answered(self, unit: str, asked_at: float, now: Now) -> None:
-        """The provider has answered a request that the unit made at `asked_at`, or later."""
-        self.has_worked, self.answered_from = True, max(self.answered_from, asked_at)
-        self._first_errors.pop(unit, None)
+    def answered(self, slot: Slot, now: Now) -> None:
+        """The provider has answered a request that was made at `slot.asked_at`, or later."""
+        self.answered_from = max(self.answered_from, asked_at := slot.asked_at)
+        self._working_models.add(slot.target.model)
+        self._first_errors.pop(slot.unit.id, None)
         self.got_through(asked_at)
         # In unknown words, the answer to a request from before the outage says nothing of the outage.
         if (outage := self.outage) and not outage.explained and asked_at < outage.since.mono:
@@ -189,7 +201,7 @@ class Health:
     def tripped(self, trip: Trip, now: Now) -> None:
         """The refusals have a known cause now, so they are no outage."""
         self.has_succeeded = False
-        if trip.kind is TripKind.STREAK:
+        if trip.kind is TripKind.STREAK and trip.scope == ACCOUNT:
             self._streak = trip
             self._forget(Evidence.STREAK)
         self.recover(now)
@@ -272,8 +284,13 @@ class Health:
         if self.outage:
             self.outage.probes.out.discard(HEALTH_CHECK)
 
-    def check_ended(self, verdict: Verdict | None, now: Now) -> tuple[Finding, list[Setback]]:
-        """Returns what the health check showed, and the doubts that it was started for."""
+    def check_ended(
+        self, check: HealthCheck, verdict: Verdict | None, now: Now, has_witness: bool = False
+    ) -> tuple[Finding, list[Setback]]:
+        """Returns what the health check showed, and the doubts that it was started for.
+
+        `has_witness` says that another model of the pool has work, and so will show if the provider is down.
+        """
         self.check_stopped()
         checks, outcome = self.checks, verdict and verdict.outcome
         doubts = [doubt for doubt in checks.covered if doubt in self._setbacks]
@@ -281,9 +298,12 @@ class Health:
         checks.unreliable = outcome is not Outcome.DONE and (checks.unreliable or is_recheck)
         # A health check has none of the unit's `args`, so its refused login or limit may not be the unit's.
         tells = outcome in (Outcome.FAILED, *RETRIED) and not checks.unreliable
+        is_untried = has_witness and not (self.outage or self.knows(check.sample.target))
+        suspects_model = is_untried and tells and outcome is Outcome.FAILED
         if outcome is Outcome.DONE:
-            finding, self.has_worked = Finding.WORKING, True
-        elif not tells or any(self.answered_from >= doubt.slot.ended for doubt in doubts):
+            finding = Finding.WORKING
+            self._working_models.add(check.sample.target.model)
+        elif suspects_model or not tells or any(self.answered_from >= doubt.slot.ended for doubt in doubts):
             finding = Finding.UNKNOWN
         elif self.outage or self.has_worked or outcome is not Outcome.FAILED:
             finding = Finding.OUTAGE
@@ -295,17 +315,13 @@ class Health:
             checks.finding = finding
             self._events.append(HealthCheckEnded(self._pool, [one.unit.id for one in doubts], finding, said))
         for doubt in doubts if finding is Finding.UNKNOWN else ():
-            doubt.awaits_check = False
+            doubt.awaits_check, doubt.suspects_model = False, suspects_model
         if finding is Finding.WORKING and self.outage:
             # The provider works now, so further failures of the same units count as their own.
             self.answered_from = now.mono
             self.recover(now)
         self._change()
         return finding, doubts
-
-    def repeats_the_streak(self, unit: Unit) -> bool:
-        trip = self._streak
-        return trip is not None and trip.active and same_words(trip.message, unit.error or "")
 
     def failed(self, slot: Slot, escalated: bool, most: int) -> list[Setback]:
         """Count a unit's own failure. Returns the latest quick failures in a row that had its words."""

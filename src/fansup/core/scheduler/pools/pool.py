@@ -6,6 +6,7 @@ from collections.abc import Callable
 from fansup.common.time import Now
 from fansup.core.accounts.account import Account
 from fansup.core.accounts.link import AccountLink
+from fansup.core.choices import Target
 from fansup.core.events import Event
 from fansup.core.pacing.pacer import Pacer
 from fansup.core.scheduler.pools.breaker_probes import Breaker
@@ -43,25 +44,25 @@ class Pool:
         """A unit's name for the pacer. Its id may hold the user's text, which the store must not."""
         return f"{self.run}/{hash(unit):x}"
 
-    def covering(self, family: str) -> list[Breaker]:
-        return [breaker for breaker in self.breakers.values() if breaker.trip.covers(family)]
+    def covering(self, target: Target) -> list[Breaker]:
+        return [breaker for breaker in self.breakers.values() if breaker.trip.holds(target)]
 
-    def probe_gates(self, family: str) -> list[Probes]:
+    def probe_gates(self, target: Target) -> list[Probes]:
         """The probe schedules of the breakers and the outage that a unit would have to pass."""
-        return [one.probes for one in (*self.covering(family), self.health.outage) if one]
+        return [one.probes for one in (*self.covering(target), self.health.outage) if one]
 
-    def shared_probes(self, family: str | None = None) -> list[Probes]:
+    def shared_probes(self, target: Target | None = None) -> list[Probes]:
         """The probe schedules of which other runs have a copy."""
         breakers, outage = (
-            self.breakers.values() if family is None else self.covering(family),
+            self.breakers.values() if target is None else self.covering(target),
             self.health.outage,
         )
         schedules = [breaker.probes for breaker in breakers if breaker.shared]
         return [*schedules, outage.probes] if outage and outage.is_shared else schedules
 
-    def leased_until(self, family: str, now: Now) -> float:
+    def leased_until(self, target: Target, now: Now) -> float:
         """When this run may probe, as far as other runs' probes go. The user can cut a backoff short."""
-        if not (schedules := self.shared_probes(family)):
+        if not (schedules := self.shared_probes(target)):
             return -math.inf
         asked, others = any(probes.requested for probes in schedules), self.account.others(self.run, now)
         ends = (one.lease_ends for one in others.values() if one.probing or not asked)

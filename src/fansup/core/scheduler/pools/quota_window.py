@@ -29,6 +29,7 @@ class Room(NamedTuple):
     resets_at: float | None
     length: float | None
     """How many seconds a window lasts."""
+    name: str = ""
 
 
 class _Reading(NamedTuple):
@@ -93,6 +94,7 @@ class Quota:
                 holds,
                 window.resets_at,
                 _LENGTHS.get(window.name) or (self._held and self._held[1]),
+                window.name,
             )
             for window in windows
             if window.scope in (ACCOUNT, family)

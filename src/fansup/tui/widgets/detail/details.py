@@ -115,6 +115,9 @@ class UnitDetails:
         lines = wrap(unit.warning, width, "warning", Span("! ", "warning bold")) if unit.warning else []
         if unit.state is State.FAILED:
             return lines + wrap(unit.error or "It failed, and left no message.", width, "failed")
+        if unit.state is State.BLOCKED:
+            remedy = f"`fansup ctl PLAN approve {one_line(unit.id, 200)}` lets it go on."
+            return lines + wrap(f"Blocked: {unit.error}.", width, "blocked") + wrap(remedy, width, "muted")
         if self.result:
             return lines + wrap(self.result, width)
         return [*lines, [Span("It is empty." if unit.state is State.DONE else "There is none yet.", "muted")]]

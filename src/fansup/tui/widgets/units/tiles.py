@@ -22,7 +22,7 @@ class _Shape(NamedTuple):
         return len(self.face.format("x")) + self.gap
 
 
-_GROUNDS = {State.QUEUED.value: "bar", State.FAILED.value: "loud bold", "warning": "loud bold"}
+_GROUNDS = {State.QUEUED.value: "bar", **dict.fromkeys(["failed", "blocked", "warning"], "loud bold")}
 _LOOSE = _Shape("{} ", 0, 1, True)
 _SHAPES = (
     _Shape(" {} ", 1, 2, True),
