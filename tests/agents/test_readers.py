@@ -11,6 +11,10 @@ AGENTS = [name for name, adapter in ADAPTERS.items() if adapter.structured]
 STREAMS = [row for row in ROWS if row["agent"] != "command" and row["stdout"]]
 
 
+def own_cost(reader):
+    return sum(one.cost_usd or 0 for one in reader.meter.charges)
+
+
 def of(kind, events):
     return [event for event in events if isinstance(event, kind)]
 
@@ -109,9 +113,9 @@ def test_the_attempts_of_a_conversation_add_up_to_its_total(name):
         "gemini": ("gemini-midflight", "gemini-midflight-resume", Spent(240)),
     }[name]
     first = replay(recorded(cut_off))[0]
-    second = replay(recorded(resumed), Spent(first.tokens, first.cost_usd))[0]
+    second = replay(recorded(resumed), Spent(first.tokens, own_cost(first)))[0]
     assert first.tokens + second.tokens == total.tokens
-    assert (first.cost_usd or 0) + (second.cost_usd or 0) == pytest.approx(total.cost_usd or 0)
+    assert own_cost(first) + own_cost(second) == pytest.approx(total.cost_usd or 0)
 
 
 def test_codex_does_not_count_an_earlier_turn_again():
@@ -120,13 +124,13 @@ def test_codex_does_not_count_an_earlier_turn_again():
 
 def test_claude_counts_its_own_share_when_the_total_has_lost_a_killed_attempt():
     reader = replay(recorded("claude-resume-after-limit"), Spent(9000, 0.004))[0]
-    assert (reader.tokens, reader.cost_usd) == (1050, 0.0025)
+    assert (reader.tokens, own_cost(reader)) == (1050, 0.0025)
 
 
 def test_claude_counts_a_message_once_however_many_blocks_it_has():
     reader = ADAPTERS["claude"].reader()
     feed(reader, *events_of("claude-success-tool")[:3])
-    assert (reader.tokens, reader.activity.split()[0]) == (1001, "Read")
+    assert (reader.tokens, reader.activity.split()[0]) == (1006, "Read")
 
 
 def test_claude_is_not_finished_while_a_background_task_runs():
@@ -135,7 +139,7 @@ def test_claude_is_not_finished_while_a_background_task_runs():
         feed(reader, event)
         states.append(reader.finished)
     assert states == [False] * (len(states) - 1) + [True]
-    assert (reader.result, reader.tokens, reader.cost_usd) == ("second", 3150, pytest.approx(0.015))
+    assert (reader.result, reader.tokens, own_cost(reader)) == ("second", 3150, pytest.approx(0.015))
 
 
 def test_only_a_rejection_that_names_a_window_is_a_refusal():
@@ -260,6 +264,6 @@ def test_no_shape_of_event_breaks_a_reader(row, rng, exit_code):
     feed(reader, *(spoil(json.loads(line)) for line in row["stdout"].splitlines()))
     verdict = reader.verdict(ending(exit_code))
     assert reader.tokens >= 0
-    assert (reader.cost_usd or 0) >= 0
+    assert own_cost(reader) >= -1e-9
     assert f"{verdict.evidence}{reader.activity}".isprintable()
     assert "\ud83d" not in (reader.result or "")

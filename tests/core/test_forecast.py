@@ -55,6 +55,7 @@ def test_one_quick_unit_does_not_speak_for_those_that_have_run_far_longer():
 def test_there_is_no_forecast_from_nothing_and_no_dollars_without_a_price():
     assert forecast([phase("work", [], 100)], (), 10, 1, 0) is None
     assert forecast([phase("work", [None], 100)], (), 10, 1, 0).cost_usd is None
+    assert forecast([phase("work", [None], 100), phase("more", [1], 100)], (), 10, 1, 0).cost_usd is None
 
 
 def test_agents_are_not_guessed_from_a_plain_command():

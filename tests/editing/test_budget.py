@@ -73,9 +73,9 @@ def test_each_kind_of_spending_that_the_budget_cannot_see_is_warned_of_once(proj
         project.ctl("cancel", "work:a")
         run.wait()
 
+    assert units(project)["work:a"].spent.cost_estimated
     notices = [event["message"] for event in of_type(run.events(), "notice")]
     assert sorted(notice.partition(",")[0] for notice in notices if "budget_usd" in notice) == [
-        "claude was cut off before it reported a cost",
         "codex reports no cost",
         "script reports no cost",
     ]

@@ -105,3 +105,25 @@ def test_an_unknown_model_has_no_price_and_that_is_said_once(project):
 
     assert sum("home-made has no known price" in notice for notice in notices) == 1
     assert project.units()["work:a"]["cost_usd"] is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        (
+            'agent = "qwen"\nmodel = "coder-model"',
+            "coder-model has no known price, so its cost is not counted",
+        ),
+        ('agent = "codex"\nlauncher = ["env"]', "If env keeps codex's own log from fansup"),
+        ('agent = "qwen"\nmodel = "mine"\n[prices.mine]\ninput = 1\noutput = 1', None),
+        ('agent = "gemini"\nmodel = "flash"', None),
+        ('agent = "claude"\nmodel = "sonnet"', None),
+    ],
+)
+def test_check_says_what_a_budget_cannot_see(project, keys, said):
+    for agent in "qwen", "codex", "gemini", "claude":
+        project.write(f"bin/{agent}", "#!/bin/sh\n", executable=True)
+    project.plan(f'[[phase]]\nname = "work"\nprompt = "Go."\n{keys}', run="budget_usd = 5")
+
+    output = project.fansup("check", "plan.toml").stdout
+    assert said in output if said else "known price" not in output

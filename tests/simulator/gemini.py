@@ -50,6 +50,7 @@ def success(request: Request, reply: Served, text: str, calls: list[ToolCall]) -
         "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
         "usageMetadata": {
             "promptTokenCount": reply.input_tokens,
+            "cachedContentTokenCount": reply.cached_tokens,
             "candidatesTokenCount": reply.output_tokens,
             "totalTokenCount": reply.input_tokens + reply.output_tokens,
         },

@@ -44,14 +44,18 @@ def success(request: Request, reply: Served, text: str, calls: list[ToolCall]) -
         {
             "type": "function_call",
             "call_id": new_id("call"),
-            "name": call.name,
+            # A tool in a namespace is called as NAMESPACE.NAME.
+            **dict(zip(("name", "namespace"), reversed(call.name.split(".")), strict=False)),
             "arguments": json.dumps(dict(call.arguments)),
         }
         for call in calls
     ]
     usage = {
         "input_tokens": reply.input_tokens,
-        "input_tokens_details": {"cached_tokens": 0},
+        "input_tokens_details": {
+            "cached_tokens": reply.cached_tokens,
+            "cache_write_tokens": reply.written_tokens,
+        },
         "output_tokens": reply.output_tokens,
         "output_tokens_details": {"reasoning_tokens": 0},
         "total_tokens": reply.input_tokens + reply.output_tokens,

@@ -3,16 +3,18 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from enum import StrEnum
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from fansup.agents.meter import Meter, size
 from fansup.classify.rules import Rule
 from fansup.common.time import Now
 from fansup.core.accounts.account import Identity
@@ -93,12 +95,12 @@ class Spent:
     cost_usd: float | None = None
 
 
-class Tokens(NamedTuple):
-    """Tokens by the price that they have. `input` leaves out those that were read from the cache."""
+class CostKnown(StrEnum):
+    """When fansup learns what an attempt costs."""
 
-    input: float
-    cached_input: float
-    output: float
+    AS_IT_GOES = "as it goes"
+    AT_THE_END = "at the end"
+    NEVER = "never"
 
 
 NOTHING = Spent()
@@ -129,14 +131,12 @@ class Reader(ABC):
         self.earlier = earlier
         """Earlier attempts of this conversation have already been credited with this spending."""
         self.activity = ""
-        self.tokens = 0
-        """The sum of input, cached input and output. Like the cost, it covers this attempt only."""
-        self.cost_usd: float | None = None
-        self.unpriced: dict[str, Tokens] = {}
-        """If the agent reports no cost: this attempt's tokens by model, or under "" if it names none."""
+        self.meter = Meter()
         self.tool_calls = 0
         self.conversation: str | None = None
         self.model: str | None = None
+        self.aliases: list[str] = []
+        """The agent's names for the model that it was asked for, if that may be an alias such as `sonnet`."""
         self.worked = False
         """The model really answered or called a tool."""
         self.finished = False
@@ -145,6 +145,11 @@ class Reader(ABC):
         self.misfit: str | None = None
         """If the agent gave up on fitting its answer to the schema, this is its reason."""
         self.warnings: list[str] = []
+
+    @property
+    def tokens(self) -> int:
+        """The sum of all kinds of token. It covers this attempt only, with its subagents."""
+        return size(self.meter.charges)
 
     @property
     def wants_lines(self) -> bool:
@@ -157,8 +162,8 @@ class Reader(ABC):
     def feed_stderr(self, line: bytes, now: float) -> Sequence[AgentEvent]:
         return ()
 
-    def feed_log(self, line: bytes, since: float) -> Sequence[AgentEvent]:
-        """Take one line of the adapter's `own_log`. Lines from before `since` are of earlier attempts."""
+    def feed_log(self, line: bytes, since: float, is_main: bool = True) -> Sequence[AgentEvent]:
+        """Take one line of `own_log`, or of a subagent's log. Earlier attempts wrote those before `since`."""
         return ()
 
     @abstractmethod
@@ -182,6 +187,10 @@ class Adapter(ABC):
     """The level of `permissions` that is nearest to what the agent may do without one."""
     reports_usage: bool = False
     """The agent's output tells how much of the account's quota is used."""
+    cost_known: CostKnown = CostKnown.NEVER
+    """This holds for a model with a price, and while the agent's `own_log` can be read."""
+    reports_dollars: bool = False
+    """The agent has prices of its own, so a model that fansup's table lacks may still get a cost."""
     uses_gateway: bool = False
     """The agent sends Anthropic's API requests to ANTHROPIC_BASE_URL, so the gateway can carry them."""
     base_url_variable: str | None = None
@@ -247,9 +256,16 @@ class Adapter(ABC):
         )
         return Identity(pool, self.name, self.config_folder(env, cwd), host, keys)
 
-    def own_log(self, config_folder: str, conversation: str) -> Path | None:
-        """Return the path of the CLI's own log (see `log_lines`), if it exists yet."""
+    def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
+        """Return the path of the CLI's own log, if it exists yet. Without `log_lines` it is a database."""
         return None
+
+    def subagent_logs(self, own_log: Path, conversation: str) -> Iterable[Path]:
+        return ()
+
+    def query_log(self, database: Path, conversation: str, since: float) -> list[bytes]:
+        """Return what the conversation and its subagents have stored since a time, as lines of a log."""
+        return []
 
     def family(self, model: str | None) -> str:
         """Return the model's family, which is the scope of a limit on that model alone, or "" if unknown."""
@@ -261,6 +277,15 @@ class Adapter(ABC):
 
 def option(flag: str, value: str | None) -> list[str]:
     return [flag, value] if value else []
+
+
+def existing(path: Path) -> Path | None:
+    return path if os.path.isfile(path) else None
+
+
+def project_name(cwd: str) -> str:
+    """Claude and Qwen file a directory's conversations under this name."""
+    return re.sub("[^A-Za-z0-9]", "-", os.path.realpath(cwd))
 
 
 def gives(args: Sequence[str], *flags: str) -> bool:

@@ -1,9 +1,11 @@
 """Claude Code, as `claude -p --output-format stream-json`."""
 
+import glob
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from fansup.agents.base import (
@@ -11,6 +13,7 @@ from fansup.agents.base import (
     Adapter,
     AgentEvent,
     Call,
+    CostKnown,
     Ending,
     Metered,
     MetLimit,
@@ -19,8 +22,10 @@ from fansup.agents.base import (
     Spent,
     gives,
     option,
+    project_name,
 )
 from fansup.agents.jsonl import StreamReader, share
+from fansup.agents.meter import Charge, Tokens, size
 from fansup.classify.classify import classify_error, is_only_error
 from fansup.classify.reset_time import from_epoch
 from fansup.classify.rules import Rule
@@ -52,20 +57,24 @@ _CATEGORIES = {
 _QUOTA_CODES = {"usage_limit_reached", "enforced_spend_limit_reached"}
 # These subtypes and reasons mark a failure of the unit's own work, and not of the provider.
 _OWN_ENDING = re.compile("max_|budget|aborted|prompt_too_long|blocking_limit|hook|model_not_found|refusal")
-_MESSAGE_TOKENS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_MODEL_TOKENS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
-_RECENT_MESSAGES = 256
+_MESSAGE_TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_MODEL_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+_CHARACTERS_PER_TOKEN = 4
+_LONGEST_PROJECT_NAME = 200
+"""Claude cuts a longer name here, and adds a hash."""
 
 
 class Claude(Adapter):
     name = "claude"
-    reports_usage = True
+    cost_known = CostKnown.AS_IT_GOES
+    reports_usage = reports_dollars = True
     uses_gateway = True
     base_url_variable = "ANTHROPIC_BASE_URL"
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
     login_variables = "ANTHROPIC_(API_KEY|AUTH_TOKEN)|CLAUDE_CODE_(OAUTH_TOKEN|USE_(BEDROCK|VERTEX|FOUNDRY))"
     config_variable, config_default = "CLAUDE_CONFIG_DIR", ".claude"
     default_host = "api.anthropic.com"
+    log_lines = re.compile(rb'^.*"usage": ?\{.*', re.MULTILINE)
     has_commands = True
     mention = re.compile(r'(?<![^\s。、？！])@(?=(?P<path>"[^"\n]{1,500}"|\S{1,500}))')
     unset_permissions = (
@@ -105,6 +114,15 @@ class Claude(Adapter):
         name = path.strip('"').partition("#")[0]
         return any(map(is_file, {name, re.sub(r"\W+$", "", name, flags=re.ASCII)} - {""}))
 
+    def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
+        """Find the transcript. Unlike the output, it has each answer's length, and each subagent's last."""
+        name = project_name(cwd)
+        folder = name if len(name) <= _LONGEST_PROJECT_NAME else f"{name[:_LONGEST_PROJECT_NAME]}*"
+        return next(Path(config_folder, "projects").glob(f"{folder}/{glob.escape(conversation)}.jsonl"), None)
+
+    def subagent_logs(self, own_log: Path, conversation: str) -> Iterable[Path]:
+        return own_log.with_suffix("").glob("subagents/**/*.jsonl")
+
     def family(self, model: str | None) -> str:
         return family_of(model or "")
 
@@ -126,9 +144,7 @@ class ClaudeReader(StreamReader):
         self._tasks: set[str] = set()
         self._subagents: set[str] = set()
         self._failed_subagents = 0
-        self._counted: dict[str, int] = {}
-        self._increments = Spent()
-        self._settled_tokens = 0
+        self._increments: list[Charge] = []
         self._has_structured_output = self._asked_no_model = False
         self._command = ""
 
@@ -191,6 +207,7 @@ class ClaudeReader(StreamReader):
             case "init":
                 self.conversation = string(event.get("session_id")) or self.conversation
                 self.model = string(event.get("model")) or self.model
+                self.aliases = self.aliases or [self.model or ""]
                 self.finished = self.succeeded = False
                 self.activity = "waiting for the model"
             case "api_retry":
@@ -241,9 +258,12 @@ class ClaudeReader(StreamReader):
             self.finished = False
             return told
         if own:
-            self.model = string(message.get("model")) or self.model
+            # Another vendor may answer under a name of its own.
+            if (name := string(message.get("model"))) not in self.aliases and self.model in self.aliases:
+                self.aliases.append(name)
+            self.model = name or self.model
             self._refusal, self.error, self._category, self.succeeded = None, None, "", False
-        self._count(string(message.get("id")), count(record(message.get("usage")), *_MESSAGE_TOKENS))
+        self._count(message)
         events = self.answered()
         for block in blocks:
             match block.get("type"):
@@ -255,13 +275,22 @@ class ClaudeReader(StreamReader):
                     self.activity = "thinking"
         return events
 
-    def _count(self, message: str, tokens: int) -> None:
-        """Count a message's tokens once, although each of its blocks repeats them between other messages."""
-        counted = self._counted.pop(message, 0) if message else 0
-        self.tokens += max(0, tokens - counted)
-        self._counted[message] = max(tokens, counted)
-        if len(self._counted) > _RECENT_MESSAGES:
-            del self._counted[next(iter(self._counted))]
+    def read_log(self, entry: Record, is_main: bool) -> Sequence[AgentEvent]:
+        if entry.get("type") == "assistant":
+            self._count(record(entry.get("message")))
+        return ()
+
+    def _count(self, message: Record) -> None:
+        """The output has a message's usage from before the model wrote, so its length gives a lower bound."""
+        if not (usage := record(message.get("usage"))) or message.get("model") == "<synthetic>":
+            return
+        written = (
+            one.get("text") or one.get("thinking") or one.get("input") or ""
+            for one in records(message.get("content"))
+        )
+        guess, tokens = sum(len(str(each)) for each in written) // _CHARACTERS_PER_TOKEN, _tokens(usage)
+        charge = Charge(string(message.get("model")), tokens._replace(output=max(tokens.output, guess)))
+        self.meter.request(string(message.get("id")), charge)
 
     def _user(self, event: Record) -> list[AgentEvent]:
         events: list[AgentEvent] = []
@@ -356,30 +385,43 @@ class ClaudeReader(StreamReader):
             self.warn("subagents", f"{failed} of its subagents failed")
 
     def _settle(self, result: Record) -> None:
-        """Replace the live count with the reported one.
+        """Take this attempt's part of what Claude reports.
 
-        The totals run over all attempts. They miss an attempt that was killed, while the increments miss
-        one that was stopped before it could report, so the larger of the two readings is right.
+        The increments are this attempt's own. The totals run over all attempts, and miss one that was killed.
+        Whatever they have beyond the increments and the earlier attempts' credit is added here.
         """
-        new = [record(each) for each in record(result.get("model_usage_since_last_result")).values()]
-        self._increments = Spent(
-            self._increments.tokens + sum(count(each, *_MODEL_TOKENS) for each in new),
-            (self._increments.cost_usd or 0) + sum(number(each.get("costUSD")) or 0 for each in new),
-        )
-        exact = "model_usage_since_last_result" in result
-
-        def mine(total: float, earlier: float, increments: float) -> float:
-            return max(total - earlier, increments) if exact else max(0, share(total, earlier))
-
-        total = sum(count(record(each), *_MODEL_TOKENS) for each in record(result.get("modelUsage")).values())
-        if total or new:
-            self.tokens = int(mine(total, self.earlier.tokens, self._increments.tokens))
+        totals, exact = _charges(result.get("modelUsage")), "model_usage_since_last_result" in result
+        self._increments += _charges(result.get("model_usage_since_last_result"))
+        if whole := size(totals):
+            earlier = self.earlier.tokens
+            missed = whole - earlier - size(self._increments) if exact else share(whole, earlier)
+            charges = self._increments + [one.times(missed / whole) for one in totals if missed > 0]
         else:
-            reported = self._settled_tokens + count(record(result.get("usage")), *_MESSAGE_TOKENS)
-            self.tokens = max(self.tokens, reported)
-        self._settled_tokens = self.tokens
-        if (cost := number(result.get("total_cost_usd"))) is not None:
-            self.cost_usd = mine(cost, self.earlier.cost_usd or 0, self._increments.cost_usd or 0)
+            self._increments += [] if exact else [Charge("", _tokens(record(result.get("usage"))))]
+            charges = max(self._increments, self.meter.counted, key=size)
+        # Earlier attempts have no cost if their model has no price in the table, so the total supplies it.
+        if (total := number(result.get("total_cost_usd"))) and not (exact and self.earlier.cost_usd):
+            rest = share(total, self.earlier.cost_usd or 0) - sum(one.cost_usd or 0 for one in charges)
+            charges = [one._replace(cost_usd=one.cost_usd or 0) for one in charges]
+            charges.append(Charge("", Tokens(), rest))
+        self.meter.reported = list(charges)
+
+
+def _tokens(usage: Record) -> Tokens:
+    plain, cached, written, output = (count(usage, name) for name in _MESSAGE_TOKENS)
+    long = min(written, count(record(usage.get("cache_creation")), "ephemeral_1h_input_tokens"))
+    return Tokens(plain, cached, written - long, output, long)
+
+
+def _charges(by_model: object) -> list[Charge]:
+    return [
+        Charge(
+            string(model),
+            Tokens(*(count(record(figures), name) for name in _MODEL_TOKENS)),
+            number(record(figures).get("costUSD")) or None,
+        )
+        for model, figures in record(by_model).items()
+    ]
 
 
 def family_of(name: str) -> str:

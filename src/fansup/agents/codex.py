@@ -1,10 +1,13 @@
 """OpenAI's Codex CLI, as `codex exec --json`."""
 
 import glob
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, timedelta
+from functools import lru_cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -14,16 +17,17 @@ from fansup.agents.base import (
     Adapter,
     AgentEvent,
     Call,
+    CostKnown,
     Ending,
     Metered,
     Noted,
     Reader,
     Spent,
-    Tokens,
     gives,
     option,
 )
-from fansup.agents.jsonl import StreamReader, share
+from fansup.agents.jsonl import StreamReader
+from fansup.agents.meter import Charge, Tokens
 from fansup.classify.classify import classify_error
 from fansup.common.json_fields import Record, count, number, parse_json, record, records, string
 from fansup.common.json_schema import BASIC_KEYWORDS, subschemas
@@ -46,6 +50,7 @@ WINDOWS = {300: "five_hour", 10080: "seven_day"}
 
 class Codex(Adapter):
     name = "codex"
+    cost_known = CostKnown.AS_IT_GOES
     ignored_variables = MappingProxyType({"OPENAI_BASE_URL": 'args = ["-c", "openai_base_url=URL"]'})
     longest_prompt = 1 << 20
     key_variables = ("CODEX_API_KEY",)
@@ -53,7 +58,9 @@ class Codex(Adapter):
     config_variable, config_default = "CODEX_HOME", ".codex"
     default_host = "api.openai.com"
     reports_usage = True
-    log_lines = re.compile(rb'^.{0,200}"type": ?"(?:token_count|turn_context)".*', re.MULTILINE)
+    log_lines = re.compile(
+        rb'^.{0,200}"type": ?"(?:token_count|token_usage_record|turn_context)".*', re.MULTILINE
+    )
     unset_permissions = "may not write files or reach the network, unless its configuration allows it"
 
     def arguments(self, call: Call) -> list[str]:
@@ -82,17 +89,41 @@ class Codex(Adapter):
         found = [url for arg in args for url in re.findall(r"^(?:--config=)?openai_base_url\s*=(.*)", arg)]
         return found[-1].strip("\"' ") if found else None
 
-    def own_log(self, config_folder: str, conversation: str) -> Path | None:
+    def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
         """Find the conversation's log, which Codex calls a rollout and files under the day that it began."""
         name = f"rollout-*-{glob.escape(conversation.replace('/', ''))}.jsonl"
         days = sorted(Path(config_folder).glob("sessions/*/*/*"), reverse=True)
         return next((file for day in days for file in day.glob(name)), None)
+
+    def subagent_logs(self, own_log: Path, conversation: str) -> Iterator[Path]:
+        """Each subagent has a rollout of its own. Ids are in order of time, so only later ones are opened."""
+        day, sessions = date.today(), own_log.parents[3]
+        with suppress(ValueError):
+            day = date(*map(int, own_log.parts[-4:-1]))
+        # The agent's time zone may be a day ahead.
+        while day <= date.today() + timedelta(days=1):
+            folder, day = sessions / f"{day:%Y/%m/%d}", day + timedelta(days=1)
+            for name in os.listdir(folder) if folder.is_dir() else ():
+                if name.endswith(".jsonl") and name[-len(conversation) - 6 : -6] > conversation:
+                    with suppress(OSError, EOFError):
+                        if _session_of(str(folder), name) == conversation:
+                            yield folder / name
 
     def family(self, model: str | None) -> str:
         return (model or "").lower()
 
     def reader(self, earlier: Spent = NOTHING) -> Reader:
         return CodexReader(earlier)
+
+
+@lru_cache(maxsize=8192)
+def _session_of(folder: str, name: str) -> str:
+    """Return the id of a rollout's main thread. Raises EOFError, which is not cached, until it has a line."""
+    with open(os.path.join(folder, name), "rb") as file:
+        line = file.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    return string(record(record(parse_json(line.decode(errors="replace"))).get("payload")).get("session_id"))
 
 
 def _is_strict(schema: Mapping[str, Any]) -> bool:
@@ -138,24 +169,21 @@ class CodexReader(StreamReader):
                 return None
         return []
 
-    def _count(self, usage: Record) -> None:
-        """Split this attempt's tokens by price, in the proportions of Codex's totals for the conversation."""
-        prompt, cached, output = (
-            count(usage, f"{kind}_tokens") for kind in ("input", "cached_input", "output")
-        )
-        if total := prompt + output:
-            self.tokens = int(share(total, self.earlier.tokens))
-            kinds = max(0, prompt - cached), cached, output
-            self.unpriced = {"": Tokens(*(tokens * self.tokens / total for tokens in kinds))}
+    def _count(self, total: Record) -> None:
+        """Codex's total for the conversation leaves out its subagents."""
+        self.meter.stand_in = self.my_share(Charge("", _tokens(total))) or self.meter.stand_in
 
-    def feed_log(self, line: bytes, since: float) -> Sequence[AgentEvent]:
-        entry = record(parse_json(line.decode(errors="replace")))
+    def read_log(self, entry: Record, is_main: bool) -> Sequence[AgentEvent]:
         payload = record(entry.get("payload"))
-        if entry.get("type") == "turn_context":
+        if entry.get("type") == "turn_context" and is_main:
             self.model = string(payload.get("model")) or self.model
-        if payload.get("type") != "token_count" or _is_before(string(entry.get("timestamp")), since):
+        elif entry.get("type") == "token_usage_record":
+            charge = Charge(string(payload.get("model")), _tokens(record(payload.get("usage"))))
+            self.meter.request(string(payload.get("response_id")), charge)
+        if payload.get("type") != "token_count":
             return ()
-        self._count(record(record(payload.get("info")).get("total_token_usage")))
+        if is_main:
+            self._count(record(record(payload.get("info")).get("total_token_usage")))
         limits = record(payload.get("rate_limits"))
         if limits.get("limit_id") not in (None, "codex"):
             return ()  # These windows limit one model, and not the account.
@@ -225,11 +253,9 @@ class CodexReader(StreamReader):
         return self.returned(output or record(item.get("result")).get("content"), failed)
 
 
-def _is_before(timestamp: str, since: float) -> bool:
-    try:
-        return datetime.fromisoformat(timestamp).timestamp() < since - 0.001
-    except (ValueError, OverflowError):
-        return False
+def _tokens(usage: Record) -> Tokens:
+    kinds = "input", "cached_input", "cache_write_input", "output"
+    return Tokens.within(*(count(usage, f"{kind}_tokens") for kind in kinds))
 
 
 def _window(key: str, window: Record) -> Window | None:

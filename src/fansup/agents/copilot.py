@@ -1,11 +1,25 @@
 """GitHub's Copilot CLI, as `copilot --output-format json`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Reader, Spent, gives, option
+from fansup.agents.base import (
+    NOTHING,
+    Adapter,
+    AgentEvent,
+    Call,
+    CostKnown,
+    Ending,
+    Reader,
+    Spent,
+    existing,
+    gives,
+    option,
+)
 from fansup.agents.jsonl import StreamReader
+from fansup.agents.meter import Charge, Tokens
 from fansup.classify.classify import classify_error
 from fansup.common.json_fields import Record, count, record, string
 from fansup.core.outcomes import Basis, Outcome, Verdict
@@ -17,9 +31,11 @@ _ERROR_TYPES = {"quota": Outcome.QUOTA, "rate_limit": Outcome.RATE_LIMITED, "aut
 
 class Copilot(Adapter):
     name = "copilot"
+    cost_known = CostKnown.AS_IT_GOES
     base_url_variable = "COPILOT_PROVIDER_BASE_URL"
     login_variables = "COPILOT_(GITHUB_TOKEN|PROVIDER_(API_KEY|BEARER_TOKEN))|GH_TOKEN|GITHUB_TOKEN"
     config_variable, config_default = "COPILOT_HOME", ".copilot"
+    log_lines = re.compile(rb'^.{0,200}"type": ?"session\.usage_record".*', re.MULTILINE)
     unset_permissions = "may not edit files or run commands that change anything"
     # Copilot prints a conversation's id only at the end, so fansup chooses one to resume after a kill.
     takes_new_id = True
@@ -44,6 +60,10 @@ class Copilot(Adapter):
         # This variable would allow every tool, whatever the plan says.
         unwanted = "COPILOT_ALLOW_ALL" if call.permissions else None
         return {name: value for name, value in inherited.items() if name != unwanted}
+
+    def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
+        """Find the session's events. Copilot prints no usage, but logs each request, its subagents' too."""
+        return existing(Path(config_folder, "session-state", conversation, "events.jsonl"))
 
     def reader(self, earlier: Spent = NOTHING) -> Reader:
         return CopilotReader(earlier)
@@ -100,6 +120,14 @@ class CopilotReader(StreamReader):
             case _:
                 return None
         return []
+
+    def read_log(self, entry: Record, is_main: bool) -> Sequence[AgentEvent]:
+        usage = record(record(entry.get("data")).get("usage"))
+        tokens = Tokens.within(
+            *(count(usage, f"{kind}Tokens") for kind in ("input", "cacheRead", "cacheWrite", "output"))
+        )
+        self.meter.request(string(entry.get("id")), Charge(string(usage.get("model")), tokens))
+        return ()
 
     def read_error(self, error: str, ending: Ending) -> Verdict:
         verdict = classify_error(

@@ -1,7 +1,9 @@
 """Google's Gemini CLI, as `gemini --output-format stream-json`."""
 
+import glob
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,17 +12,18 @@ from fansup.agents.base import (
     Adapter,
     AgentEvent,
     Call,
+    CostKnown,
     Ending,
     Noted,
     Reader,
     Spent,
-    Tokens,
     gives,
     option,
 )
 from fansup.agents.jsonl import StreamReader
+from fansup.agents.meter import Charge, Tokens
 from fansup.classify.classify import classify_error, classify_output
-from fansup.common.json_fields import Record, count, record, string
+from fansup.common.json_fields import Record, count, parse_json, record, string
 from fansup.common.text import EXCERPT_LENGTH, condense, excerpt
 from fansup.core.outcomes import ACCOUNT, Basis, Outcome, Verdict
 
@@ -45,6 +48,7 @@ _OWN_ENDINGS = (53, 54, 130, 143)
 
 class Gemini(Adapter):
     name = "gemini"
+    cost_known = CostKnown.AS_IT_GOES
     base_url_variable = "GOOGLE_GEMINI_BASE_URL"
     longest_prompt = 8 << 20
     has_commands = True
@@ -55,6 +59,7 @@ class Gemini(Adapter):
     login_variables = "GEMINI_API_KEY|GOOGLE_(API_KEY|CLOUD_PROJECT|APPLICATION_CREDENTIALS)"
     config_variable = "GEMINI_CLI_HOME"
     default_host = "generativelanguage.googleapis.com"
+    log_lines = re.compile(rb'^.*"tokens": ?\{.*', re.MULTILINE)
     unset_permissions = "may not edit files or run commands, unless its settings or its own plan allow it"
 
     def arguments(self, call: Call) -> list[str]:
@@ -74,6 +79,18 @@ class Gemini(Adapter):
     def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
         # Without this variable Gemini starts a second copy of itself, which doubles its CPU time.
         return {"GEMINI_CLI_NO_RELAUNCH": "true", **inherited}
+
+    def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
+        """Find the record of the chat, since Gemini prints its usage only at the end."""
+        home = Path(config_folder, ".gemini")
+        projects = record(
+            record(parse_json((home / "projects.json").read_text("utf-8", "replace"))).get("projects")
+        )
+        chats = home / "tmp" / string(projects.get(os.path.realpath(cwd))) / "chats"
+        return min(chats.glob(f"session-*-{glob.escape(conversation[:8])}.jsonl"), default=None)
+
+    def subagent_logs(self, own_log: Path, conversation: str) -> Iterable[Path]:
+        return (own_log.parent / conversation).glob("*.jsonl")
 
     def family(self, model: str | None) -> str:
         return family_of(model or "")
@@ -96,6 +113,7 @@ class GeminiReader(StreamReader):
             case "init":
                 self.conversation = string(event.get("session_id")) or self.conversation
                 self.model = string(event.get("model")) or self.model
+                self.aliases = [self.model or ""]
                 self.activity = "waiting for the model"
                 return []
             case "message":
@@ -121,6 +139,13 @@ class GeminiReader(StreamReader):
             case "result":
                 return self._result(event)
         return None
+
+    def read_log(self, entry: Record, is_main: bool) -> Sequence[AgentEvent]:
+        if tokens := record(entry.get("tokens")):
+            self.meter.request(
+                string(entry.get("id")), Charge(string(entry.get("model")), _tokens(tokens, ""))
+            )
+        return ()
 
     def feed_stderr(self, line: bytes, now: float) -> Sequence[AgentEvent]:
         text = line[:EXCERPT_LENGTH].decode(errors="replace")
@@ -164,9 +189,10 @@ class GeminiReader(StreamReader):
 
     def _result(self, event: Record) -> list[AgentEvent]:
         stats = record(event.get("stats"))
-        self.tokens = count(stats, "total_tokens") or count(stats, "input_tokens", "output_tokens")
-        by_model = record(stats.get("models")) or {self.model or "": stats}
-        self.unpriced = {model: _tokens(record(figures)) for model, figures in by_model.items()}
+        by_model = record(stats.get("models")) or {"": stats}
+        self.meter.reported = [
+            Charge(string(model), _tokens(record(each), "_tokens")) for model, each in by_model.items()
+        ]
         events = self._end_of_text()
         if event.get("status") == "success":
             self.succeed()
@@ -175,11 +201,10 @@ class GeminiReader(StreamReader):
         return events + self.fail(error or self._last_error or "it ended with an error")
 
 
-def _tokens(stats: Record) -> Tokens:
+def _tokens(stats: Record, suffix: str) -> Tokens:
     """Thinking is billed as output, and shows only in the total."""
-    prompt, cached = count(stats, "input_tokens"), count(stats, "cached")
-    output = max(count(stats, "output_tokens"), count(stats, "total_tokens") - prompt)
-    return Tokens(max(0, prompt - cached), cached, output)
+    prompt, output, total = (count(stats, kind + suffix) for kind in ("input", "output", "total"))
+    return Tokens.within(prompt, count(stats, "cached"), 0, max(output, total - prompt))
 
 
 def family_of(model: str) -> str:

@@ -9,6 +9,7 @@ from abc import abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import ClassVar
 
 from fansup.agents.base import (
@@ -25,6 +26,7 @@ from fansup.agents.base import (
     Said,
     Spent,
 )
+from fansup.agents.meter import Charge, size
 from fansup.classify.classify import classify_error, classify_output, is_only_error
 from fansup.classify.rules import Rule, apply_rules
 from fansup.common.json_fields import Record, parse_json, record, records, string
@@ -59,6 +61,10 @@ class StreamReader(Reader):
     def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         """Read one event. Returns None if its type is unknown."""
 
+    def read_log(self, entry: Record, is_main: bool) -> Sequence[AgentEvent]:
+        """Read an entry that this attempt added to the CLI's own log, or to a subagent's."""
+        return ()
+
     def read_error(self, error: str, ending: Ending) -> Verdict:
         return classify_error(error, ending.now, ending.zone)
 
@@ -89,6 +95,15 @@ class StreamReader(Reader):
             elif len(text) <= EXCERPT_LENGTH:
                 self._unread.append(text)
         return events
+
+    def feed_log(self, line: bytes, since: float, is_main: bool = True) -> Sequence[AgentEvent]:
+        entry = record(parse_json(line.decode(errors="replace")))
+        return () if _is_before(string(entry.get("timestamp")), since) else self.read_log(entry, is_main)
+
+    def my_share(self, total: Charge) -> list[Charge]:
+        """Return this attempt's part of a conversation's total, with each kind of token in proportion."""
+        whole = size([total])
+        return [total.times(share(whole, self.earlier.tokens) / whole)] if whole else []
 
     def verdict(self, ending: Ending, rules: Sequence[Rule] = ()) -> Verdict:
         built_in = self._built_in(ending)
@@ -200,6 +215,13 @@ class StreamReader(Reader):
         self.result = None
         self.doing(error)
         return [Noted(excerpt(error))] if error else []
+
+
+def _is_before(timestamp: str, since: float) -> bool:
+    try:
+        return datetime.fromisoformat(timestamp).timestamp() < since - 0.001
+    except (ValueError, OverflowError):
+        return False
 
 
 def share(total: float, earlier: float) -> float:

@@ -2,11 +2,28 @@
 
 import json
 import re
+import sqlite3
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
-from fansup.agents.base import NOTHING, Adapter, AgentEvent, Call, Ending, Noted, Reader, Spent, gives, option
+from fansup.agents.base import (
+    NOTHING,
+    Adapter,
+    AgentEvent,
+    Call,
+    CostKnown,
+    Ending,
+    Noted,
+    Reader,
+    Spent,
+    existing,
+    gives,
+    option,
+)
 from fansup.agents.jsonl import StreamReader
+from fansup.agents.meter import Charge, Tokens
 from fansup.classify.classify import classify_error
 from fansup.classify.rules import Rule
 from fansup.common.json_fields import Record, count, number, parse_json, record, string
@@ -28,10 +45,21 @@ _OWN_ERRORS = (
     "StructuredOutputError",
     "ContentFilterError",
 )
+_STEPS = """
+WITH RECURSIVE family(id) AS (
+    SELECT :session UNION SELECT session.id FROM session JOIN family ON session.parent_id = family.id
+)
+SELECT json_set(part.data, '$.id', part.id, '$.sessionID', part.session_id, '$.model',
+    json_extract(message.data, '$.providerID') || '/' || json_extract(message.data, '$.modelID'))
+FROM family CROSS JOIN part ON part.session_id = family.id JOIN message ON message.id = part.message_id
+WHERE part.time_created >= :since AND json_extract(part.data, '$.type') = 'step-finish'
+"""
 
 
 class Opencode(Adapter):
     name = "opencode"
+    cost_known = CostKnown.AS_IT_GOES
+    reports_dollars = True
     default_permissions = "all"
     config_variable, config_default = "XDG_DATA_HOME", ".local/share"
     unset_permissions = "may not use files outside its directory, unless its configuration allows it"
@@ -63,6 +91,21 @@ class Opencode(Adapter):
             environment["KILO_PERMISSION"] = environment["OPENCODE_PERMISSION"]
         return environment
 
+    def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
+        """Find the database. Unlike the output, it has the steps of subagents, and each step's model."""
+        return existing(Path(config_folder, "opencode", "opencode.db"))
+
+    def query_log(self, database: Path, conversation: str, since: float) -> list[bytes]:
+        try:
+            with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", timeout=0.02, uri=True)) as reading:
+                reading.text_factory = bytes
+                return [
+                    row
+                    for (row,) in reading.execute(_STEPS, {"session": conversation, "since": since * 1000})
+                ]
+        except sqlite3.Error as error:
+            raise OSError(error) from error
+
     def reader(self, earlier: Spent = NOTHING) -> Reader:
         return OpencodeReader(earlier)
 
@@ -75,6 +118,7 @@ class OpencodeReader(StreamReader):
         self._failure: Record = {}
         self._texts: list[str] = []
         self._rejection = ""
+        self._last_step: list[Charge] = []
 
     def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         self.conversation = self.conversation or string(event.get("sessionID")) or None
@@ -85,6 +129,8 @@ class OpencodeReader(StreamReader):
                 self._texts.clear()
                 self._rejection = ""
                 self.activity = "thinking"
+                # A step's usage comes only after its tools have run. Until then the last step stands for it.
+                self.meter.underway = self._last_step
                 return []
             case "reasoning":
                 return self.answered()
@@ -96,6 +142,7 @@ class OpencodeReader(StreamReader):
                 self._step_finished(part)
                 return []
             case "error":
+                self.meter.underway = []
                 self._failure = record(event.get("error"))
                 name = string(self._failure.get("name"))
                 message = string(record(self._failure.get("data")).get("message"))
@@ -162,12 +209,23 @@ class OpencodeReader(StreamReader):
         events = self.answered() + self.called(tool, None if missing else state.get("input"))
         return events + self.returned(output, bool(error or missing))
 
+    def read_log(self, entry: Record, is_main: bool) -> Sequence[AgentEvent]:
+        step = self._count(entry)
+        if entry.get("sessionID") == self.conversation:
+            self.model = step.model or self.model
+        return ()
+
+    def _count(self, step: Record) -> Charge:
+        """opencode reports a cost of 0 for a model whose price it does not know."""
+        told = record(step.get("tokens"))
+        read, written = (count(record(told.get("cache")), kind) for kind in ("read", "write"))
+        tokens = Tokens(count(told, "input"), read, written, count(told, "output", "reasoning"))
+        charge = Charge(string(step.get("model")), tokens, number(step.get("cost")) or None)
+        self.meter.request(string(step.get("id")), charge)
+        return charge
+
     def _step_finished(self, part: Record) -> None:
-        tokens = record(part.get("tokens"))
-        self.tokens += count(tokens, "input", "output", "reasoning")
-        self.tokens += count(record(tokens.get("cache")), "read", "write")
-        if (cost := number(part.get("cost"))) is not None:
-            self.cost_usd = (self.cost_usd or 0) + cost
+        self._last_step, self.meter.underway = [self._count(part)], []
         if part.get("reason") in ("stop", "length"):
             self.result = "\n".join(self._texts)
             self.succeed()

@@ -1,23 +1,27 @@
 """Qwen Code, as `qwen --output-format stream-json`. Its events have the shape of Claude's."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from fansup.agents.base import (
     NOTHING,
     Adapter,
     AgentEvent,
     Call,
+    CostKnown,
     Ending,
     Noted,
     Reader,
     Spent,
-    Tokens,
+    existing,
     gives,
     option,
+    project_name,
 )
 from fansup.agents.jsonl import StreamReader
+from fansup.agents.meter import Charge, Meter, Tokens, size
 from fansup.common.json_fields import Record, count, record, records, string
 from fansup.common.text import excerpt
 from fansup.core.outcomes import Basis, Outcome, Verdict
@@ -30,8 +34,10 @@ _OWN_ENDINGS = (53, 55)
 
 class Qwen(Adapter):
     name = "qwen"
+    cost_known = CostKnown.AS_IT_GOES
     unset_permissions = "may not edit files or run commands, unless its settings allow it"
     config_variable, config_default = "QWEN_HOME", ".qwen"
+    log_lines = re.compile(rb'^.*"event\.name": ?"qwen-code\.api_response".*', re.MULTILINE)
     has_commands = True
     mention = re.compile(r"(?<!\\)@(?=(?P<path>\S{0,40}))")
 
@@ -53,12 +59,21 @@ class Qwen(Adapter):
         kept = {name: value for name, value in inherited.items() if name != "QWEN_CODE_UNATTENDED_RETRY"}
         return {"QWEN_CODE_NO_RELAUNCH": "true", **kept}
 
+    def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
+        """Find the record of the chat. Unlike the output, it has the usage of each subagent's request."""
+        return existing(Path(config_folder, "projects", project_name(cwd), "chats", f"{conversation}.jsonl"))
+
     def reader(self, earlier: Spent = NOTHING) -> Reader:
         return QwenReader(earlier)
 
 
 class QwenReader(StreamReader):
     gone = re.compile("No saved session found")
+
+    def __init__(self, earlier: Spent = NOTHING) -> None:
+        super().__init__(earlier)
+        self._printed = Meter()
+        """The output and the log give one request different ids, so the output is counted apart."""
 
     def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         self.conversation = self.conversation or string(event.get("session_id")) or None
@@ -85,13 +100,23 @@ class QwenReader(StreamReader):
                 return None
         return []
 
+    def read_log(self, entry: Record, is_main: bool) -> Sequence[AgentEvent]:
+        told = record(record(entry.get("systemPayload")).get("uiEvent"))
+        prompt, cached, output, total = (
+            count(told, f"{kind}_token_count") for kind in ("input", "cached_content", "output", "total")
+        )
+        tokens = Tokens.within(prompt, cached, 0, max(output, total - prompt))
+        self.meter.request(string(entry.get("uuid")), Charge(string(told.get("model")), tokens))
+        return ()
+
     def _assistant(self, message: Record) -> list[AgentEvent]:
         blocks = records(message.get("content"))
         text = "".join(string(block.get("text")) for block in blocks)
         # Qwen prints a failed request as if the model had said so.
         if _API_ERROR.match(text):
             return [Noted(excerpt(text))]
-        self.tokens += count(record(message.get("usage")), "input_tokens", "output_tokens")
+        self._printed.request("", _charge(record(message.get("usage"))))
+        self.meter.stand_in = self._printed.counted
         events = self.answered() + self.said(text)
         for block in blocks:
             if block.get("type") == "tool_use":
@@ -99,12 +124,8 @@ class QwenReader(StreamReader):
         return events
 
     def _result(self, event: Record) -> list[AgentEvent]:
-        usage = record(event.get("usage"))
-        self.tokens = max(self.tokens, count(usage, "input_tokens", "output_tokens"))
-        prompt, cached = count(usage, "input_tokens"), count(usage, "cache_read_input_tokens")
-        self.unpriced = {
-            self.model or "": Tokens(max(0, prompt - cached), cached, count(usage, "output_tokens"))
-        }
+        total = self.my_share(_charge(record(event.get("usage"))))
+        self.meter.stand_in = max(total, self._printed.counted, key=size)
         for denial in records(event.get("permission_denials")):
             self.denied(string(denial.get("tool_name")))
         answer = string(event.get("result"))
@@ -124,3 +145,10 @@ class QwenReader(StreamReader):
         verdict = super().read_error(error, ending)
         is_own = verdict.outcome is Outcome.FAILED and ending.exit_code in _OWN_ENDINGS
         return replace(verdict, basis=Basis.REPORT) if is_own else verdict
+
+
+def _charge(usage: Record) -> Charge:
+    prompt, cached, output = (
+        count(usage, f"{kind}_tokens") for kind in ("input", "cache_read_input", "output")
+    )
+    return Charge("", Tokens.within(prompt, cached, 0, output))

@@ -106,7 +106,12 @@ def forecast(
         # Long chains start first, so the longest begins at a running unit. No cap can shorten it.
         chain = max((unit.chain for unit in work.running), default=0) * mean.value
         seconds.append(work.total(max(left * max(mean.value / width, gap), chain) + tail, mean))
-    cost = _spending(works, lambda one: one.cost_usd)
+    # A figure that left out a phase whose model has no price would mislead.
+    unpriced = any(
+        work.mean(lambda one: one.tokens or None) and not work.mean(lambda one: one.cost_usd)
+        for work in works
+    )
+    cost = None if unpriced else _spending(works, lambda one: one.cost_usd)
     tokens = _spending(works, lambda one: one.tokens or None)
     return Forecast(round(sum(work.left for work in works)), cost, tokens, _sum(seconds), based_on)
 

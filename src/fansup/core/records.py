@@ -111,7 +111,7 @@ class Spending(_Record, frozen=True):
     tool_calls: int = 0
     cost_usd: float | None = None
     cost_estimated: bool = False
-    """Some of the cost was worked out from tokens, because the agent reports none."""
+    """Some of the cost was worked out from tokens, and is not the agent's own figure."""
 
     @staticmethod
     def total(parts: "Iterable[Spending]") -> "Spending":

@@ -276,6 +276,9 @@ class Price(Table, kw_only=True):
     cached_input: Annotated[
         Dollars | None, doc("The same for input that is read from the cache. Unset means `input`.")
     ] = None
+    cache_write: Annotated[
+        Dollars | None, doc("The same for input that is written to the cache. Unset means `input`.")
+    ] = None
     output: Annotated[Dollars, doc("The same for output.")]
 
 

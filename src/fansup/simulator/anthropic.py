@@ -151,8 +151,8 @@ def _empty_message(request: Request, reply: Served) -> Json:
         "stop_reason": None,
         "stop_sequence": None,
         "usage": {
-            "input_tokens": reply.input_tokens - reply.cached_tokens,
-            "cache_creation_input_tokens": 0,
+            "input_tokens": reply.input_tokens - reply.cached_tokens - reply.written_tokens,
+            "cache_creation_input_tokens": reply.written_tokens,
             "cache_read_input_tokens": reply.cached_tokens,
             "output_tokens": 1,
         },

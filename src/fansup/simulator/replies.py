@@ -37,6 +37,8 @@ class Served:
     input_tokens: int = 1000
     cached_tokens: int = 0
     """The part of the input that was read from the prompt cache."""
+    written_tokens: int = 0
+    """The part of the input that was written to the prompt cache."""
     output_tokens: int = 50
 
 

@@ -12,6 +12,8 @@ _UNKNOWN_COST = 5.0
 @dataclass(eq=False)
 class Budget(SchedulerPart):
     spent: Spending = field(default_factory=Spending)
+    estimates: int = 0
+    """How many units' costs have become estimates in this run, and have not been corrected since."""
 
     @property
     def is_spent(self) -> bool:

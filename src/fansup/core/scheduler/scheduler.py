@@ -229,7 +229,8 @@ class Scheduler:
     def progressed(self, unit: Unit, progress: Progress) -> None:
         before, total = unit.spent, progress.spent
         more = total.cost_usd and total.cost_usd - (before.cost_usd or 0)
-        self.spend(Spending(total.tokens - before.tokens, 0, more, total.cost_estimated))
+        self.spend(Spending(total.tokens - before.tokens, 0, more))
+        self._budget.estimates += total.cost_estimated - before.cost_estimated
         self.records.progressed(unit, progress)
 
     def answered(self, id: str, now: Now, new_request: bool = True) -> None:

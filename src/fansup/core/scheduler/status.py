@@ -20,7 +20,7 @@ def describe(gate: Gate, now: Now, over: bool) -> Overview:
         budget_usd=policy.budget_usd,
         tokens=spent.tokens,
         cost_usd=spent.cost_usd and round(spent.cost_usd, 6),
-        cost_estimated=spent.cost_estimated,
+        cost_estimated=spent.cost_estimated or gate.budget.estimates > 0,
         stopping=gate.closed is not None,
         why=gate.why(now, over),
         pacing=gate.pacing(),

@@ -61,7 +61,10 @@ class AttemptMonitor:
         self.reader = adapter.reader(Spent(before.tokens, before.cost_usd))
         self._stdout = output.Lines(child.stdout, _ANY_LINE if adapter.prints_text else _JSON_LINE)
         self._stderr = output.Lines(child.stderr, _ANY_LINE if adapter.prints_text else _SENTENCE)
-        self._log = OwnLog(adapter, attempt, self.reader) if adapter.log_lines else None
+        self._log = (
+            OwnLog(adapter, attempt, self.reader, not phase.spec.launcher) if attempt.config_folder else None
+        )
+        prices.prepare(adapter, attempt.model)
         # Only an agent that prints events can be expected to print while it works.
         usual = IDLE_TIMEOUT if adapter.structured and not adapter.prints_text else 0
         self.idle_timeout: float = usual if phase.spec.idle_timeout is None else phase.spec.idle_timeout
@@ -153,7 +156,8 @@ class AttemptMonitor:
                 for event in feed(line, now.wall):
                     self.report(event, now)
         if self._log and (events := self._log.read(now, whole)) is not None:
-            fed = True
+            # An agent may print nothing while its subagents work.
+            fed, self._heard_at = True, now.mono
             for event in events:
                 self.report(event, now)
         if self._catching_up and not self.behind:
@@ -216,11 +220,7 @@ class AttemptMonitor:
 
     def _report_progress(self) -> None:
         attempt, reader = self.attempt, self.reader
-        estimate = None
-        if reader.cost_usd is None and reader.unpriced:
-            estimate = self._prices.cost(reader, attempt.agent, attempt.model)
-        cost = reader.cost_usd if estimate is None else estimate
-        attempt.spent = Spending(reader.tokens, reader.tool_calls, cost, estimate is not None)
+        attempt.spent = self._prices.spending(reader, self.adapter, attempt.model)
         attempt.conversation = reader.conversation or attempt.conversation or attempt.continues
         progress = Progress(
             spent=Spending.total(one.spent for one in (*self._earlier, attempt)),

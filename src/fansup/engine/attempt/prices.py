@@ -1,10 +1,15 @@
-"""What tokens cost, for the agents that report no dollars."""
+"""What tokens cost. The plan's price comes first, then the agent's own figure, then the table's price."""
 
+import importlib
+import sys
+import threading
 from collections.abc import Callable, Mapping
 from functools import cache
 
-from fansup.agents.base import Reader, Tokens
+from fansup.agents.base import Adapter, CostKnown, Reader
+from fansup.agents.meter import Tokens
 from fansup.common.text import one_line
+from fansup.core.records import Spending
 from fansup.plan.schema import Price
 
 _SAMPLE = 1000
@@ -16,45 +21,75 @@ class Prices:
         """`own` gives the plan's prices, which a reload may change."""
         self._own, self._warn = own, warn
 
-    def cost(self, reader: Reader, agent: str, asked_for: str | None) -> float | None:
-        """The cost of an attempt's `unpriced` tokens, or None if none of its models has a price."""
-        costs = []
-        for name, tokens in reader.unpriced.items():
-            model = name or reader.model or asked_for
-            if not any(tokens):
+    def prepare(self, adapter: Adapter, model: str | None) -> None:
+        """The table is slow to import, so a thread does that while the first agent that needs it starts."""
+        needed = adapter.cost_known is not CostKnown.NEVER and not _planned(self._own(), model or "")
+        if needed and "genai_prices" not in sys.modules:
+            threading.Thread(target=importlib.import_module, args=("genai_prices",)).start()
+
+    def spending(self, reader: Reader, adapter: Adapter, asked_for: str | None) -> Spending:
+        """The cost is None if none of the attempt's models has a price."""
+        costs, estimated = [], bool(reader.meter.underway)
+        for name, tokens, own_figure in reader.meter.charges:
+            model = name or reader.model or asked_for or ""
+            is_asked_for = not name or _bare(name) in map(_bare, reader.aliases)
+            rates = _planned(
+                self._own(), model, *([*reader.aliases, asked_for or ""] if is_asked_for else [])
+            )
+            if rates is None and own_figure is not None:
+                costs.append(own_figure)
+            elif not any(tokens):
                 continue
-            if model is None:
-                self._warn(f"{agent} did not say which model it used, so its cost is unknown. Set `model`.")
-            elif price := self._own().get(model) or self._own().get(_bare(model)) or _listed(_bare(model)):
-                costs.append(_at(price, tokens))
+            elif rates := rates or _listed(_bare(model)):
+                costs.append(sum(count * rate for count, rate in zip(tokens, rates, strict=True)) / 1e6)
+                estimated = True
             else:
-                shown = one_line(model, 100)
-                self._warn(f'{shown} has no known price, so its cost is not counted. Add [prices."{shown}"].')
-        return round(sum(costs), 8) if costs else None
+                self._warn(no_price(adapter, model))
+        cost = round(sum(costs), 8) if costs else None
+        return Spending(reader.tokens, reader.tool_calls, cost, estimated and cost is not None)
+
+
+def has_price(own: Mapping[str, Price], model: str) -> bool:
+    return bool(_planned(own, model) or _listed(_bare(model)))
+
+
+def no_price(adapter: Adapter, model: str) -> str:
+    if not model:
+        return f"{adapter.name} did not say which model it used, so its cost is unknown. Set `model`."
+    shown = one_line(model, 100)
+    counted = f"counted only once {adapter.name} reports one" if adapter.reports_dollars else "not counted"
+    return f'{shown} has no known price, so its cost is {counted}. Add [prices."{shown}"].'
 
 
 def _bare(model: str) -> str:
-    """Leave out the provider, as in `openai/gpt-5`."""
-    return model.rpartition("/")[2]
+    """Leave out the provider, as in `openai/gpt-5`, and Claude's mark for a long context."""
+    return model.rpartition("/")[2].removesuffix("[1m]")
 
 
-def _at(price: Price, tokens: Tokens) -> float:
-    cached = price.input if price.cached_input is None else price.cached_input
-    return (tokens.input * price.input + tokens.cached_input * cached + tokens.output * price.output) / 1e6
+def _planned(own: Mapping[str, Price], *models: str) -> Tokens | None:
+    """Return the dollars for a million tokens of each kind, from the first of these names that has any."""
+    price = next((own[name] for model in models for name in (model, _bare(model)) if name in own), None)
+    if price is None:
+        return None
+    read, write = (price.input if rate is None else rate for rate in (price.cached_input, price.cache_write))
+    return Tokens(price.input, read, write, price.output, write)
 
 
 @cache
-def _listed(model: str) -> Price | None:
+def _listed(model: str) -> Tokens | None:
     from genai_prices import Usage, calc_price
 
-    def rate(**tokens: int) -> float:
-        return float(calc_price(Usage(**tokens), model).total_price) * 1e6 / _SAMPLE
+    def rate(*kinds: str) -> float:
+        usage = Usage(**{f"{kind}_tokens": _SAMPLE for kind in kinds})
+        return float(calc_price(usage, model).total_price) * 1e6 / _SAMPLE
 
     try:
-        return Price(
-            input=rate(input_tokens=_SAMPLE),
-            cached_input=rate(input_tokens=_SAMPLE, cache_read_tokens=_SAMPLE),
-            output=rate(output_tokens=_SAMPLE),
+        return Tokens(
+            input=rate("input"),
+            cached_input=rate("input", "cache_read"),
+            cache_write=rate("input", "cache_write"),
+            output=rate("output"),
+            long_cache_write=rate("input", "cache_write", "cache_write_1h"),
         )
     except LookupError:
         return None

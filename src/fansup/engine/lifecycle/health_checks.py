@@ -111,8 +111,9 @@ class HealthChecks(EnginePart):
         for line in ending.stdout.encode().split(b"\n"):
             reader.feed(line, ending.now)
         # The log in which an agent names its default model is not read for a health check.
-        estimate = self.prices.cost(reader, job.agent, job.model) if job.model or reader.model else None
-        self._count(0, Spending(reader.tokens, 0, reader.cost_usd or estimate, bool(estimate)))
+        has_price = job.model or reader.model or any(one.cost_usd for one in reader.meter.charges)
+        spent = self.prices.spending(reader, adapter, job.model) if has_price else Spending(reader.tokens)
+        self._count(0, spent)
         verdict = reader.verdict(ending, self.config.rules_for(job))
         # Any answer from the model shows that the provider works, whatever the agent made of it.
         return (

@@ -77,7 +77,7 @@ class Launcher(EnginePart):
         attempt.model, attempt.pool, attempt.family = job.model, unit.target.pool, unit.target.family
         attempt.custom_agent, attempt.choice = job.custom_agent, unit.routing.choice
         attempt.conversation, attempt.handed_over = new_id, isinstance(beginning, HandOver)
-        attempt.config_folder = adapter.config_folder(env, cwd) if adapter.log_lines else None
+        attempt.config_folder = adapter.config_folder(env, cwd) if adapter.config_variable else None
         monitor = self.monitors.new(attempt, now())
         if self.gateway and diversion:
             self.gateway.open(monitor, diversion)

@@ -5,10 +5,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fansup.agents.base import Adapter
+from fansup.agents.base import Adapter, CostKnown
 from fansup.agents.registry import adapter_of
 from fansup.core.events import Noticed
+from fansup.engine.attempt.prices import has_price, no_price
 from fansup.engine.run.config import RunConfig
+from fansup.plan.schema import PhaseSpec
+
+_NOT_YET_KNOWN = re.compile(r".*\{.*|auto.*|pro|flash(-lite)?")
+"""A template, or an alias that the agent resolves. Such a model's lack of a price is told once it is used."""
 
 
 def advice(config: RunConfig) -> list[Noticed]:
@@ -43,8 +48,10 @@ def _advice(config: RunConfig) -> Iterator[Noticed]:
                 f"Put {{{{ model }}}} in the command of [agents.{adapter.name}].",
                 warning=True,
             )
-        if not spec.agent and plan.settings.run.budget_usd is not None:
-            yield Noticed(f"{phase.name} reports no cost, so run.budget_usd does not count it.", warning=True)
+        if plan.settings.run.budget_usd is not None and (
+            gap := _unseen_cost(config, phase.name, adapter, spec)
+        ):
+            yield Noticed(gap, warning=True)
         metered = adapter.reports_usage or (is_proxied and (adapter.uses_gateway or spec.api))
         if plan.settings.limits.reserve and not metered:
             yield Noticed(f"{phase.name} reports no usage, so limits.reserve does not stop it.", warning=True)
@@ -56,6 +63,23 @@ def _advice(config: RunConfig) -> Iterator[Noticed]:
                 "machine's network.",
                 warning=True,
             )
+
+
+def _unseen_cost(config: RunConfig, phase: str, adapter: Adapter, spec: PhaseSpec) -> str | None:
+    """Say what a budget will not see of a phase's spending."""
+    if adapter.cost_known is CostKnown.NEVER:
+        return f"{phase} reports no cost, so run.budget_usd does not count it."
+    if adapter.cost_known is CostKnown.AT_THE_END:
+        return f"{adapter.name} tells its cost only at its end, so run.budget_usd cannot stop it sooner."
+    is_named = spec.model and not (adapter.reports_dollars or _NOT_YET_KNOWN.fullmatch(spec.model))
+    if is_named and spec.model and not has_price(config.plan.prices, spec.model):
+        return no_price(adapter, spec.model)
+    if spec.launcher:
+        return (
+            f"If {spec.launcher[0]} keeps {adapter.name}'s own log from fansup, run.budget_usd sees some of "
+            f"the cost of {phase} late or never."
+        )
+    return None
 
 
 def _prefers_a_login(adapter: Adapter) -> bool:
