@@ -23,15 +23,18 @@ from fansup.agents.base import (
     gives,
     option,
     project_name,
+    read_settings,
+    values,
 )
 from fansup.agents.jsonl import StreamReader, share
 from fansup.agents.meter import Charge, Tokens, size
 from fansup.classify.classify import classify_error, is_only_error
 from fansup.classify.reset_time import from_epoch
 from fansup.classify.rules import Rule
-from fansup.common.json_fields import Record, count, items, number, record, records, string
+from fansup.common.json_fields import Record, count, items, number, parse_json, record, records, string
 from fansup.common.json_schema import BASIC_KEYWORDS, BOUNDS, subschemas
 from fansup.common.text import condense, excerpt
+from fansup.core.accounts.account import Identity
 from fansup.core.outcomes import ACCOUNT, Basis, Outcome, Usage, Verdict, Window
 
 _PERMISSIONS = {
@@ -71,7 +74,10 @@ class Claude(Adapter):
     uses_gateway = True
     base_url_variable = "ANTHROPIC_BASE_URL"
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-    login_variables = "ANTHROPIC_(API_KEY|AUTH_TOKEN)|CLAUDE_CODE_(OAUTH_TOKEN|USE_(BEDROCK|VERTEX|FOUNDRY))"
+    login_variables = (
+        "ANTHROPIC_(API_KEY|AUTH_TOKEN|PROFILE)|AWS_PROFILE"
+        "|CLAUDE_CODE_(OAUTH_TOKEN|USE_(BEDROCK|VERTEX|FOUNDRY))"
+    )
     config_variable, config_default = "CLAUDE_CONFIG_DIR", ".claude"
     default_host = "api.anthropic.com"
     log_lines = re.compile(rb'^.*"usage": ?\{.*', re.MULTILINE)
@@ -114,6 +120,17 @@ class Claude(Adapter):
         name = path.strip('"').partition("#")[0]
         return any(map(is_file, {name, re.sub(r"\W+$", "", name, flags=re.ASCII)} - {""}))
 
+    def identity(self, pool: str, env: Mapping[str, str], args: Sequence[str], cwd: str) -> Identity:
+        """Claude's settings can name another provider or key, and they outrank its environment."""
+        folder, variables, helper = self.config_folder(env, cwd), dict(env), ""
+        for settings in _settings(folder, args, cwd):
+            variables |= {name: str(value) for name, value in record(settings.get("env")).items()}
+            helper = string(settings.get("apiKeyHelper")) or helper
+        found = super().identity(pool, variables, args, cwd)
+        # A helper with a relative path is another program in each project.
+        where = [cwd] if re.search(r"(?:^|\s)[\w.-]+/|PROJECT_DIR", helper) else []
+        return found._replace(folder=folder, keys=(*found.keys, *filter(None, [helper]), *where))
+
     def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
         """Find the transcript. Unlike the output, it has each answer's length, and each subagent's last."""
         name = project_name(cwd)
@@ -128,6 +145,20 @@ class Claude(Adapter):
 
     def reader(self, earlier: Spent = NOTHING) -> Reader:
         return ClaudeReader(earlier)
+
+
+def _settings(config_folder: str, args: Sequence[str], cwd: str) -> list[Record]:
+    """Read the settings that Claude would, from the weakest to the strongest."""
+    files = {
+        "user": Path(config_folder, "settings.json"),
+        "project": Path(cwd, ".claude/settings.json"),
+        "local": Path(cwd, ".claude/settings.local.json"),
+    }
+    sources = [",".join(files), *values(args, "--setting-sources")][-1]
+    texts = [read_settings(file) for source, file in files.items() if source in sources]
+    for given in values(args, "--settings"):
+        texts.append(given if given.lstrip().startswith("{") else read_settings(Path(cwd, given)))
+    return [record(parse_json(text)) for text in texts]
 
 
 class ClaudeReader(StreamReader):

@@ -11,11 +11,10 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fansup.agents.base import Adapter, gives
+from fansup.agents.base import Adapter, gives, read_settings, values
 from fansup.agents.codex import Codex
 from fansup.agents.gemini import Gemini
 from fansup.agents.opencode import Opencode
@@ -83,10 +82,12 @@ def has_own_fallback(argv: Sequence[str]) -> bool:
 
 def _of_codex(home: Path, env: Env, args: Sequence[str]) -> Endpoint:
     try:
-        files = [tomllib.loads(_read(folder / "config.toml")) for folder in (Path("/etc/codex"), home)]
+        files = [
+            tomllib.loads(read_settings(folder / "config.toml")) for folder in (Path("/etc/codex"), home)
+        ]
     except tomllib.TOMLDecodeError:
         raise NotProxied("its config.toml cannot be read") from None
-    config = reduce(_merged, [*files, *map(_codex_override, _values(args, "-c", "--config"))])
+    config = reduce(_merged, [*files, *map(_codex_override, values(args, "-c", "--config"))])
     if config.get("profile") or gives(args, "--profile", "-p", "--oss", "--ignore-user-config"):
         raise NotProxied("a profile or a flag chooses its provider")
     _refuse_hidden_settings([home / ".env"], env)
@@ -104,7 +105,7 @@ def _of_codex(home: Path, env: Env, args: Sequence[str]) -> Endpoint:
 
 
 def _codex_host(home: Path, env: Env, config: Record) -> str:
-    login = record(parse_json(_read(home / "auth.json")))
+    login = record(parse_json(read_settings(home / "auth.json")))
     mode = _at(login, "auth_mode") or (
         "apikey" if login.get("OPENAI_API_KEY") else login.get("tokens") and "chatgpt"
     )
@@ -128,7 +129,7 @@ def _codex_override(text: str) -> Record:
 
 
 def _of_gemini(home: Path, env: Env, cwd: str) -> Endpoint:
-    settings = "".join(_read(folder / ".gemini/settings.json") for folder in (home, Path(cwd)))
+    settings = "".join(read_settings(folder / ".gemini/settings.json") for folder in (home, Path(cwd)))
     logins = re.findall(r'"selected(?:Auth)?Type"\s*:\s*"([^"]*)"', settings)
     variable = APIS["gemini"].variable
     # Gemini refuses to start if the variable is set and its settings name no login.
@@ -141,7 +142,7 @@ def _of_gemini(home: Path, env: Env, cwd: str) -> Endpoint:
 
 def _refuse_hidden_settings(files: Iterable[Path], env: Env, *names: str) -> None:
     """Raise NotProxied if a .env file sets an address, a proxy or a CA, which the gateway would not see."""
-    for text in map(_read, files):
+    for text in map(read_settings, files):
         for name in re.findall(r"^\s*(?:export\s+)?(\w+)\s*[=:]", text, re.MULTILINE):
             if (name in names and not env.get(name)) or OF_THE_NETWORK.fullmatch(name):
                 raise NotProxied(f"it takes {name} from a .env file")
@@ -149,12 +150,12 @@ def _refuse_hidden_settings(files: Iterable[Path], env: Env, *names: str) -> Non
 
 def _of_opencode(data: Path, env: Env, model: str | None, args: Sequence[str], cwd: str) -> Endpoint:
     inline = env.get("OPENCODE_CONFIG_CONTENT", "")
-    own, texts = parse_json(inline or "{}"), [*map(_read, _opencode_files(env, cwd))]
+    own, texts = parse_json(inline or "{}"), [*map(read_settings, _opencode_files(env, cwd))]
     if not isinstance(own, dict) or any(parse_json(text) is None and "baseURL" in text for text in texts):
         raise NotProxied("its configuration is not plain JSON")
     config = reduce(_merged, [*(record(parse_json(text)) for text in texts), own])
-    name = [model or _at(config, "model"), *_values(args, "--model", "-m")][-1].partition("/")[0]
-    logins = record(parse_json(_read(data / "opencode/auth.json")))
+    name = [model or _at(config, "model"), *values(args, "--model", "-m")][-1].partition("/")[0]
+    logins = record(parse_json(read_settings(data / "opencode/auth.json")))
     kinds = {provider: _at(logins, provider, "type") for provider in logins}
     if kinds.get(name) == "oauth" or "wellknown" in kinds.values():
         raise NotProxied("its login is not a key")
@@ -190,23 +191,6 @@ def _opencode_files(env: Env, cwd: str) -> Iterator[Path]:
 
 def _upwards(cwd: str) -> list[Path]:
     return [Path(cwd), *Path(cwd).parents]
-
-
-def _read(file: Path) -> str:
-    try:
-        return file.read_text("utf-8-sig", "replace") if file.is_file() else ""
-    except OSError:
-        return ""
-
-
-def _values(args: Sequence[str], *flags: str) -> Iterator[str]:
-    for before, word in pairwise(["", *args]):
-        if before in flags:
-            yield word
-        elif flag := next(
-            (one for one in flags if word.startswith(one if len(one) == 2 else f"{one}=")), None
-        ):
-            yield from filter(None, [word.removeprefix(flag).removeprefix("=")])
 
 
 def _at(table: Record, *keys: str) -> str:

@@ -85,7 +85,6 @@ class AccountFinder:
         except UserError as error:
             log.debug("%s is not shared, because its account is unknown: %s", pool, error)
             return None
-        identity = self.config.adapter(job).identity(
-            pool, {**os.environ, **job.env}, job.args, str(plan.root)
-        )
+        cwd = job.cwd if os.path.isdir(job.cwd) and not phase.spec.worktree else plan.root
+        identity = self.config.adapter(job).identity(pool, {**os.environ, **job.env}, job.args, str(cwd))
         return self.store.account(identity)
