@@ -30,8 +30,7 @@ class AccountFinder:
         except UserError as error:
             log.debug("%s is not shared, because its account is unknown: %s", pool, error)
             return None
-        identity = self.config.adapter(job).identity(
-            pool, {**os.environ, **job.env}, job.args, str(plan.root)
-        )
+        cwd = job.cwd if os.path.isdir(job.cwd) and not phase.spec.worktree else plan.root
+        identity = self.config.adapter(job).identity(pool, {**os.environ, **job.env}, job.args, str(cwd))
         # A wrapper or a launcher may choose another account than the environment shows.
         return self.store.account(identity, is_certain=list(job.program) == [job.agent])

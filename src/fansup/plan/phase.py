@@ -153,7 +153,9 @@ class PhasePlan:
 
     @property
     def has_cost(self) -> bool:
-        return any(plan.agent.traits.structured and not plan.is_text_agent for plan in self.agent_plans)
+        return any(
+            plan.agent.traits.cost_known != "never" and not plan.is_text_agent for plan in self.agent_plans
+        )
 
     @property
     def hands_over(self) -> bool:

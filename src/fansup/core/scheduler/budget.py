@@ -27,6 +27,8 @@ _PRIOR_USD, _PRIOR_REQUESTS = 5.0, 20
 @dataclass(eq=False)
 class Budget(SchedulerPart):
     spent: Spending = field(default_factory=Spending)
+    estimates: int = 0
+    """How many units' costs have become estimates in this run, and have not been corrected since."""
     _dearest: dict[tuple[str, str], float] = field(default_factory=dict)
     """The largest cost of a request, for each phase and agent that reports them as it goes."""
 

@@ -23,7 +23,7 @@ def describe(gate: Gate, now: Now, over: bool) -> Overview:
         budget_usd=policy.budget_usd,
         tokens=spent.tokens,
         cost_usd=spent.cost_usd and round(spent.cost_usd, 6),
-        cost_estimated=spent.cost_estimated,
+        cost_estimated=spent.cost_estimated or gate.budget.estimates > 0,
         hours=policy.hours,
         opens_at=gate.opens_at(now),
         stopping=gate.closed is not None,
