@@ -221,7 +221,8 @@ class ClaudeReader(StreamReader):
             )
         if self._codes & _QUOTA_CODES:
             outcome = Outcome.QUOTA
-        elif outcome is Outcome.FAILED:
+        elif outcome is Outcome.FAILED and (self._status or 0) < 500:
+            # With a 5xx status, only the words can have made it a failure, and they outrank Claude's name.
             names = (self._category, *sorted(self._codes))
             outcome = next((_CATEGORIES[name] for name in names if name in _CATEGORIES), outcome)
         model = _MODEL_LIMIT.search(error) if outcome is Outcome.QUOTA else None

@@ -1,8 +1,9 @@
 """Reading an outcome from words, for programs and errors that offer nothing better.
 
 Only the last error that a program prints counts. A refusal further up was survived, unless all that
-follows it is advice, a farewell, or an error that gives no cause of its own. An error that names a provider
-may also be followed by a few lines of any other kind, as long as none is an error or tells of a recovery.
+follows it is advice, its fields, a farewell, or an error that gives no cause of its own. An error that
+names a provider may also be followed by a few lines of any other kind, as long as none is an error or tells
+of a recovery.
 """
 
 import re
@@ -27,6 +28,7 @@ _MOST_TRAILERS = 12
 _ADVICE = patterns("trailers", "advice", re.IGNORECASE)
 _ON_TOPIC = patterns("trailers", "topics", re.IGNORECASE)
 _FAREWELL = patterns("trailers", "farewells", re.IGNORECASE)
+_DETAIL = patterns("trailers", "fields", re.IGNORECASE)
 _FIELD = re.compile(r"\W{0,6}\w+(?: \w+)?: +\S+")
 _SENTENCE_END = re.compile(r"[.!?] |[·∙|]")
 _ADDRESSED = re.compile(r"\W*(?:you|your|sorry|this (?:request|account|organi[sz]ation|project))\b", re.I)
@@ -157,6 +159,9 @@ def _last_refusal(messages: list[Message], now: float, zone: tzinfo | None, trus
             break
         whole = f"{text}\n{advice}".strip()
         kind, verdict = _read_refusal(whole, now, zone, trusted)
+        if _DETAIL.match(text) and len(whole) <= _LONGEST_ADVICE and not (distant or survived):
+            advice, found = whole, verdict or found
+            continue
         if verdict and (
             verdict.outcome is Outcome.FAILED or (survived and (distant or verdict.outcome in TRIPPING))
         ):

@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
+from fansup.classify.foreign_waits import in_english
 from fansup.classify.time_zones import read_zone
 
 _HOUR = 3600
@@ -128,7 +129,7 @@ _UNSTATED_ZONES = (
 
 def find_reset(text: str, now: float, zone: tzinfo | None = None, context: str = "") -> Reset | None:
     """When a message says that its limit ends. `context` is more text that may name the limit's window."""
-    text = " ".join(text.replace("\\n", " ").split())
+    text = in_english(" ".join(text.replace("\\n", " ").split()))
     window = _window(f"{text} {context}")
     zone = next((implied for sign, implied in _UNSTATED_ZONES if sign.search(text)), zone)
     for cue in _CUES:

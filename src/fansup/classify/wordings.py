@@ -29,6 +29,7 @@ class Kind:
     commonplace: bool = False
     loose: bool = False
     vague: bool = False
+    wraps: bool = False
     waits: str = ""
 
 
@@ -46,7 +47,23 @@ def normalise(text: str) -> str:
 
 
 def find_kind(words: str) -> Kind | None:
-    """The first kind whose phrases occur in normalised text."""
+    """The first kind whose phrases occur in normalised text, unless that only wraps another error."""
+    outer = _first_kind(words)
+    if not (outer and outer.wraps and (wrapper := _WRAPPER.search(words))):
+        return outer
+    # One fault of a server is often told under two numbers, such as 500 and 502.
+    same = r"\b50\d\b" if outer.outcome is Outcome.TRANSIENT else wrapper["status"] or "000"
+    rest = re.sub(same, "000", _STOCK.sub("error", words[wrapper.end() :]))
+    inner = _first_kind(f"error {rest}")
+    if inner is None or inner.loose:
+        return outer
+    # A 4xx with no reason only refutes a fault of the server. Nor does a fault explain a throttle.
+    says_less = inner.vague or inner.outcome is Outcome.TRANSIENT
+    refutes = outer.outcome is (Outcome.TRANSIENT if inner.vague else Outcome.AUTH)
+    return inner if inner.outcome is not outer.outcome and (refutes or not says_less) else outer
+
+
+def _first_kind(words: str) -> Kind | None:
     return next((kind for kind in KINDS if kind.pattern.search(words)), None)
 
 
@@ -68,4 +85,6 @@ def _kind(table: Mapping[str, Any]) -> Kind:
 
 KINDS = tuple(map(_kind, _DATA["kind"]))
 STATED_WAIT = _kind(_DATA["stated_wait"])
+_STOCK = patterns("wrappers", "phrases")
+_WRAPPER = _compile([*_DATA["wrappers"]["statuses"], _STOCK.pattern])
 ORDINARY = frozenset(_DATA["speakers"]["ordinary"].split())
