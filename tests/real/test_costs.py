@@ -219,3 +219,12 @@ def test_codex_has_a_gauge_that_a_reserve_goes_by(project):
 
     assert project.states() == {"work:a": "done", "work:b": "skipped"}
     assert project.units()["work:a"]["cost_usd"] > 0
+
+
+def test_claude_on_another_vendors_model_has_the_plans_price(project):
+    with Provider(in_turn(Answer(**TOKENS))) as provider:
+        more = 'prompt = "Go."\nargs = ["--model", "glm-4.6"]\n[prices."glm-4.6"]\ninput = 0.6\noutput = 2'
+        plan(project, "claude", provider, more, subscription=False)
+        project.run()
+
+    assert counted(project) == (11_000, pytest.approx(0.008), True)
