@@ -25,7 +25,6 @@ def test_three_claudes_are_stopped_near_a_budget_of_one_dollar(project):
     # This provider answers at once, so each agent makes a few requests before the supervisor next looks.
     assert 1.1 <= project.status()["cost_usd"] <= request * len(provider.requests) <= 1.1 + 3 * 5 * request
     assert "interrupted" in project.states().values()
-    print(project.status()["cost_usd"], request * len(provider.requests), project.states())
 
 
 @pytest.mark.parametrize("agent", clis.AGENTS)
