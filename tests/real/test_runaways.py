@@ -32,7 +32,8 @@ def test_a_loop_is_blocked_and_goes_on_when_it_is_approved(project, agent):
     with Provider(lambda request: Shell("true")) as provider:
         plan(project, agent, provider, KEYS)
         project.run(code=75)
-        assert (project.units()["work"]["reason"], 25 <= len(provider.requests) < 40) == ("loop", True)
+        assert project.units()["work"]["reason"] == "loop"
+        assert (5 if agent in ("gemini", "qwen") else 25) <= len(provider.requests) < 40
 
         provider.script = lambda request: Answer("Fine.")
         project.ctl("approve", "work")

@@ -25,6 +25,8 @@ from fansup.common.json_fields import Record, count, record, string
 from fansup.core.outcomes import Basis, Outcome, Verdict
 
 _PERMISSIONS = {"read": ["--deny-tool=write"], "edit": ["--allow-tool=write"], "all": ["--allow-all"]}
+# Each shell call gets a new number, which would make every result look new.
+_SHELL_NUMBER = re.compile(r"<shellId: \w+ (?=completed)")
 # Copilot's own names for errors, which are used when neither the words nor the status give the cause.
 _ERROR_TYPES = {"quota": Outcome.QUOTA, "rate_limit": Outcome.RATE_LIMITED, "authentication": Outcome.AUTH}
 
@@ -96,7 +98,7 @@ class CopilotReader(StreamReader):
                 if error.get("code") == "denied":
                     self.denied(tool)
                 output = string(record(data.get("result")).get("content")) or string(error.get("message"))
-                return self.returned(output, data.get("success") is False)
+                return self.returned(_SHELL_NUMBER.sub("<", output), data.get("success") is False)
             case "model.call_failure":
                 self._failure = data
             case "assistant.turn_retry":

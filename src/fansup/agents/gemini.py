@@ -135,6 +135,7 @@ class GeminiReader(StreamReader):
                 return self.returned(output, event.get("status") == "error")
             case "error":
                 self._last_error = excerpt(string(event.get("message")))
+                self.repeats.stopped_itself |= self._last_error.startswith("Loop detected")
                 return [Noted(self._last_error)]
             case "result":
                 return self._result(event)

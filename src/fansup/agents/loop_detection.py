@@ -12,6 +12,8 @@ class Repeats:
     def __init__(self) -> None:
         self.count = 0
         self.tool = ""
+        self.stopped_itself = False
+        """Gemini and Qwen have guards of their own, which end the turn after fewer calls."""
         self._call: object = None
         self._called_at = 0.0
         self._last: object = None

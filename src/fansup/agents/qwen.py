@@ -133,6 +133,7 @@ class QwenReader(StreamReader):
             error = (
                 string(record(event.get("error")).get("message")) or answer or string(event.get("subtype"))
             )
+            self.repeats.stopped_itself = error.startswith("Loop detection halted")
             events = self.fail(error)
             return [] if _API_ERROR.match(error) else events
         self.result = answer

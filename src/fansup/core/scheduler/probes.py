@@ -16,6 +16,7 @@ class Probes:
         """When the next probe is due, on the wall clock. None means that only the user can ask for one."""
         self.requested = False
         """The user has asked for a probe, and it has been neither answered nor refused yet."""
+        self.requested_at = -math.inf
         self.misses = 0
         """How many probes in a row have ended without showing that the provider is back."""
         self.out: set[str] = set()
@@ -34,7 +35,7 @@ class Probes:
         self.misses += 1
 
     def request(self, now: Now) -> None:
-        self.requested = True
+        self.requested, self.requested_at = True, now.wall
         self.schedule(now.wall, now)
         self._another_at = min(self._another_at, self._sent + RESTLESS)
 

@@ -163,7 +163,9 @@ class Trips(SchedulerPart):
             was_probe = seen is not None and (
                 shared.probes_refused > seen.probes_refused or met.tripped_at != seen.limit.tripped_at
             )
-            self._prolong(breaker, met, now, was_probe, rewords=True)
+            # A refusal from before the user asked for a probe does not answer them.
+            is_older = breaker.probes.requested and shared.heard_at < breaker.probes.requested_at
+            self._prolong(breaker, met, now, was_probe and not is_older, rewords=True)
 
     def meter(self, slot: Slot, usage: Usage, now: Now) -> None:
         """Trip a breaker if usage passes the user's bounds. Close it if a probe reports usage within them."""

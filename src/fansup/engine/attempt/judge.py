@@ -89,6 +89,8 @@ def judge(facts: ExitFacts, reader: Reader, rules: Sequence[Rule] = ()) -> Verdi
     # A signal that reached only the agent, and not its wrapper, shows only in the exit code.
     cut_off |= facts.structured and failed and code in SIGNAL_CODES
 
+    if reader.repeats.stopped_itself and intent is not Intent.CANCEL:
+        return LocalVerdict(LocalOutcome.LOOPED, "it found itself in a loop, and stopped")
     if verdict.outcome is Outcome.DONE and (finished or not cut_off):
         return verdict
     if intent is Intent.CANCEL:
