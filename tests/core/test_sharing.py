@@ -82,6 +82,18 @@ def test_a_refused_probe_moves_the_reset_for_both():
     assert pair.one.limits == pair.two.limits == [("quota", True, 601)]
 
 
+def test_a_refusal_from_before_a_resume_does_not_stand_in_for_its_probe():
+    pair = under_a_limit(HOUR)
+    pair.two.scheduler.steering.probe(pair.two.now)
+    pair.two.end(pair.two.starts(), "quota", resets_in=HOUR)
+    pair.two.starts()
+    pair.one.wait(1)
+
+    pair.one.scheduler.steering.probe(pair.one.now)
+
+    assert len(pair.one.starts()) == 1
+
+
 def test_the_lease_of_a_run_that_died_expires():
     pair = under_a_limit()
     assert len(pair.one.wait(100).starts()) == 1

@@ -39,6 +39,7 @@ def test_a_loop_is_blocked_with_its_files_lands_nothing_and_goes_on_when_the_use
         asked, log = len(provider.requests), project.run(code=75)
         assert "the same call of Bash 25 times in a row" in log
         assert "fansup ctl plan.toml approve '*' --reason loop" in log
+        assert "approve '*' --reason loop" in project.fansup("status", "plan.toml").stdout
         project.fansup("clean", "plan.toml", code=None)
         assert (len(provider.requests), len(repository.worktrees()), repository.changes("all")) == (
             asked,

@@ -1,7 +1,5 @@
 """`fansup status`."""
 
-import shlex
-
 import click
 
 from fansup.cli import parameters
@@ -31,6 +29,7 @@ def status(
     from fansup.common.time import format_duration
     from fansup.engine.reporting import messages
     from fansup.engine.reporting.snapshot import snapshot
+    from fansup.engine.run.options import RunOptions
 
     gc.disable()
     update, limits = snapshot(parameters.existing_run(plan, state_dir))
@@ -46,12 +45,13 @@ def status(
             ) or unit.work.activity
             click.echo("\t".join(one_line(cell) for cell in (unit.id, unit.state, note) if cell))
         return
+    options = RunOptions(plan=plan, state_dir=state_dir)
     life = f"live (pid {overview.pid})" if overview.pid else "not running"
     click.echo(one_line(f"{plan}: {life}; {overview.why}"))
     for line in *summary.headline(overview), *messages.describe_rest(overview):
         click.echo(line)
     if overview.pid and overview.edited:
-        reload = one_line(shlex.join(["fansup", "ctl", plan, "reload"]))
+        reload = options.command("ctl", "reload")
         click.echo(f"{some_of(overview.edited)} has been edited. `{reload}` reads it again.")
     if len(overview.phases) > 1:
         for name, counts in overview.phases.items():
@@ -61,5 +61,5 @@ def status(
     for pace in overview.pacing:
         stagger = format_duration(pace.stagger)
         click.echo(one_line(f"  {pace.pool} is at cap {pace.concurrency}, stagger {stagger}: {pace.why}"))
-    for line in summary.troubles(overview, update.units):
+    for line in *summary.troubles(overview, update.units), *summary.unblocking(options, update.units):
         click.echo(line)
