@@ -19,7 +19,7 @@ def main(runs="500"):
     live = [on_a_budget(seed, is_live=True) for seed in seeds]
     row("Reporting as they go: spent ÷ budget", *figures([run.billed / budget for run, budget in live]))
     less_in_flight = [(run.billed - run.allowed) / budget for run, budget in live]
-    row("The same, less one request for each agent that was stopped", *figures(less_in_flight))
+    row("The same, less one request for each running agent", *figures(less_in_flight))
     late = (on_a_budget(seed, is_live=False) for seed in seeds)
     row("Reporting at their end: spent ÷ budget", *figures([run.billed / budget for run, budget in late]))
     for ample in 2, 10:

@@ -147,13 +147,9 @@ def test_a_price_holds_under_a_vendors_own_name_for_the_model_but_not_for_a_fall
     )
 
 
-def test_a_model_with_no_price_is_warned_of_and_claudes_total_covers_it_later():
-    warnings = []
-    killed = spending("claude", claude("novel", {"input_tokens": 9000}), {}, warnings.append)
-    assert (killed.tokens, killed.cost_usd) == (10_000, None)
-    assert warnings == [
-        'novel has no known price, so its cost is counted only once claude reports one. Add [prices."novel"].'
-    ]
+def test_claude_on_an_unlisted_model_is_priced_as_opus_until_its_total_comes():
+    killed = spending("claude", claude("novel", {"input_tokens": 9000}), {})
+    assert (killed.tokens, killed.cost_usd, killed.cost_estimated) == (10_000, 0.07, True)
 
     reader, new = ADAPTERS["claude"].reader(Spent(10_000)), {"novel": {"inputTokens": 5000, "costUSD": 1}}
     total = {"total_cost_usd": 3, "modelUsage": {"novel": {"inputTokens": 15_000, "costUSD": 3}}}

@@ -1,6 +1,7 @@
 """Agents that spend money, on a virtual clock. The benchmarks use this too."""
 
 import heapq
+import math
 from itertools import count
 from random import Random
 
@@ -23,7 +24,7 @@ class Spender:
         phases = [PhaseState("work", max_usd=max_usd)]
         self.scheduler = Scheduler(policy(adaptive=False, **settings), phases, EventQueue(), Random(0))
         self.time = self.billed = self.allowed = 0.0
-        """`billed` is the provider's count. `allowed` is one request for each agent that was stopped."""
+        """`billed` is the provider's count. `allowed` is one request of each agent at the ceiling."""
         self._agenda, self._order, self._stopping = [], count(), set()
         self._made, self._cost = [0] * len(units), [0.0] * len(units)
         for number in range(len(units)):
@@ -63,8 +64,8 @@ class Spender:
                 spent = Spending(1, self._made[number] - is_last, self._cost[number])
                 self.scheduler.progressed(unit, Progress(spent, worked=True, finished=is_last))
             yield 0.1  # The supervisor looks at the output this often.
-        if unit.id in self._stopping:
-            self._stopping.remove(unit.id)
+        self._stopping.discard(unit.id)
+        if self.billed >= 1.1 * (self.scheduler.policy.budget_usd or math.inf):
             self.allowed += dollars
         is_done = self._made[number] == len(requests)
         self.scheduler.ended(

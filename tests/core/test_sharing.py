@@ -84,6 +84,7 @@ def test_a_refused_probe_moves_the_reset_for_both():
 
 def test_a_refusal_from_before_a_resume_does_not_stand_in_for_its_probe():
     pair = under_a_limit(HOUR)
+    pair.wait(5)
     pair.two.scheduler.steering.probe(pair.two.now)
     pair.two.end(pair.two.starts(), "quota", resets_in=HOUR)
     pair.two.starts()

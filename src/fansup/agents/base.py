@@ -194,6 +194,8 @@ class Adapter(ABC):
     """This holds for a model with a price, and while the agent's `own_log` can be read."""
     reports_dollars: bool = False
     """The agent has prices of its own, so a model that fansup's table lacks may still get a cost."""
+    priced_like: str = ""
+    """Until the agent's own figure comes, a model that the table lacks gets the price of this one."""
     uses_gateway: bool = False
     """The agent sends Anthropic's API requests to ANTHROPIC_BASE_URL, so the gateway can carry them."""
     base_url_variable: str | None = None

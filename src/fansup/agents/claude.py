@@ -71,6 +71,7 @@ class Claude(Adapter):
     name = "claude"
     cost_known = CostKnown.AS_IT_GOES
     reports_usage = reports_dollars = True
+    priced_like = "claude-opus-4-5"
     uses_gateway = True
     base_url_variable = "ANTHROPIC_BASE_URL"
     key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")

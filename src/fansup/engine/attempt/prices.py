@@ -40,7 +40,7 @@ class Prices:
                 costs.append(own_figure)
             elif not any(tokens):
                 continue
-            elif rates := rates or _listed(_bare(model)):
+            elif rates := rates or _listed(_bare(model)) or _guessed(adapter):
                 costs.append(sum(count * rate for count, rate in zip(tokens, rates, strict=True)) / 1e6)
                 estimated = True
             else:
@@ -57,8 +57,7 @@ def no_price(adapter: Adapter, model: str) -> str:
     if not model:
         return f"{adapter.name} did not say which model it used, so its cost is unknown. Set `model`."
     shown = one_line(model, 100)
-    counted = f"counted only once {adapter.name} reports one" if adapter.reports_dollars else "not counted"
-    return f'{shown} has no known price, so its cost is {counted}. Add [prices."{shown}"].'
+    return f'{shown} has no known price, so its cost is not counted. Add [prices."{shown}"].'
 
 
 def _bare(model: str) -> str:
@@ -73,6 +72,10 @@ def _planned(own: Mapping[str, Price], *models: str) -> Tokens | None:
         return None
     read, write = (price.input if rate is None else rate for rate in (price.cached_input, price.cache_write))
     return Tokens(price.input, read, write, price.output, write)
+
+
+def _guessed(adapter: Adapter) -> Tokens | None:
+    return _listed(adapter.priced_like) if adapter.priced_like else None
 
 
 @cache
