@@ -11,8 +11,8 @@ from msgspec import Struct, field
 
 from fansup.common.time import format_duration
 from fansup.core.pacing import tuning
-from fansup.core.pacing.concurrency_cap import LoadLimiter, Round
-from fansup.core.pacing.starts import Searching, Spaced, StartLimiter
+from fansup.core.pacing.adaptive_cap import LoadLimiter, Round
+from fansup.core.pacing.adaptive_stagger import Searching, Spaced, StartLimiter
 
 
 class _Requester(Struct):

@@ -24,7 +24,7 @@ TRIAL_DOUBT = 0.08  # A trial is repeated while chance explains its refusals thi
 TRIALS_TO_REFUTE = 3  # That many accepted trials in a row show that there is no ceiling: bursts.
 THROTTLED_GAP, STEEPEST_RISE = 0.97, 3  # Over a bucket's own gap, and over the last one: token bucket.
 
-# Capping agents that make many requests (concurrency_cap.py).
+# Capping agents that make many requests (adaptive_cap.py).
 ROUND = 60  # The fewest served requests that a measurement rests on: requests at once.
 FIRST_CUT = 0.16  # The share of time that retries must waste before any cut: random 529s.
 HEADROOM, SPARE = 0.04, 0.6  # A share and a number of agents beyond those at work: requests at once.
