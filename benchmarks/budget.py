@@ -25,7 +25,7 @@ def main(runs="500"):
     for ample in 2, 10:
         row(
             f"Time with a budget of {ample} times the cost ÷ with none",
-            *figures([slowdown(seed, ample) for seed in seeds]),
+            *figures([slowdown(seed, ample) for seed in seeds[::5]]),
         )
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from fansup.agents.account_identity import identity_of
 from fansup.core.accounts.account import Identity
 from tests.agents.endings import ADAPTERS
 
@@ -18,7 +19,7 @@ def identity(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(settings if isinstance(settings, str) else json.dumps(settings))
         env = {"HOME": str(tmp_path / "home"), "ANTHROPIC_API_KEY": "key", **env}
-        return ADAPTERS["claude"].identity("claude", env, args, str(tmp_path / project))
+        return identity_of(ADAPTERS["claude"], "claude", env, args, str(tmp_path / project))
 
     return identity
 

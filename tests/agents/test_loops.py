@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fansup.agents.loop_detection import LOOP
+from fansup.agents.loop_detection import LOOP, Repeats
 from fansup.agents.registry import load_registry
 
 
@@ -34,3 +34,12 @@ def repeats(calls):
 )
 def test_only_the_same_quick_call_with_the_same_result_counts(call, count):
     assert repeats(map(call, range(LOOP))) == count
+
+
+@pytest.mark.parametrize(("inputs", "count"), [(lambda n: "ls", 30), (str, 1)])
+def test_calls_that_are_made_at_once_count_too(inputs, count):
+    seen = Repeats()
+    for first in range(0, 30, 2):
+        seen.called("Bash", inputs(first), 0), seen.called("Bash", inputs(first + 1), 0)
+        seen.returned("ok", 1), seen.returned("ok", 1)
+    assert seen.count == count

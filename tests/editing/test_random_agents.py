@@ -11,7 +11,7 @@ import pytest
 from fansup.common.errors import UserError
 from fansup.engine.worktrees.commit import commit
 from fansup.engine.worktrees.create import create
-from fansup.engine.worktrees.unsaved import remove
+from fansup.engine.worktrees.safe_removal import remove
 from tests.editing.repository import GIT
 
 FOLDERS = [".", "lib", "web", "web/deep", "vendor", "a b", "notes.txt"]

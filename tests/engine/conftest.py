@@ -30,14 +30,14 @@ class Rig:
         child.stdout.write_text(printed)
         (child.folder / "exit").write_text(f"{code}\n")
 
-    def open(self):
+    def open(self, only=None, **options):
         """Start as a new supervisor would, knowing only what the last one had committed."""
         self._closing.close()
         self.project.folder.create()
         config = read_config(
-            RunOptions(plan=str(self.project.path / "plan.toml"), throwaway=True), self.agents
+            RunOptions(plan=str(self.project.path / "plan.toml"), throwaway=True, **options), self.agents
         )
-        config.is_supervisor = True
+        config.is_supervisor, config.only = True, only
         self.journal = self._closing.enter_context(Journal.write(config.folder))
         self.engine = engine = Engine(config, self.journal)
         self.scheduler, self.units = engine.scheduler, engine.scheduler.units

@@ -64,7 +64,7 @@ async def test_once_a_unit_has_passed_a_check_that_cannot_run_is_the_units_failu
     [
         (lambda n: f"no tests ran in 0.{n}s", "", 10),
         (lambda n: f"test_{n} failed", "", 40),
-        (lambda n: "", "", 40),
+        (lambda n: "", "", 10),
         (lambda n: "no tests ran", "repeat = 1", 40),
     ],
     ids=["the same words", "other words", "no words", "a comparison"],
@@ -84,3 +84,53 @@ async def test_a_retry_runs_the_check_first_and_pays_only_if_it_still_fails(rig,
     checks_end(rig, code)
     await rig.engine.commands.execute(RetryFailed())
     assert (await rig.run(), rig.spawned[2:]) == ("failed" if code else "done", spawned)
+
+
+async def test_a_streak_ignores_the_name_of_each_units_item(rig, project):
+    items = [f"item{number}" for number in range(20)]
+    plan(project, items=items)
+    rig.behave = lambda child, argv: (
+        int(child.folder.name.endswith("check")),
+        f"no such file: tset/{items[paid(rig) - 1]}",
+    )
+    await rig.open().run()
+    assert paid(rig) == 10
+
+
+@pytest.mark.parametrize("more", [{}, {"first": 0}], ids=["a streak", "no agent may start"])
+async def test_a_second_wrong_mend_pays_for_nothing(rig, project, more):
+    plan(project, items=ITEMS[:12])
+    rig.behave = lambda child, argv: (int(child.folder.name.endswith("check")), f"test_{paid(rig)} failed")
+    assert set((await rig.open().run()).split()) == {"failed"}
+
+    checks_end(rig, 1, "cannot open chek.py")
+    await rig.open(retry_failed=True, **more).run()
+    checks_end(rig, 0)
+
+    assert (set((await rig.open().run()).split()), paid(rig)) == ({"done"}, 12)
+
+
+async def test_a_retry_under_an_unchanged_check_is_no_streak(rig, project):
+    plan(project, items=ITEMS[:10])
+    checks_end(rig, 1)
+    await rig.open().run()
+    await rig.open(retry_failed=True).run()
+    assert paid(rig) == 20
+
+
+@pytest.mark.parametrize("before", ["", 'check = "old"'])
+async def test_a_pass_counts_only_for_the_check_that_was_passed(rig, project, before):
+    project.shell("work", "abcd", before, run="concurrency = 1")
+    checks_end(rig, 0)
+    await rig.open(first=1).run()
+    project.shell("work", "abcd", 'check = "new"\ncheck_retries = 2', run="concurrency = 1")
+    checks_end(rig, 127)
+    assert (await rig.open().run(), paid(rig)) == ("done interrupted skipped skipped", 2)
+
+
+async def test_only_gets_past_a_unit_whose_own_work_breaks_the_check(rig, project):
+    plan(project, items="abc")
+    rig.behave = lambda child, argv: (127 * (child.folder == project.folder.step("work:a", "1.check")), "")
+    await rig.open().run()
+    assert "`ctl redo` or `ctl cancel`" in rig.journal.trips()[0].advice
+    assert (await rig.open(only=lambda id: id == "work:b").run()).split()[1] == "done"

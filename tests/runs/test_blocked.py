@@ -1,8 +1,11 @@
 """Units that are stopped for their cost or for a loop, and `run.hours`, through the real command."""
 
 import itertools
+import json
 import re
 import time
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -131,3 +134,49 @@ def test_outside_its_hours_a_run_waits_and_a_reload_can_open_them(project):
 def test_a_bad_value_is_named(project, tables, said):
     project.shell("true", **tables)
     assert said in project.fansup("check", "plan.toml", code=2).stderr
+
+
+def scripted_claude(project, script, items="a", more="", **tables):
+    project.write("agent.sh", f"cat >/dev/null\n{script}")
+    phase = '[[phase]]\nname = "work"\nagent = "claude"\nprogram = ["sh", "agent.sh"]\nprompt = "Go."\n'
+    project.plan(f"{phase}for_each = {json.dumps(list(items))}\n{more}", **tables)
+
+
+def test_an_agent_that_passes_max_usd_with_its_answer_may_end(project):
+    message = {"id": "1", "model": "claude-opus-4-5", "usage": {"input_tokens": 10**6}}
+    answer = {"type": "assistant", "message": message | {"content": [{"type": "text", "text": "Done."}]}}
+    result = {"type": "result", "subtype": "success", "result": "Done."}
+    script = f"echo '{json.dumps(answer)}'; sleep $FANSUP_ITEM; echo '{json.dumps(result)}'"
+    scripted_claude(project, script, ["0.4", "600"], "max_usd = 1")
+    project.run(code=75)
+    assert list(project.states().values()) == ["done", "blocked"]
+
+
+def test_a_model_that_claude_does_not_know_is_held_alone(project):
+    recordings = map(json.loads, (Path(__file__).parents[1] / "agents/data/claude.jsonl").open())
+    project.write("unknown", next(one for one in recordings if one["id"] == "claude-unknown-model")["stdout"])
+    result = json.dumps({"type": "result", "subtype": "success", "result": "Done."})
+    script = f"""case "$*" in *nope*) echo >>refused; cat unknown; exit 1;; esac; echo '{result}'"""
+    matrix = 'model = "{{ matrix.model }}"\nmatrix.model = ["claude-nope-9", "sonnet"]'
+    scripted_claude(project, script, "abcdef", matrix, run="concurrency = 1")
+    assert "Check its name" in project.run(code=75)
+    assert (Counter(project.states().values()), len(project.lines("refused"))) == (
+        {"done": 6, "skipped": 6},
+        2,
+    )
+
+
+def test_a_spent_budget_holds_no_model_that_has_no_price(project):
+    events = [{"type": "item.completed", "item": {"type": "agent_message", "text": "Done."}}]
+    events += [{"type": "turn.completed", "usage": {"input_tokens": 9, "output_tokens": 9}}]
+    project.write("agent.sh", "cat >/dev/null\n" + "\n".join(f"echo '{json.dumps(one)}'" for one in events))
+    phase = '[[phase]]\nname = "work"\nagent = "codex"\nprogram = ["sh", "agent.sh"]\nprompt = "Go."\n'
+    for model, code in ("gpt-5", 75), ("home-made", 0):
+        project.plan(f'{phase}model = "{model}"', run="budget_usd = 0")
+        project.run(code=code)
+
+
+def test_hours_do_not_hide_why_nothing_would_start_anyway(project):
+    scripted_claude(project, "true", run=f'budget_usd = 0\nhours = "{hours_from_now(3, 5)}"')
+    log = project.run(code=75)
+    assert ("the budget of $0 is spent" in log, "work resumes" in log) == (True, False)

@@ -11,7 +11,6 @@ from itertools import pairwise
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
@@ -19,7 +18,6 @@ from fansup.agents.loop_detection import Repeats
 from fansup.agents.meter import Meter, size
 from fansup.classify.rules import Rule
 from fansup.common.time import Now
-from fansup.core.accounts.account import Identity
 from fansup.core.outcomes import Outcome, Usage, Verdict
 
 
@@ -249,17 +247,9 @@ class Adapter(ABC):
         usual = os.path.join(env.get("HOME") or os.path.expanduser("~"), self.config_default)
         return os.path.realpath(os.path.join(cwd, env.get(self.config_variable) or usual))
 
-    def identity(self, pool: str, env: Mapping[str, str], args: Sequence[str], cwd: str) -> Identity:
-        """Which account the agent would use, as far as its environment tells."""
-        url = self.base_url(args) or env.get(self.base_url_variable or "", "")
-        try:
-            host = urlsplit(url).netloc.rpartition("@")[2].lower() or url or self.default_host
-        except ValueError:
-            host = url
-        keys = tuple(
-            env[name] for name in sorted(env) if env[name] and re.fullmatch(self.login_variables, name)
-        )
-        return Identity(pool, self.name, self.config_folder(env, cwd), host, keys)
+    def login_settings(self, config_folder: str, args: Sequence[str], cwd: str) -> tuple[dict[str, str], str]:
+        """The variables that the agent's settings put over its environment, and the command for its key."""
+        return {}, ""
 
     def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
         """Return the path of the CLI's own log, if it exists yet. Without `log_lines` it is a database."""

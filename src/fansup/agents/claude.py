@@ -19,11 +19,9 @@ from fansup.agents.base import (
     read_settings,
     values,
 )
-from fansup.agents.claude_stream import ClaudeReader
-from fansup.agents.gemini import family_of
+from fansup.agents.claude_stream import ClaudeReader, family_of
 from fansup.common.json_fields import Record, parse_json, record, string
 from fansup.common.json_schema import BASIC_KEYWORDS, BOUNDS, subschemas
-from fansup.core.accounts.account import Identity
 
 _PERMISSIONS = {
     "read": ["--permission-mode", "dontAsk", "--disallowedTools", "Edit,Write,NotebookEdit"],
@@ -88,16 +86,12 @@ class Claude(Adapter):
         name = path.strip('"').partition("#")[0]
         return any(map(is_file, {name, re.sub(r"\W+$", "", name, flags=re.ASCII)} - {""}))
 
-    def identity(self, pool: str, env: Mapping[str, str], args: Sequence[str], cwd: str) -> Identity:
-        """Claude's settings can name another provider or key, and they outrank its environment."""
-        folder, variables, helper = self.config_folder(env, cwd), dict(env), ""
-        for settings in _settings(folder, args, cwd):
+    def login_settings(self, config_folder: str, args: Sequence[str], cwd: str) -> tuple[dict[str, str], str]:
+        variables, helper = dict[str, str](), ""
+        for settings in _settings(config_folder, args, cwd):
             variables |= {name: str(value) for name, value in record(settings.get("env")).items()}
             helper = string(settings.get("apiKeyHelper")) or helper
-        found = super().identity(pool, variables, args, cwd)
-        # A helper with a relative path is another program in each project.
-        where = [cwd] if re.search(r"(?:^|\s)[\w.-]+/|PROJECT_DIR", helper) else []
-        return found._replace(folder=folder, keys=(*found.keys, *filter(None, [helper]), *where))
+        return variables, helper
 
     def own_log(self, config_folder: str, conversation: str, cwd: str) -> Path | None:
         """Find the transcript. Unlike the output, it has each answer's length, and each subagent's last."""

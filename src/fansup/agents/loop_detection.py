@@ -7,21 +7,34 @@ QUICK = 5.0
 
 
 class Repeats:
-    """Counts the latest tool calls that had the same input, and quickly gave the same result."""
+    """Counts the latest tool calls that had the same input, and quickly gave the same result.
+
+    Calls and results are counted apart, because several calls may be under way at once.
+    """
 
     def __init__(self) -> None:
-        self.count = 0
         self.tool = ""
         self.stopped_itself = False
         """Gemini and Qwen have guards of their own, which end the turn after fewer calls."""
         self._call: object = None
+        self._output: object = None
+        self._calls = self._outputs = 0
         self._called_at = 0.0
-        self._last: object = None
+
+    @property
+    def count(self) -> int:
+        return min(self._calls, self._outputs)
+
+    def forget(self) -> None:
+        self._calls = self._outputs = 0
 
     def called(self, tool: str, inputs: object, now: float) -> None:
+        if self._call != (tool, inputs):
+            self.forget()
         self.tool, self._call, self._called_at = tool, (tool, inputs), now
+        self._calls += 1
 
     def returned(self, output: object, now: float) -> None:
-        is_repeat = self._call is not None and self._last == (self._call, output)
-        self.count = (self.count + 1 if is_repeat else 1) if now - self._called_at <= QUICK else 0
-        self._last, self._call = (self._call, output), None
+        self._outputs, self._output = self._outputs + 1 if output == self._output else 1, output
+        if now - self._called_at > QUICK:
+            self.forget()

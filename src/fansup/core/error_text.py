@@ -17,13 +17,20 @@ _WORDS_IN_A_RULE = 10
 
 def cause_of(unit: Unit) -> str:
     """The unit's error, without what differs between units: names, ids, and numbers other than codes."""
-    error = (unit.failure.message or "")[:400]
-    error = error.replace(unit.id, "…") if ":" in unit.id else error
+    error = without_names((unit.failure.message or "")[:400], unit)
     error = error.replace(unit.source, "…") if unit.failure.bad_input and unit.source else error
-    if isinstance(unit.item, str) and unit.item and not unit.item.isdecimal() and unit.item in error:
-        error = re.sub(rf"(?<!\w){re.escape(unit.item)}(?!\w)", "…", error)
     error = _VARYING.sub(lambda found: found[0] if _CODE.search(error[: found.start()][-12:]) else "…", error)
     return one_line(error.strip()) or "it left no message"
+
+
+def without_names(text: str, unit: Unit) -> str:
+    """Leave out the unit's worktree, its id and its item."""
+    text = text.replace(unit.checkout.cwd, "…") if unit.checkout.branch and unit.checkout.cwd else text
+    text = text.replace(unit.id, "…") if ":" in unit.id else text
+    for name in unit.item.values() if isinstance(unit.item, dict) else [unit.item]:
+        if isinstance(name, str) and name and not name.isdecimal() and name in text:
+            text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "…", text)
+    return text
 
 
 def same_words(one: str, other: str) -> bool:

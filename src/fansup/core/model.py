@@ -155,5 +155,7 @@ class Progress(Struct, frozen=True):
     """The agent prints no events, so only its worktree can show whether it has begun."""
     finished: bool = False
     """The agent has given its last word, so it will spend no more."""
+    may_be_finished: bool = False
+    """The model has just written text and called no tool, so stopping it now could waste a whole answer."""
     continued: bool = False
     """This attempt resumed an earlier conversation."""

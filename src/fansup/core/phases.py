@@ -43,6 +43,8 @@ class PhaseState:
     has_cost: bool = True
     """The budget can see what the phase's units spend."""
     max_usd: float | None = None
+    check: str = ""
+    """A digest of the phase's `check`."""
 
     # The plan sets the fields above, and the run those below.
     status: PhaseStatus = PhaseStatus.WAITING
@@ -52,8 +54,7 @@ class PhaseState:
     history: History = field(default_factory=History)
     ended: bool = False
     has_failures: bool = False
-    has_passed: bool = False
-    """A unit has got past the check, so the check itself can work."""
+    passed_checks: set[str] = field(default_factory=set)
     stopped_by: Trip | None = None
 
     def __post_init__(self) -> None:
@@ -65,6 +66,11 @@ class PhaseState:
             setattr(self, one.name, getattr(new, one.name))
         self.needs, self.depth = [phases[need.name] for need in new.needs], new.depth
         self.source = phases[new.source.name] if new.source else None
+
+    @property
+    def has_passed(self) -> bool:
+        """A unit has got past the check as it now stands, so the check itself can work."""
+        return self.check in self.passed_checks
 
     @property
     def size(self) -> int:

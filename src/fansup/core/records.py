@@ -38,6 +38,8 @@ class Work(_Record, frozen=True):
     activity: str = ""
     warnings: dict[str, str] | None = None
     """Each warning by its subject, such as `agent` or `commit`, so that a newer one can replace it."""
+    passed_check: str | None = None
+    """A digest of the last `check` that the unit has passed."""
     by_hand: bool = False
     """The user has finished the unit since its last attempt."""
     has_output: bool = False
@@ -112,8 +114,8 @@ class Retries(_Record, frozen=True):
     """The free text with which the unit last tripped a breaker."""
     spent_before: float = 0
     """The dollars that do not count toward `max_usd`, because the user has since let the unit go on."""
-    rechecks: bool = False
-    """The unit is being retried, and its check runs first. If that fails again, it starts afresh."""
+    rechecks: str | None = None
+    """The check's failure that the unit is retried for. The check runs again before an agent starts."""
 
 
 class Spending(_Record, frozen=True):

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from fansup.agents.account_identity import identity_of
 from fansup.common.errors import UserError
 from fansup.core.accounts.account import Identity
 from fansup.core.accounts.link import StoredAccount
@@ -31,6 +32,6 @@ class AccountFinder:
             log.debug("%s is not shared, because its account is unknown: %s", pool, error)
             return None
         cwd = job.cwd if os.path.isdir(job.cwd) and not phase.spec.worktree else plan.root
-        identity = self.config.adapter(job).identity(pool, {**os.environ, **job.env}, job.args, str(cwd))
+        identity = identity_of(self.config.adapter(job), pool, {**os.environ, **job.env}, job.args, str(cwd))
         # A wrapper or a launcher may choose another account than the environment shows.
         return self.store.account(identity, is_certain=list(job.program) == [job.agent])

@@ -17,6 +17,7 @@ from fansup.engine.landing.queues import Queues
 from fansup.engine.lifecycle.completion import Completion
 from fansup.engine.lifecycle.launcher import Launcher
 from fansup.engine.lifecycle.life import Lives
+from fansup.engine.reporting.plan_advice import priced_graph
 from fansup.engine.run.background import Background
 from fansup.engine.run.children import Children
 from fansup.engine.run.config import RunConfig
@@ -46,7 +47,7 @@ class Engine:
         if config.is_supervisor and not options.throwaway:
             accounts.register(config.folder.path, Path(os.path.abspath(options.plan)), member)
             finder = AccountFinder(config, accounts) if policy.shared else None
-        self.scheduler = scheduler = Scheduler(policy, plan.graph(), events, Random(), finder, member)
+        self.scheduler = scheduler = Scheduler(policy, priced_graph(config), events, Random(), finder, member)
         self.store, self.children = Store(journal, scheduler), Children(config.folder, run_id)
         self.background = Background()
         self.shared = shared = config, scheduler, events, self.store, self.children, self.background

@@ -87,7 +87,7 @@ class Supervisor:
             await self._engine.lives.poll()
         self._scheduler.steering.probe(now())
         notices = advice(self._config)
-        if tally["changed"] and not options.rerun_changed:
+        if self._engine.reconciler.changed and not options.rerun_changed:
             notices.append(Noticed("Changed units that have ended stay as they are. See --rerun-changed."))
         counts, settings = self._scheduler.overview(now()).counts, plan.layers.tunable()
         started = RunStarted(

@@ -69,6 +69,7 @@ class Plan:
                 concurrency=phase.spec.concurrency,
                 unstructured=phase.is_unstructured,
                 has_cost=phase.has_cost,
+                check=phase.check_digest,
                 max_usd=phase.spec.max_usd,
                 hands_over=phase.hands_over,
                 has_health_check=bool(phase.spec.agent or phase.spec.probe),

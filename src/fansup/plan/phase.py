@@ -25,6 +25,7 @@ from fansup.plan.templates.jinja import RAW
 from fansup.plan.templates.phase_templates import WHERE, PhaseTemplates
 from fansup.plan.templates.template import AWAITED, EARLIER, UNKNOWN, Context
 from fansup.plan.templates.views import MORE_FIELDS, UNIT_FIELDS
+from fansup.plan.units.ids import digest
 from fansup.plan.units.matrix import Matrix
 
 _UNFINISHED = dict.fromkeys(UNIT_FIELDS + MORE_FIELDS, UNKNOWN)
@@ -150,6 +151,10 @@ class PhasePlan:
     def is_unstructured(self) -> bool:
         first = self.choices[0]
         return first.is_fixed and not any(plan.agent.traits.structured for plan in first.plans.values())
+
+    @cached_property
+    def check_digest(self) -> str:
+        return digest(self.spec.check)
 
     @property
     def has_cost(self) -> bool:

@@ -52,6 +52,7 @@ def gateway(
       fansup gateway --stagger 1s -- claude -p 'Review each package with a subagent.'
       fansup gateway --api openai -- python evaluate.py
     """
+    from fansup.agents.account_identity import identity_of
     from fansup.agents.endpoints import APIS, has_own_fallback
     from fansup.agents.registry import load_registry
     from fansup.core.accounts.link import AccountLink
@@ -73,7 +74,7 @@ def gateway(
     check_upstream(upstream)
     # The command shares the account that a plan's agent would use with this upstream.
     as_configured = {**os.environ, APIS[api].variable: upstream}, [f"openai_base_url={upstream}"]
-    identity = agent.identity(agent.name, *as_configured, os.getcwd())
+    identity = identity_of(agent, agent.name, *as_configured, os.getcwd())
     link = AccountLink(store.account(identity) if config.limits.shared else None)
     link.pull()  # Any warning has to come before the command takes the terminal.
     stagger = config.run.stagger if stagger is None else stagger

@@ -19,6 +19,7 @@ _REMEDIES = {
     Reason.DEPENDENCY: "a phase that they need has failures. Set allow_partial, or mend those",
     Reason.BUDGET: "the budget is spent. Raise run.budget_usd",
 }
+_BLOCKED = {Reason.SPEND: "their cost has passed max_usd", Reason.LOOP: "they are in a loop"}
 _APPROVING = {Reason.SPEND: "To grant as much again", Reason.LOOP: "To let it go on all the same"}
 _LIMIT_REMEDIES = {
     TripKind.AUTH: ". Mend the login, the key or the credit",
@@ -76,7 +77,7 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
         if unit.limit:
             return f"limit {unit.limit}{_LIMIT_REMEDIES.get(kinds.get(unit.limit, TripKind.QUOTA), '')}"
         if unit.reason is Reason.DEPENDENCY and unit.after:
-            return "a unit that they come after is not done. Mend it, or finish it with `ctl done`"
+            return "a unit that they come after is not done. Mend or approve it, or finish it with `ctl done`"
         if unit.is_parked:
             return "they have yet to land"
         return _REMEDIES.get(unit.reason, unit.error or "the guard") if unit.reason else "cut off"
@@ -85,7 +86,7 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
         return (unit for unit in units if unit.state is state)
 
     yield from _listing("Failed", failures(units))
-    blocked = ((cause_of(unit), unit) for unit in having(State.BLOCKED))
+    blocked = ((_BLOCKED[Reason(unit.reason or "")], unit) for unit in having(State.BLOCKED))
     yield from _listing("Blocked, and waiting for you", _by_own_words(grouped(blocked)))
     yield from _listing(
         "Skipped, and not failed", grouped((held_by(unit), unit) for unit in having(State.SKIPPED))

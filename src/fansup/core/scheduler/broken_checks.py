@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from fansup.common.records import replace
 from fansup.common.time import Now
-from fansup.core.error_text import same_words
+from fansup.core.error_text import same_words, without_names
 from fansup.core.events import Resumed, Tripped
 from fansup.core.model import Unit
 from fansup.core.outcomes import COULD_NOT_RUN, LocalVerdict
@@ -21,13 +21,17 @@ from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.slots import Slot
 from fansup.core.scheduler.trip_breaker import Trips
-from fansup.core.states import State
+from fansup.core.states import SETTLED, State
 from fansup.core.trips import OF_A_PHASE, Trip, TripKind
 
 ADVICE = (
     "No unit has passed this check. Mend it; finished work is then checked again, and not paid for twice."
 )
 _TIMINGS = re.compile(r"\d+(?:\.\d+)? ?(?:ms|s|seconds?)\b")
+
+
+def _plain(printed: str, unit: Unit) -> str:
+    return _TIMINGS.sub("", without_names(printed, unit))
 
 
 @dataclass(eq=False)
@@ -43,13 +47,17 @@ class BrokenChecks(SchedulerPart):
         if verdict.check_code is None or phase.has_passed:
             return False
         is_broken = verdict.check_code in COULD_NOT_RUN
+        if before := unit.retries.rechecks:
+            # If the check says what it did before, the user has asked for the agent in spite of that.
+            is_final = not same_words(_plain(before, unit), _plain(verdict.evidence, unit))
         if not (units := [unit] if is_broken else self._extend_streak(slot, verdict) if is_final else []):
             return False
         self.queue.put(unit, verdict.failure)
         if is_new := phase.stopped_by is None:
-            scope = OF_A_PHASE + phase.name
+            scope, advice = OF_A_PHASE + phase.name, ADVICE
+            advice += f" If the fault is {unit.id}'s own, `ctl redo` or `ctl cancel` it." * is_broken
             phase.stopped_by = Trip(
-                "", slot.target.pool, TripKind.STREAK, verdict.evidence, now.wall, scope, advice=ADVICE
+                "", slot.target.pool, TripKind.STREAK, verdict.evidence, now.wall, scope, advice=advice
             )
             self.trips.record(phase.stopped_by)
             self._relabel(phase)
@@ -67,17 +75,21 @@ class BrokenChecks(SchedulerPart):
         """Returns the units of the streak that this failure completes or joins."""
         unit, phase, length = slot.unit, slot.phase, self.policy.failure_streak
         # In a comparison, failing the check is a result like any other.
-        if not (length and verdict.printed) or unit.trial_of or unit.retries.in_streak:
+        if not length or unit.trial_of or unit.retries.in_streak:
             return []
         words, earlier = self._streaks.get(phase.name, ("", []))
-        printed = _TIMINGS.sub("", verdict.printed)
+        printed = _plain(verdict.printed or verdict.evidence, unit)
         if (is_same := same_words(words, printed)) and phase.stopped_by:
             return [unit]
-        streak = [*(one for one in earlier if is_same and one.state is State.FAILED and not one.gone), unit]
+        streak = [*(one for one in earlier if is_same and one is not unit and self._still_fails(one)), unit]
         self._streaks[phase.name] = printed, streak
         # Stop the phase only if that saves other units from being paid for.
         has_more = any(lane.has_ready() for lane in self.queue.lanes.values() if lane.phase is phase)
         return streak if len(streak) >= length and has_more else []
+
+    def _still_fails(self, unit: Unit) -> bool:
+        awaits_agent = unit.retries.rechecks and unit.state not in SETTLED and unit.id not in self.slots
+        return not unit.gone and bool(awaits_agent or unit.state is State.FAILED)
 
     def try_again(self, now: Now, phases: Iterable[PhaseState] | None = None) -> int:
         """Have the stopped phases run their checks again. Returns how many there were."""
@@ -90,9 +102,12 @@ class BrokenChecks(SchedulerPart):
             self._relabel(phase)
         return len(stopped)
 
-    def passed(self, phase: PhaseState, now: Now) -> None:
-        phase.has_passed = True
-        self.try_again(now, [phase])
+    def passed(self, unit: Unit, digest: str, now: Now) -> None:
+        phase = self.queue.phases[unit.phase]
+        self.queue.put(unit, replace(unit.work, passed_check=digest), replace(unit.retries, rechecks=None))
+        phase.passed_checks.add(digest)
+        if phase.has_passed:
+            self.try_again(now, [phase])
 
     def _relabel(self, phase: PhaseState) -> None:
         self.holds.relabel(lane for lane in self.queue.lanes.values() if lane.phase is phase)

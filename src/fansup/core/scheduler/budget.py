@@ -43,7 +43,8 @@ class Budget(SchedulerPart):
         return phase.has_cost and self.is_spent
 
     def note(self, slot: Slot, progress: Progress, more_usd: float | None) -> None:
-        slot.has_finished, key = progress.finished, (slot.phase.name, slot.target.agent)
+        slot.has_finished = progress.finished or progress.may_be_finished
+        key = slot.phase.name, slot.target.agent
         if more_usd and progress.spent.tool_calls and not progress.finished:
             self._dearest[key] = max(self._dearest.get(key, 0), more_usd)
 

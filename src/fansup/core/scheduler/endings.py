@@ -155,7 +155,7 @@ class Endings(SchedulerPart):
         kind, by_the_queue = feedback.kind, feedback.kind is FeedbackKind.LANDING
         kind = kind if kind in allowed else FeedbackKind.CHECK
         has_retries = unit.retries.rejections.count(kind) < allowed.get(kind, 0)
-        is_final = not (has_retries or unit.retries.rechecks) and self.failures.router.stronger(unit) is None
+        is_final = not has_retries and self.failures.router.stronger(unit) is None
         if self.broken_checks.stops_the_phase(slot, verdict, is_final, now):
             return
         if unit.retries.rechecks and not by_the_queue:
@@ -178,9 +178,11 @@ class Endings(SchedulerPart):
             self.failures.escalate_or_fail(unit, verdict.failure, feedback)
 
     def _start_over(self, unit: Unit) -> None:
-        """The stored answer is of no use after all, so the unit is retried in a new conversation."""
+        """The unit is retried in a new conversation. Until that starts, its stored answer may yet pass."""
         routing = Routing(agent=unit.routing.agent, model=unit.routing.model)
-        self.holds.put_back(unit, Conversation(), FollowUps(unit.follow_ups.texts), routing)
+        self.holds.put_back(
+            unit, Conversation(unit.conversation.id), FollowUps(unit.follow_ups.texts), routing
+        )
 
     def _timed_out(self, slot: Slot, message: str, now: Now) -> None:
         held = slot.held_up + now.mono - min(slot.held_since, now.mono)

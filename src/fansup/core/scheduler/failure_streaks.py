@@ -4,7 +4,7 @@ Units that fail quickly in the same words, one after another, share one mistake 
 streak trips the breaker, so that a mistyped flag neither fails a run nor sends it all to an expensive model.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fansup.common.records import replace
 from fansup.common.time import Now
@@ -17,10 +17,11 @@ from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.slots import Slot
 from fansup.core.scheduler.trip_breaker import Trips
-from fansup.core.states import Move, Reason
-from fansup.core.trips import Trip, TripKind
+from fansup.core.states import Move, Reason, State
+from fansup.core.trips import Trip, TripKind, scope_of_model
 
 NEEDS_A_PROBE = "If a service is down, give the phase a `probe`, and fansup will wait for it by itself."
+NO_SUCH_MODEL = "This model has never answered. Check its name."
 
 
 @dataclass(eq=False)
@@ -28,6 +29,8 @@ class Failures(SchedulerPart):
     router: Router
     holds: Holds
     trips: Trips
+    _refused: dict[tuple[str, str | None], Unit] = field(default_factory=dict)
+    """For each pool and model, the latest unit whose error named that model before it had ever answered."""
 
     def fail(self, unit: Unit, failure: Failure) -> None:
         self.queue.take(unit)
@@ -73,6 +76,9 @@ class Failures(SchedulerPart):
             if trip.kind is TripKind.STREAK and same_words(trip.message, unit.error or ""):
                 self.trip_streak(slot, [unit], advice, now, trip.scope)
                 return True
+        if not escalates and (other := self._also_refused_its_model(slot)):
+            self.trip_streak(slot, [other, unit], NO_SUCH_MODEL, now, scope_of_model(slot.target.model))
+            return True
         # While a breaker is open, other failures are of attempts that began before it, so only probes count.
         if (breaker := pool.breakers.get(ACCOUNT)) and not slot.is_probe_of(breaker.probes):
             return False
@@ -81,6 +87,21 @@ class Failures(SchedulerPart):
             return False
         self.trip_streak(slot, [*(one.unit for one in streak[:-1] if not one.escalated), unit], advice, now)
         return True
+
+    def _also_refused_its_model(self, slot: Slot) -> Unit | None:
+        """Find an earlier unit that failed as this one did: naming a model that has never answered.
+
+        The successes of other models would break an ordinary streak, and that would hold them too.
+        """
+        unit, target = slot.unit, slot.target
+        is_named = target.model and target.model in unit.failure.own_words
+        if not is_named or slot.served or self.pools[target.pool].health.knows(target):
+            return None
+        key = target.pool, target.model
+        earlier, self._refused[key] = self._refused.get(key, unit), unit
+        is_alike = earlier.state is State.FAILED and same_words(earlier.error or "", unit.error or "")
+        lanes = (lane for lane in self.queue.lanes.values() if lane.target.model == target.model)
+        return earlier if is_alike and not earlier.gone and any(lane.has_ready() for lane in lanes) else None
 
     def trip_streak(self, slot: Slot, units: list[Unit], advice: str, now: Now, scope: str = ACCOUNT) -> None:
         met = Trip(

@@ -87,6 +87,11 @@ class Gate(SchedulerPart):
         """When `run.hours` begin, on the wall clock, or None if a unit may start at this hour."""
         return self.policy.hours.opens_at(now.wall) if self.policy.hours else None
 
+    def resumes_at(self, now: Now) -> float | None:
+        """The same, but None if no unit would start at that hour either."""
+        opens_at = self.opens_at(now)
+        return opens_at if opens_at and self._has_work(now) else None
+
     def halt(self, now: Now) -> str | None:
         if self.closed:
             return self.closed
@@ -94,7 +99,7 @@ class Gate(SchedulerPart):
             return "paused"
         if self.changing_the_plan:
             return "the plan is being reloaded"
-        if opens_at := self.opens_at(now):
+        if opens_at := self.resumes_at(now):
             return (
                 f"it is outside run.hours; work resumes at {time.strftime('%H:%M', time.localtime(opens_at))}"
             )
@@ -109,7 +114,7 @@ class Gate(SchedulerPart):
     def choose(self, now: Now) -> Pick | HealthCheck | Idle:
         """Choose what to start now. If nothing can start, say why, and when to ask again."""
         self.wanting_a_turn.clear()
-        if self.halt(now):
+        if self.opens_at(now) or self.halt(now):
             retry_at = self.shortage[1] if self.shortage else 0
             if opens_at := self.opens_at(now):
                 retry_at = now.mono + opens_at - now.wall
@@ -305,6 +310,9 @@ class Gate(SchedulerPart):
         opens_at, policy = self.opens_at(now), self.policy
         if opens_at and (policy.on_limit == "exit" or now.mono + opens_at - now.wall >= policy.deadline):
             return False
+        return self._has_work(now)
+
+    def _has_work(self, now: Now) -> bool:
         samples = filter(None, (pool.health.sample for pool in self.pools.values()))
         if any(not self.budget.holds(self.queue.phases[sample.phase]) for sample in samples):
             return True

@@ -102,6 +102,8 @@ class Scheduler:
         elif unit.failure.doubt:
             self._doubts.open(self._slot(unit, unit.target, now, adopted=True))
         elif unit.state not in SETTLED and unit.reason is not Reason.GUARD:
+            if unit.retries.rechecks and not unit.work.stage:
+                self._queue.put(unit, replace(unit.work, stage=Stage.CHECK))
             self._holds.put_back(unit)
 
     def retire(self, unit: Unit) -> None:
@@ -176,7 +178,7 @@ class Scheduler:
             unit, Failure(), times, replace(unit.work, stage=None, by_hand=False, has_output=False)
         )
         if unit.retries.rechecks:
-            self._queue.put(unit, replace(unit.retries, rechecks=False))
+            self._queue.put(unit, replace(unit.retries, rechecks=None))
         self._gate.starts.restart(now.mono, self._rng)
         if not probe:
             self._router.announce(unit)
@@ -302,10 +304,11 @@ class Scheduler:
 
     def reached_stage(self, unit: Unit, stage: Stage, now: Now) -> None:
         self._queue.put(unit, replace(unit.work, stage=stage))
-        if stage not in (Stage.RESOLVED, Stage.CHECK):
-            self._broken_checks.passed(self._slots[unit.id].phase, now)
         if unit.is_parked:
             self._give_up_place(self._slots[unit.id], now)
+
+    def passed_check(self, unit: Unit, digest: str, now: Now) -> None:
+        self._broken_checks.passed(unit, digest, now)
 
     def ended(
         self, id: str, verdict: Verdict | LocalVerdict, now: Now, exited_at: float | None = None
@@ -325,7 +328,6 @@ class Scheduler:
         else:
             self._endings.apply(slot, verdict, now)
         if (unit := slot.unit).state is State.DONE:
-            self._broken_checks.passed(slot.phase, now)
             self._queue.put(unit, replace(unit.times, ended_at=slot.exited_at or unit.times.ended_at))
         elif (why := self._budget.overspent(unit)) and not (unit.state in SETTLED or unit.work.stage):
             self._doubts.drop(unit)

@@ -25,7 +25,7 @@ def describe(gate: Gate, now: Now, over: bool) -> Overview:
         cost_usd=spent.cost_usd and round(spent.cost_usd, 6),
         cost_estimated=spent.cost_estimated or gate.budget.estimates > 0,
         hours=policy.hours,
-        opens_at=gate.opens_at(now),
+        opens_at=gate.resumes_at(now),
         stopping=gate.closed is not None,
         why=why,
         waits_for_a_doubt=cause is WaitCause.DOUBT,

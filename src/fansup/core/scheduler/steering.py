@@ -123,8 +123,9 @@ class Steering(SchedulerPart):
 
     def recheck(self, unit: Unit) -> None:
         """Retry a unit that has failed its check, by running that again before paying for anything."""
+        failure = unit.error
         self._reopen(unit)
-        self._put_back(unit, replace(unit.retries, rechecks=True), replace(unit.work, stage=Stage.CHECK))
+        self._put_back(unit, replace(unit.retries, rechecks=failure), replace(unit.work, stage=Stage.CHECK))
 
     def unblock(self, unit: Unit, grants_more: bool) -> None:
         """Let a unit that was stopped go on in its conversation. `grants_more` gives it `max_usd` again."""
@@ -177,6 +178,9 @@ class Steering(SchedulerPart):
             known[phase.name].redefine(phase, known)
         for lane in self.queue.lanes.values():
             lane.forget_clearances()
+            for unit in [one for one in lane.waiting.values() if one.retries.rechecks]:
+                if unit.id not in self.slots:
+                    self.holds.put_back(unit, replace(unit.work, stage=Stage.CHECK))
         self.holds.relabel()
 
     def revise(self, unit: Unit, planned: Unit) -> None:

@@ -19,7 +19,7 @@ from fansup.core.events import Event, UnitBlocked, UnitSettled
 from fansup.core.model import Unit
 from fansup.core.phases import PhaseState, PhaseStatus
 from fansup.core.policy import Policy
-from fansup.core.records import Record
+from fansup.core.records import Record, Stage
 from fansup.core.scheduler.dependencies import Dependencies
 from fansup.core.states import SETTLED, Move, Reason, State, after
 from fansup.core.trips import Trip
@@ -239,7 +239,8 @@ class UnitQueue:
         phase = self.phases[unit.phase]
         phase.counts[unit.state] += step
         phase.unfinished += step * unit.is_unfinished
-        phase.has_passed |= unit.state is State.DONE and unit.attempts > 0 and not unit.work.by_hand
+        if unit.work.passed_check:
+            phase.passed_checks.add(unit.work.passed_check)
         if unit.limit:
             self._held[unit.limit, unit.state] += step
         self.dependencies.count(unit, step)
@@ -252,7 +253,8 @@ class UnitQueue:
         if unit.failure.doubt or unit.id in self.reserved or not self.dependencies.are_met(unit):
             return
         if unit.work.stage:
-            lane.parked[unit.id] = unit
+            if not (unit.work.stage is Stage.CHECK and self._only) or self._only(unit.id):
+                lane.parked[unit.id] = unit
         elif unit.id in self._admitted or (self.untried != 0 and (not self._only or self._only(unit.id))):
             lane.ready(unit, Tier.of(unit) if tier is None else tier)
 

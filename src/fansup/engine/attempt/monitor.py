@@ -8,7 +8,18 @@ from pathlib import Path
 
 import anyio
 
-from fansup.agents.base import Adapter, AgentEvent, Answered, Metered, MetLimit, Refused, Returned, Spent
+from fansup.agents.base import (
+    Adapter,
+    AgentEvent,
+    Answered,
+    Called,
+    Metered,
+    MetLimit,
+    Refused,
+    Returned,
+    Said,
+    Spent,
+)
 from fansup.agents.loop_detection import LOOP, QUICK
 from fansup.common.text import one_line, plural
 from fansup.common.time import Now
@@ -34,6 +45,8 @@ _JSON_LINE = re.compile(rb"^[ \t]*\[?\{.*", re.MULTILINE)
 _SENTENCE = re.compile(rb"^[\x1b\w\[].{15,}", re.MULTILINE)
 _ANY_LINE = re.compile(rb"^[ \t]*+\S.*", re.MULTILINE)
 _LAST_LINE_EVERY = 0.5
+_TO_CLOSE = 2.0
+"""How long an agent may take from the text of its answer to its last event."""
 
 
 class AttemptMonitor:
@@ -76,6 +89,9 @@ class AttemptMonitor:
         self.gateway_refusal: Verdict | None = None
         self._answering = False
         """The model's latest answer may have more parts. After a tool's result, the next is a new request."""
+        self._spoke_at: float | None = None
+        """When the model began to write text that no tool call has followed, and that may be its answer."""
+        self._is_closing = False
         self._waiting_requests = 0
         self._catching_up = self.adopted and adapter.structured
         """The monitor is reading output from before the adoption, and reports only the state at its end."""
@@ -170,8 +186,10 @@ class AttemptMonitor:
                 self.report(MetLimit(self.limit_met), now)
         # Lines that are read late do not show how long their calls took.
         if was_late:
-            self.reader.repeats.count = 0
-        if fed and not self._catching_up:
+            self.reader.repeats.forget()
+        was_closing = self._is_closing
+        self._is_closing = self._spoke_at is not None and now.mono < self._spoke_at + _TO_CLOSE
+        if (fed or was_closing) and not self._catching_up:
             self._report_progress()
 
     def _show_last_line(self, printed: int, now: Now) -> None:
@@ -189,6 +207,10 @@ class AttemptMonitor:
                 if live:
                     scheduler.answered(id, now, new_request=not self._answering)
                 self._answering = True
+            case Said() if self._spoke_at is None:
+                self._spoke_at = now.mono
+            case Called():
+                self._spoke_at = None
             case Returned():
                 self._answering = False
             case MetLimit(verdict):
@@ -234,6 +256,7 @@ class AttemptMonitor:
             worked=reader.worked,
             may_have_worked=self.adapter.prints_text and self.unit.checkout.branch is not None,
             finished=reader.finished,
+            may_be_finished=self._is_closing,
             continued=attempt.continues is not None,
         )
         self._scheduler.progressed(self.unit, progress)

@@ -16,7 +16,7 @@ import anyio
 from fansup.common.errors import UserError
 from fansup.common.time import now
 from fansup.core.model import Unit
-from fansup.engine.reporting.plan_advice import advice
+from fansup.engine.reporting.plan_advice import advice, priced_graph
 from fansup.engine.run.background import in_thread
 from fansup.engine.run.config import RunConfig, read_to_run
 from fansup.engine.run.debug import explain
@@ -78,7 +78,7 @@ class Reloader(EnginePart):
         }
         config.plan, config.rules, config.edits = new.plan, new.rules, new.edits
         machine.allow_open_files(4 * policy.concurrency + 64)
-        self.scheduler.steering.replan(policy, new.plan.graph())
+        self.scheduler.steering.replan(policy, priced_graph(new))
         self.reconciler.forget_the_plan()
         self.events.extend(notice for notice in advice(config) if notice not in said)
         return notes

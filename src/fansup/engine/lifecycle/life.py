@@ -103,6 +103,7 @@ class Lives(EnginePart):
             await stages.confirm_resolved(context)
         if spec.check and self._reaches(context, Stage.CHECK):
             await stages.check(context)
+            self.scheduler.passed_check(unit, context.phase.check_digest, now())
         if unit.checkout.branch and self._reaches(context, Stage.COMMIT):
             await stages.commit(context)
         if unit.checkout.branch and spec.land and self._reaches(context, Stage.LAND):

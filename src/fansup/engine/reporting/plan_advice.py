@@ -8,6 +8,7 @@ from pathlib import Path
 from fansup.agents.base import Adapter, CostKnown
 from fansup.agents.registry import adapter_of
 from fansup.core.events import Noticed
+from fansup.core.phases import PhaseState
 from fansup.engine.attempt.prices import has_price, no_price
 from fansup.engine.run.config import RunConfig
 from fansup.plan.schema import PhaseSpec
@@ -64,15 +65,31 @@ def _advice(config: RunConfig) -> Iterator[Noticed]:
             )
 
 
+def _is_unpriced(config: RunConfig, adapter: Adapter, spec: PhaseSpec) -> bool:
+    if not spec.model or adapter.reports_dollars or _NOT_YET_KNOWN.fullmatch(spec.model):
+        return False
+    return not has_price(config.plan.prices, spec.model)
+
+
+def priced_graph(config: RunConfig) -> list[PhaseState]:
+    """The plan's phases for the scheduler. A budget does not hold one whose models all lack a price."""
+    graph = config.plan.graph()
+    for phase in graph if config.plan.settings.run.budget_usd is not None else ():
+        phase.has_cost = phase.has_cost and not all(
+            _is_unpriced(config, adapter_of(config.agents, one.agent.name, one.custom), one.spec)
+            for one in config.plan.phases[phase.name].agent_plans
+        )
+    return graph
+
+
 def _unseen_cost(config: RunConfig, key: str, phase: str, adapter: Adapter, spec: PhaseSpec) -> str | None:
     """Say what a budget will not see of a phase's spending."""
     if adapter.cost_known is CostKnown.NEVER:
         return f"{phase} reports no cost, so {key} does not count it."
     if adapter.cost_known is CostKnown.AT_THE_END:
         return f"{adapter.name} tells its cost only at its end, so {key} cannot stop it sooner."
-    is_named = spec.model and not (adapter.reports_dollars or _NOT_YET_KNOWN.fullmatch(spec.model))
-    if is_named and spec.model and not has_price(config.plan.prices, spec.model):
-        return no_price(adapter, spec.model)
+    if _is_unpriced(config, adapter, spec):
+        return no_price(adapter, spec.model or "")
     if spec.launcher:
         return (
             f"If {spec.launcher[0]} keeps {adapter.name}'s own log from fansup, {key} sees some of "

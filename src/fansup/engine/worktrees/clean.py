@@ -12,7 +12,7 @@ from fansup.engine.worktrees import scratch
 from fansup.engine.worktrees.diff import repository_of
 from fansup.engine.worktrees.git import Git
 from fansup.engine.worktrees.paths import QUEUE_WORKTREES, path_of, replaced_paths_of
-from fansup.engine.worktrees.unsaved import remove
+from fansup.engine.worktrees.safe_removal import remove
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 

@@ -11,7 +11,7 @@ from fansup.engine.worktrees.create import relink
 from fansup.engine.worktrees.git import GITLINK, SYMLINK, Git
 from fansup.engine.worktrees.merges import has_markers, stage_resolved
 from fansup.engine.worktrees.notes import Notes, record_of, stash_of
-from fansup.engine.worktrees.unsaved import abandoned_commits, beyond_git_add, head_log, leads_out
+from fansup.engine.worktrees.safe_removal import abandoned_commits, beyond_git_add, head_log, leads_out
 
 _MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
 _PLACEHOLDER = ".fansup-placeholder"

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from fansup.agents.gemini import family_of
+from fansup.agents.claude_stream import family_of
 from fansup.classify.reset_time import from_epoch
 from fansup.common.json_fields import Record, record, string
 from fansup.common.text import condense

@@ -39,7 +39,8 @@ def _schema_of_one(kind: inspect.Type) -> Schema:
             return {"type": "boolean"}
         case inspect.IntType() | inspect.FloatType():
             name = "integer" if isinstance(kind, inspect.IntType) else "number"
-            return {"type": name, "minimum": kind.ge, "maximum": kind.le, "exclusiveMaximum": kind.lt}
+            lower = {"minimum": kind.ge, "exclusiveMinimum": kind.gt}
+            return {"type": name, **lower, "maximum": kind.le, "exclusiveMaximum": kind.lt}
         case inspect.StrType():
             return {"type": "string", "pattern": kind.pattern, "minLength": kind.min_length}
         case inspect.ListType():

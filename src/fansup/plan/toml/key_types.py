@@ -38,6 +38,8 @@ def _describe_one(kind: inspect.Type) -> str:
         case inspect.IntType() | inspect.FloatType():
             noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
             upper = f" to {kind.le:,}" if kind.le else f" to under {kind.lt}" if kind.lt else ""
+            if kind.gt is not None:
+                return f"{noun} above {kind.gt}"
             return noun if kind.ge is None else f"{noun} from {kind.ge}{upper}"
         case inspect.StrType():
             name = "a name of letters, digits, _ and -"

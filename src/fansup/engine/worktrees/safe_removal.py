@@ -1,4 +1,4 @@
-"""Finding the work that exists only in a worktree. A unit warns of it, and `clean` refuses to delete it."""
+"""Removing a worktree only if no work exists in it alone. A unit warns of such work too."""
 
 import os
 import shutil
