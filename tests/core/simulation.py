@@ -4,7 +4,7 @@ import heapq
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from itertools import count
 from random import Random
 
@@ -19,8 +19,8 @@ from fansup.core.phases import PhaseState
 from fansup.core.scheduler import Control, Idle, Prepare, Scheduler, Start
 from fansup.plan.settings import Layers
 from fansup.simulator.account import Account
-from fansup.simulator.agent import LONGEST_RETRY_AFTER, retry_delay
-from fansup.simulator.workload import Turn, conversation
+from fansup.simulator.agent import BACKOFF, LONGEST_RETRY_AFTER, retry_delay
+from fansup.simulator.workload import USUAL, Turn, Workload, conversation
 
 EPOCH = 1_800_000_000.0
 OUTCOMES = {"overloaded": Outcome.OVERLOADED, "throttled": Outcome.RATE_LIMITED, "quota": Outcome.QUOTA}
@@ -45,17 +45,20 @@ class Agents:
     """How long the one request of a unit takes. With None, each holds a conversation of many requests."""
     tries: int = 1
     """How often the agent itself sends one request before it gives up."""
+    backoff: tuple = BACKOFF
+    """The agent's first wait before it sends a request again, and the longest that doubling leads to."""
+    workload: Workload = USUAL
     unstructured: bool = False
     has_control: bool = False
     has_gauge: bool = False
 
     def turns(self, number, seed):
-        return _turns(self.work, f"{seed}/{number}")
+        return _turns(self.work, self.workload, f"{seed}/{number}")
 
 
-@cache
-def _turns(work, seed):
-    return [Turn(0, Random(seed).uniform(*work), 0)] if work else conversation(seed)
+@lru_cache(10_000)
+def _turns(work, workload, seed):
+    return [Turn(0, Random(seed).uniform(*work), 0)] if work else conversation(seed, workload)
 
 
 def claude(tries=11, **changes):
@@ -259,7 +262,7 @@ class Simulation:
             if refusal is None:
                 return None
             outcome, resets_at, retry_after = OUTCOMES[refusal.kind], refusal.resets_at, 0
-            if refusal.kind == "throttled":
+            if refusal.kind == "throttled" and resets_at:
                 retry_after = math.ceil(resets_at - self.time)
                 # Claude Code obeys Retry-After, but does not print it.
                 resets_at = self.time + retry_after if self.agents.work else None
@@ -268,4 +271,4 @@ class Simulation:
                 return Verdict(outcome, refusal.kind, resets_at and EPOCH + resets_at)
             if not self.agents.unstructured:
                 self.scheduler.retried(unit.id, outcome, at(self.time))
-            yield retry_delay(retry, retry_after, self._rng.random())
+            yield retry_delay(retry, retry_after, self._rng.random(), self.agents.backoff)

@@ -41,6 +41,35 @@ def test_an_empty_bucket_has_a_token_at_the_time_it_states():
     assert account.admit(refusal.resets_at) is None
 
 
+@pytest.mark.parametrize(
+    ("limits", "kind"),
+    [
+        ({"bucket": (1, 1), "retry_after": False}, "throttled"),
+        ({"bucket": (1, 1), "status": 529}, "overloaded"),
+        ({"ceiling": 1, "status": 429}, "throttled"),
+        ({"burst": (1, 1), "status": 429}, "throttled"),
+    ],
+)
+def test_a_limit_can_refuse_with_either_status_and_state_no_time(limits, kind):
+    account = Account(**limits)
+    assert [account.admit(0) for _ in range(2)] == [None, Refusal(kind)]
+
+
+@pytest.mark.parametrize("limits", [{"bucket": (2, 1)}, {"ceiling": 2}])
+def test_a_limit_changes_at_its_time(limits):
+    account = Account(**limits, change=(10, 3))
+
+    def room(now):
+        accepted = sum(account.admit(now) is None for _ in range(20))
+        for _ in range(accepted):
+            account.release()
+        return accepted
+
+    assert room(100) == room(109) == 2
+    room(110)
+    assert room(120) == 6
+
+
 def test_an_idle_bucket_fills_only_to_its_capacity():
     account = Account(bucket=(2, 1))
     account.admit(0)

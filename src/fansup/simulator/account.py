@@ -24,7 +24,7 @@ _CACHE_WRITE, _CACHE_READ, _ANSWER = 1.25, 0.1, 5 * 300
 class Refusal:
     kind: RefusalKind
     resets_at: float | None = None
-    """When the request would fit into its bucket, or the quota resets. Overload states no time."""
+    """When the request would fit into its bucket, or the quota resets, if the provider states that."""
 
 
 class _Bucket:
@@ -43,6 +43,10 @@ class _Bucket:
 
     def take(self, amount: float) -> None:
         self._level -= amount
+
+    def scale(self, factor: float, now: float) -> None:
+        self.wait_for(0, now)
+        self._capacity, self._per_second = self._capacity * factor, self._per_second * factor
 
     def reading(self, name: str, step: int, now: float, speed: float) -> RateLimit:
         """Requests are rounded down, and tokens to the nearest `step`."""
@@ -65,6 +69,9 @@ class Account:
     quota: spent after `requests` accepted requests, and whole again `seconds` after that.
     window: a quota of `tokens`, counted as in `billed`, for `seconds` from a window's first request.
     outage: everything is refused from `start` until `end`, in seconds after the first request.
+    change: `seconds` after the first request, the burst, ceiling and buckets allow `factor` times as much.
+    status: how the burst, ceiling and buckets refuse. By default a bucket answers 429, and the others 529.
+    retry_after: whether a bucket's 429 says when the request would fit.
     """
 
     def __init__(
@@ -81,6 +88,9 @@ class Account:
         quota: tuple[int, float] | None = None,
         window: tuple[float, float] | None = None,
         outage: tuple[float, float] | None = None,
+        change: tuple[float, float] | None = None,
+        status: Literal[429, 529] | None = None,
+        retry_after: bool = True,
         seed: int = 0,
     ) -> None:
         self.burst = burst
@@ -92,6 +102,9 @@ class Account:
         self.quota = quota
         self.window = window
         self.outage = outage
+        self.change = change
+        self.status = status
+        self.retry_after = retry_after
         self.accepted = 0
         self.billed = 0.0
         """The accepted requests' tokens, each weighted by its price relative to plain input."""
@@ -116,6 +129,9 @@ class Account:
             self._first_at = now
         if self._has_reset(now):
             self._spent, self._resets_at = 0, None
+        if self.change and now - self._first_at >= self.change[0]:
+            self._scale(self.change[1], now)
+            self.change = None
         is_start = conversation not in self._cache
         uncached = max(0, tokens - self.cached(now, conversation))
         refusal = self._refusal(now, now - self._first_at, is_start, uncached)
@@ -169,6 +185,12 @@ class Account:
     def _has_reset(self, now: float) -> bool:
         return self._resets_at is not None and now >= self._resets_at
 
+    def _scale(self, factor: float, now: float) -> None:
+        self.burst = self.burst and (self.burst[0], self.burst[1] / factor)
+        self.ceiling = self.ceiling and max(1, round(self.ceiling * factor))
+        for bucket, _ in self._buckets(0):
+            bucket.scale(factor, now)
+
     def _buckets(self, uncached: int) -> list[tuple[_Bucket, int]]:
         """Each bucket, and what a request takes from it."""
         charges = (self._requests, 1), (self._input_tokens, uncached)
@@ -182,12 +204,15 @@ class Account:
         if wait := max(
             (bucket.wait_for(amount, now) for bucket, amount in self._buckets(uncached)), default=0
         ):
-            return Refusal("throttled", now + wait)
+            if self.status == 529:
+                return Refusal("overloaded")
+            return Refusal("throttled", now + wait if self.retry_after else None)
+        too_many = Refusal("throttled" if self.status == 429 else "overloaded")
         burst = self.burst if is_start else None
         if burst and len(self._starts) == burst[0] and now - self._starts[0] < burst[1]:
-            return Refusal("overloaded")
+            return too_many
         if self.ceiling is not None and self.in_flight >= self.ceiling:
-            return Refusal("overloaded")
+            return too_many
         rate = self.overload_rate
         if self.spells and elapsed % self.spells[2] >= self.spells[2] - self.spells[1]:
             rate = self.spells[0]

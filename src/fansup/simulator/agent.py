@@ -5,7 +5,7 @@ nothing: `http.client`, `argparse` and `dataclasses` would each take longer to l
 It always behaves as on a subscription, and sends none of the credentials in its environment.
 
 A shell command `sleep SECONDS` takes that long, which stands for the time that tools take. The variable
-SIMULATED_SPEED divides the waits between its retries.
+SIMULATED_SPEED divides the waits between its retries, and SIMULATED_BACKOFF gives the first and the longest.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 MODELS = {"sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6", "haiku": "claude-haiku-4-5"}
 USD_PER_INPUT_TOKEN, USD_PER_OUTPUT_TOKEN, USD_PER_CACHED_TOKEN = 2e-6, 10e-6, 0.2e-6
-RETRIES, LONGEST_RETRY_AFTER = 10, 60
+RETRIES, LONGEST_RETRY_AFTER, BACKOFF = 10, 60, (0.5, 32.0)
 UNIFIED = "anthropic-ratelimit-unified-"
 LIMITS = {
     "five_hour": ("5-hour", "session"),
@@ -176,9 +176,9 @@ def refusal(status: int, headers: dict[str, str], body: str) -> ApiError:
     return error
 
 
-def retry_delay(retry: int, retry_after: float, chance: float) -> float:
+def retry_delay(retry: int, retry_after: float, chance: float, backoff: tuple[float, ...] = BACKOFF) -> float:
     """Seconds before the CLI's own retry number `retry`, from 1. `chance` is random, between 0 and 1."""
-    return max(retry_after, 0.5 * 2.0 ** min(retry - 1, 6)) * (1 + chance / 4)
+    return max(retry_after, min(backoff[0] * 2.0 ** min(retry - 1, 64), backoff[1])) * (1 + chance / 4)
 
 
 def call_tool(call: Json) -> Json:
@@ -220,6 +220,7 @@ class Agent:
         self.api, self.conversation, self.model = api, conversation, model
         self.max_retries = int(os.environ.get("CLAUDE_CODE_MAX_RETRIES") or RETRIES)
         self.speed = float(os.environ.get("SIMULATED_SPEED") or 1)
+        self.backoff = tuple(map(float, os.environ.get("SIMULATED_BACKOFF", "").split())) or BACKOFF
         self.started = time.monotonic()
         self.turns = 0
         self.earlier_tokens = list(conversation.tokens)
@@ -257,8 +258,10 @@ class Agent:
             except ApiError as error:
                 if not error.retryable:
                     raise
-                delay = retry_delay(attempt, error.retry_after * self.speed, os.urandom(1)[0] / 256)
-                delay /= self.speed
+                chance = os.urandom(1)[0] / 256
+                delay = (
+                    retry_delay(attempt, error.retry_after * self.speed, chance, self.backoff) / self.speed
+                )
                 self.emit(
                     "system",
                     subtype="api_retry",

@@ -82,7 +82,7 @@ def _usage(account: Account, now: float, speed: float) -> Usage | None:
 
 def _refuse(refusal: Refusal, limits: list[RateLimit], now: float, speed: float) -> Reply:
     if refusal.resets_at is None:
-        return Overloaded()
+        return Throttled(0) if refusal.kind == "throttled" else Overloaded()
     if refusal.kind == "quota":
         return UsageLimit(refusal.resets_at / speed)
     return Throttled(math.ceil(refusal.resets_at - now) / speed, limits)

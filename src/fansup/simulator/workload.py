@@ -7,11 +7,20 @@ import math
 from dataclasses import dataclass
 from random import Random
 
-REQUESTS = 5, 40
 _FIRST_CONTEXT = 12_000, 24_000
 _GROWTH = 300, 8_000
-_GENERATING = 2.5, 20.0
-_TOOL = 0.1, 20.0
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The ranges that a conversation is drawn from. Times are in seconds."""
+
+    requests: tuple[int, int] = 5, 40
+    generating: tuple[float, float] = 2.5, 20.0
+    tool: tuple[float, float] = 0.1, 20.0
+
+
+USUAL = Workload()
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,7 @@ class Turn:
     """How long the tool call takes. It is zero for the last turn, which calls no tool."""
 
 
-def conversation(seed: str) -> list[Turn]:
+def conversation(seed: str, workload: Workload = USUAL) -> list[Turn]:
     """The turns of one unit. They are the same for the same seed, so a resumed agent can pick them up."""
     rng = Random(seed)
 
@@ -32,9 +41,9 @@ def conversation(seed: str) -> list[Turn]:
         """Draw a value between two bounds, with small values more common than large ones."""
         return math.exp(rng.uniform(*map(math.log, bounds)))
 
-    count, context = round(draw(REQUESTS)), round(draw(_FIRST_CONTEXT))
+    count, context = round(draw(workload.requests)), round(draw(_FIRST_CONTEXT))
     turns = []
     for left in reversed(range(count)):
-        turns.append(Turn(context, draw(_GENERATING), draw(_TOOL) if left else 0))
+        turns.append(Turn(context, draw(workload.generating), draw(workload.tool) if left else 0))
         context += round(draw(_GROWTH))
     return turns
