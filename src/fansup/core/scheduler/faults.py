@@ -65,7 +65,10 @@ class Faults:
         stated = verdict.resets_at - now.wall if verdict.resets_at else 0
         delay = max(policy.backoff.delay(unit.attempts_counted, self._rng), stated)
         if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
-            pool.throttle(now.mono + (stated if stated > 0 else delay), shared=verdict.is_providers_word)
+            hold = (
+                stated if stated > 0 else policy.backoff.delay(pool.unanswered.attempts[unit.id], self._rng)
+            )
+            pool.throttle(now.mono + hold, shared=verdict.is_providers_word)
         if self._limits.label_for(self._queue.lane(unit)) or self._limits.has_left(slot):
             self._limits.park(unit)
             return
