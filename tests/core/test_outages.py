@@ -67,11 +67,14 @@ def test_a_limit_on_requests_at_once_is_not_taken_for_one_outage_after_another()
     assert len(run.told(OutageBegan)) < 10
 
 
-@pytest.mark.parametrize("seed", [310, 319])
-def test_a_ceiling_amid_random_529s_does_not_use_up_the_attempts_of_units_that_wait(seed):
-    account, agents = Account(ceiling=10, overload_rate=0.3, seed=seed), Agents(start_up=(0.5, 4))
-    run = Simulation(650, account, agents, seed, concurrency=64, stagger=0.005).run()
-    assert run.counts == {"done": 650}
+def test_a_unit_with_one_attempt_left_lets_the_others_go_first():
+    bench = Bench("ab", concurrency=2, attempts=3)
+    assert bench.starts() == "ab"
+    bench.end("a", "overloaded")
+    bench.add("c")
+    assert bench.wait(300).starts() == "a"
+    bench.end("a", "overloaded")
+    assert bench.wait(300).starts() == "c"
 
 
 def test_a_unit_in_a_long_tool_call_hides_an_outage_for_a_minute_at_most():

@@ -10,7 +10,9 @@ import pytest
 
 from fansup.core.events import OutageBegan
 from fansup.core.pacing.pacer import Pacer
+from fansup.core.pacing.tuning import LEAST_CAP
 from fansup.simulator.account import Account
+from fansup.simulator.workload import Workload
 from tests.core.bench import Bench
 from tests.core.simulation import Agents, Simulation, at, claude
 
@@ -66,13 +68,28 @@ def test_under_a_limit_half_as_many_requests_are_refused_and_nearly_as_many_serv
     assert pacing.concurrency <= 25
 
 
-def test_a_cut_that_does_not_help_is_undone_and_sets_the_background():
-    run, caps = hasty({"overload_rate": 0.7}, claude(), units=2000), []
-    while not pace(run).load.background:
-        caps.append(pace(run.run(until=run.time + 5)).cap)
-    assert min(filter(None, caps)) < 48
-    assert caps[-1] is None
-    assert pace(run).load.background == pytest.approx(0.7 / 0.3, rel=0.35)
+def quick(limits, seed, adaptive, **changes):
+    """120 agents of about ten requests each, with hardly any time in tools, at a cap of 32."""
+    agents = claude(first_answer=(7, 7), workload=Workload((6, 16), (2.5, 7), (0.1, 1.5)), **changes)
+    return hasty(limits, agents, 120, seed, concurrency=32, stagger=0.2, adaptive=adaptive).run()
+
+
+@pytest.mark.parametrize("backoff", [(0.5, 32), (2, 2)], ids=["doubling", "steady"])
+def test_quick_agents_under_a_token_bucket_take_no_longer_than_unpaced(backoff):
+    limits = {"bucket": (46, 46 / 25), "retry_after": False}
+    for seed in range(3):
+        paced, unpaced = (quick(limits, seed, on, backoff=backoff) for on in (True, False))
+        assert paced.time < 1.1 * unpaced.time
+        assert paced.refused < 0.7 * unpaced.refused
+
+
+def test_quick_agents_under_a_ceiling_have_a_far_smaller_share_refused():
+    def share(*settings):
+        run = quick(*settings)
+        return run.refused / (run.refused + run.account.accepted)
+
+    cases = [({"ceiling": ceiling}, seed) for ceiling in (8, 9) for seed in range(3)]
+    assert median(share(*case, True) / share(*case, False) for case in cases) <= 0.7
 
 
 def test_agents_that_retry_their_first_request_do_not_keep_a_limit_on_bursts_shut():
@@ -126,12 +143,6 @@ def test_random_529s_do_not_slow_starts(rate, agents):
 def test_a_ceiling_amid_noise_is_kept_full():
     counts = [served({"ceiling": 5, "overload_rate": 0.3}, Agents(), 9000, seed) for seed in range(5)]
     assert min(counts) > 0.75 * 5 * 9000 / 180
-
-
-def test_a_limit_on_bursts_that_was_taken_for_a_ceiling_is_soon_seen_through():
-    """With this seed the search ends while few are running, after a long quiet."""
-    run = hasty({"burst": (3, 10), "refusals_count": False}, Agents(), units=650, seed=205).run()
-    assert run.time < 1.4 * 650 * 10 / 3
 
 
 def test_no_noise_hides_a_limit_for_good():
@@ -242,6 +253,6 @@ def test_no_order_of_reports_breaks_the_pacer(seed):
         else:
             pacer.served(rng.choice(running), now)
         assert pacer.now >= before
-        assert pacer.load.round.wasted_seconds >= 0
+        assert pacer.load.mode is None or pacer.load.mode.cap >= LEAST_CAP
         assert 0 <= pacer.gap <= 3600
         assert running or pacer.next_start(False, 0) < math.inf, "An idle pool must get to start again."

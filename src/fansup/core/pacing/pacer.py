@@ -19,8 +19,8 @@ class _Requester(Struct):
     start: int | None
     """The number of the agent's start. It becomes None when the agent's first request is answered."""
     waiting_since: float
+    """When the agent started, or was last answered or refused."""
     refused: bool = False
-    throttled: bool = False
 
 
 class Pacer(Struct):
@@ -32,6 +32,10 @@ class Pacer(Struct):
     delays: list[float] = []
     """How long the latest refusals of a start took to come back."""
     accepted: int = 0
+    rate_limited_for: int = 0
+    """For this many more answers, a 429 to a start is put down to the rate limit that a later request met."""
+    gave_up: bool = False
+    """An agent has exited because its first request was refused to the end."""
     last_start: float | None = None
     now: float = 0
 
@@ -61,7 +65,7 @@ class Pacer(Struct):
         """How long a start has to go unrefused before it counts as accepted."""
         if not self.delays:
             return tuning.PATIENCE
-        # The first refusals to come back are the quickest, and tell little of the slowest start-up.
+        # Quick refusals come back first, so a few samples understate the slowest start-up (censoring).
         slowest = min(tuning.TIMED * max(self.delays) / len(self.delays), tuning.LONGEST_START_UP)
         return max(tuning.BLIND_GAP, 2 * max(self.delays), slowest)
 
@@ -71,16 +75,16 @@ class Pacer(Struct):
         verdict_due = next(iter(self.pending.values()), math.inf) + self.patience
         if self.last_start is None:
             return -math.inf
-        if self.load.mode and running >= self.load.mode.cap:
+        if self.load.mode and self._awake() >= self.load.mode.cap:
             return math.inf
         if isinstance(mode, Searching):
-            # An agent that still retries its first request would spoil the quiet.
+            # A search needs a pause in first requests, so wait for the agents that still retry theirs.
             retrying = any(agent.start and agent.refused for agent in self.agents.values())
             trying = any((self.agents[id].start or 0) >= self.starts.epoch for id in self.pending)
             return verdict_due if retrying or trying else mode.resume_at
         if mode and (ceiling := mode.ceiling) and running >= ceiling.cap:
-            trial_due = running == ceiling.cap and ceiling.next_trial <= 0
-            return self.last_start + max(mode.gap, ceiling.spacing) if trial_due else verdict_due
+            may_overshoot = running == ceiling.cap and ceiling.next_overshoot <= 0
+            return self.last_start + max(mode.gap, ceiling.spacing) if may_overshoot else verdict_due
         if len(self.pending) < tuning.BLIND_STARTS + self.accepted:
             return self.last_start + self.gap
         # A plain command may never talk to a provider, so until one refuses it, it is barely slowed.
@@ -92,8 +96,9 @@ class Pacer(Struct):
     def advance(self, now: float) -> float:
         """Move the pacer's clock forward, and return it. A late report never moves it back."""
         now = max(now, self.now)
-        self.load.round.seconds += (now - self.now) * bool(self.agents)
-        self.load.round.agent_seconds += (now - self.now) * len(self.agents)
+        if now > self.now:
+            working = sum(not agent.refused for agent in self.agents.values())
+            self.load.elapse(now - self.now, len(self.agents), self._awake(), working)
         self.now = now
         for id in list(takewhile(lambda id: now >= self.pending[id] + self.patience, self.pending)):
             self._accept(id)
@@ -110,39 +115,43 @@ class Pacer(Struct):
         if agent.start:
             self._accept(id)
         else:
+            self.rate_limited_for = max(0, self.rate_limited_for - 1)
             self.starts.noise.add(False)
             self.starts.noise.midway = True
             if self.starts.spaced:
-                self.starts.spaced.ceiling = None  # Agents at work are not always in a request.
-        if agent.throttled:
-            self.load.round.wasted_seconds += tuning.THROTTLE_WEIGHT * (now - agent.waiting_since)
+                # A ceiling counts requests. These agents also spend time in tools, so it cannot count them.
+                self.starts.spaced.ceiling = None
         self.agents[id] = _Requester(None, now)
         if self.starts.noise.midway:
-            self.load.round.served += 1
-            self.load.review()
+            self.load.served(bool(agent.start), agent.refused, now - agent.waiting_since)
 
     def refused(self, id: str, now: float, throttled: bool) -> None:
         now, agent = self.advance(now), self._agent(id)
         self.pending.pop(id, None)
+        # While agents get through by their own retries, 429s are left to the cap, and begin no search.
+        rate_limited = (
+            throttled and self.starts.noise.midway and (self.rate_limited_for > 0 or not self.gave_up)
+        )
         if not agent.start:
             self.starts.refused_midway()
-        elif not (throttled and self.starts.noise.midway):
-            self.starts.refused(agent.start, now, throttled)
+            if throttled:
+                self.rate_limited_for = tuning.RATE_LIMIT_MEMORY
+        # Under a cap, the limit on load explains why one start is refused again and again.
+        elif not (rate_limited or (self.load.mode and agent.refused)):
+            self.starts.refused(agent.start, now, throttled and not self.starts.noise.midway)
         if agent.start and not agent.refused:
             self.delays = [*self.delays, now - agent.waiting_since][-tuning.TIMED :]
-        if agent.start or agent.refused:  # Nothing was served since its start, or since its last refusal.
-            self.load.round.wasted_seconds += now - agent.waiting_since
-        self.load.round.refused_midway |= throttled or not agent.start
-        self.load.round.refused += 1
-        agent.waiting_since, agent.refused, agent.throttled = now, True, throttled
+        self.load.refused(limited=rate_limited or not agent.start)
+        agent.waiting_since, agent.refused = now, True
 
     def left(self, id: str, now: float) -> None:
         self.advance(now)
         self.pending.pop(id, None)
-        self.agents.pop(id, None)
+        if agent := self.agents.pop(id, None):
+            self.gave_up |= bool(agent.start) and agent.refused
 
     def interrupt(self) -> None:
-        """A pause or a limit is stopping the starts, so end any search, which would misread that quiet."""
+        """End any search, because it would take a pause or a limit for the gap that the provider needs."""
         self.starts.enter(self.starts.spaced)
         self.starts.throttled, self.accepted, self.load.round = 0, 0, Round()
 
@@ -157,14 +166,20 @@ class Pacer(Struct):
             self.starts.mode = mode if mode.ceiling else None
 
     def fade(self, weight: float) -> None:
-        """No agent is at work, and what was learnt now counts for this share of what it did."""
+        """Loosen the learnt pace after an idle time: multiply the gap by `weight`, and divide the cap."""
         self.interrupt()
+        self.load.rounds = []
         spaced = self.starts.spaced
         if spaced:
             spaced.gap, spaced.rest = spaced.gap * weight, spaced.rest * weight
         for limit in self.load.mode, spaced and spaced.ceiling:
             if limit:
                 limit.cap = round(limit.cap / max(weight, 1e-6))
+
+    def _awake(self) -> int:
+        """Count the agents that are not in a long backoff. Only these load the provider, and fill the cap."""
+        long_ago = self.now - (tuning.LONG_BACKOFF * self.load.turn or math.inf)
+        return sum(not agent.refused or agent.waiting_since > long_ago for agent in self.agents.values())
 
     def _agent(self, id: str) -> _Requester:
         """An adopted agent is unknown to the pacer until its first request, and is added then."""

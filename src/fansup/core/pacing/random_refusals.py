@@ -20,7 +20,7 @@ class Noise(Struct):
     @property
     def share(self) -> float:
         share = max(self.refused / self.seen, tuning.USUAL_NOISE)
-        # Agents that retry ride out a storm unaided, so their starts must fare twice as badly to count.
+        # These agents retry random refusals themselves, so their starts are allowed two chances of one.
         return 1 - (1 - share) ** 2 if self.midway else min(share, tuning.MOST_NOISE)
 
     def explains_in_a_row(self, refused: int) -> bool:

@@ -1,9 +1,12 @@
 """Finding a limit on starts: on bursts of them, or on how many one-request agents run at once.
 
-Both refuse an agent's first request. Too many such refusals for chance begin a search: one start at a
-time, after ever longer quiet. Suppose that 3 starts were accepted, and the next one only 12 s after the
-first. Then starts go 4 s apart, and the gap shrinks until it fails, to rest just above that. If the search
-ended only when fewer were running, that number is a ceiling too, until trials above it are accepted.
+Both refuse an agent's first request. More such refusals than chance explains begin a search, which makes
+one start at a time, with exponential backoff between them. Suppose that 3 starts were accepted, and the next
+one only 12 s after the first. Then starts go 4 s apart. The gap shrinks until starts are refused again, and
+then settles just above the gap that failed.
+
+If the search ended only when fewer agents were running, the number that was refused is a ceiling too. Now and
+then one start overshoots the ceiling, and the ceiling rises if that start is accepted.
 """
 
 import math
@@ -20,27 +23,29 @@ class StartRecord(Struct):
     at: float
     beside: int
     """How many other agents the provider was serving at this start."""
-    trial: bool
+    overshoot: bool = field(name="trial")
+    """The start went above the ceiling, to test whether that still holds."""
     well_spaced: bool
     """The start came long enough after the last one that a refusal of it must be random."""
     refusals: int = 0
     accepted: bool = False
+    throttled: bool = False
 
 
 class Ceiling(Struct):
     cap: int
     spacing: float
-    """A trial start above the cap waits this long, so that a limit on bursts cannot refuse it."""
-    next_trial: int = 0
-    trial_every: int = tuning.TRIAL_EVERY[0]
+    """An overshoot waits this long after the last start, so that a limit on bursts cannot refuse it."""
+    next_overshoot: int = field(default=0, name="next_trial")
+    overshoot_every: int = field(default=tuning.OVERSHOOT_EVERY[0], name="trial_every")
     passed: int = 0
     misses: int = 0
 
-    def refuse_trial(self, noise: float) -> None:
+    def refuse_overshoot(self, noise: float) -> None:
         self.misses += 1
-        if noise**self.misses < tuning.TRIAL_DOUBT:
-            self.next_trial, self.passed, self.misses = self.trial_every, 0, 0
-            self.trial_every = min(2 * self.trial_every, tuning.TRIAL_EVERY[1])
+        if noise**self.misses < tuning.OVERSHOOT_DOUBT:
+            self.next_overshoot, self.passed, self.misses = self.overshoot_every, 0, 0
+            self.overshoot_every = min(2 * self.overshoot_every, tuning.OVERSHOOT_EVERY[1])
 
 
 class Spaced(Struct, tag=True):
@@ -55,29 +60,35 @@ class Spaced(Struct, tag=True):
     """The noise that was known when the gap was chosen."""
     calm: int = 0
     ceiling: Ceiling | None = None
+    from_bucket: bool = False
+    """The gap was measured between 429s. A gap that is too short then costs one refusal, and no search."""
 
     @property
     def widest(self) -> float:
         return min(tuning.SLOWEST * self.served_every, tuning.LONGEST_GAP)
 
-    def widen(self, failed: float, at_least: float) -> None:
+    def widen(self, failed: float, at_least: float, sustained: float) -> None:
+        """Settle above the gap that failed, but never far above one that the provider has `sustained`."""
         if tuning.MARGIN * failed > self.widest:
             self.served_every *= tuning.DISTRUST
-        self.rest, self.calm = min(tuning.MARGIN * failed, self.widest), 0
+        self.served_every, self.from_bucket = min(self.served_every, sustained), False
+        self.rest, self.calm = min(tuning.MARGIN * min(failed, sustained), self.widest), 0
         self.gap = min(max(at_least, tuning.MARGIN * self.rest), self.widest)
 
-    def relax(self, trial: bool) -> None:
+    def relax(self, overshoot: bool) -> None:
         """Shorten the gap a little, because a start was accepted."""
         self.calm += 1
         least, most = tuning.DESCENT
-        creep = tuning.CREEP * (1 + (self.calm / tuning.BOLD_AFTER) ** 3)
+        bold_after = tuning.BUCKET_BOLD_AFTER if self.from_bucket else tuning.BOLD_AFTER
+        creep = tuning.CREEP * (1 + (self.calm / bold_after) ** 3)
         self.rest *= 1 - min(least, creep)
-        # A gap that is too short shows only after a whole burst, so the descent takes about two.
+        # A gap that is too short is refused only after a whole burst, so descend over about two bursts.
         self.gap -= max(least, min(most, 0.5 / self.burst)) * (self.gap - self.rest)
         if ceiling := self.ceiling:
-            ceiling.next_trial -= 1
-            ceiling.cap, ceiling.passed = ceiling.cap + trial * 2**ceiling.passed, ceiling.passed + trial
-            self.ceiling = None if ceiling.passed == tuning.TRIALS_TO_REFUTE else ceiling
+            ceiling.next_overshoot -= 1
+            if overshoot:
+                ceiling.cap, ceiling.passed = ceiling.cap + 2**ceiling.passed, ceiling.passed + 1
+            self.ceiling = None if ceiling.passed == tuning.OVERSHOOTS_TO_REFUTE else ceiling
 
 
 class Searching(Struct, tag=True):
@@ -87,6 +98,7 @@ class Searching(Struct, tag=True):
     beside: int
     failed_gap: float
     quiet: float
+    """How long the search waits after a refusal before its next start."""
     resume_at: float
     outage: bool = False
     misses: int = 0
@@ -101,6 +113,8 @@ class StartLimiter(Struct):
     """The first start since the mode last changed. Verdicts on earlier ones cause no further change."""
     throttled: int = 0
     """The start from which the bucket's rate is being measured."""
+    unconfirmed: int = 0
+    """The start at which a search last ended amid heavy random refusals."""
 
     @property
     def spaced(self) -> Spaced | None:
@@ -112,14 +126,14 @@ class StartLimiter(Struct):
 
     def started(self, now: float, beside: int) -> int:
         """Record a start, and return the number by which `accepted` and `refused` name it."""
-        mode, trial, well_spaced = self.mode, False, self.mode is None
+        mode, overshoot, well_spaced = self.mode, False, self.mode is None
         if isinstance(mode, Spaced):
-            trial = bool(mode.ceiling and beside >= mode.ceiling.cap)
+            overshoot = bool(mode.ceiling and beside >= mode.ceiling.cap)
             well_spaced = (
-                not trial and now - self.history[self.count].at >= tuning.WELL_SPACED * mode.served_every
+                not overshoot and now - self.history[self.count].at >= tuning.WELL_SPACED * mode.served_every
             )
         self.count += 1
-        self.history[self.count] = StartRecord(now, beside, trial, well_spaced)
+        self.history[self.count] = StartRecord(now, beside, overshoot, well_spaced)
         self.history.pop(self.count - tuning.HISTORY, None)
         return self.count
 
@@ -131,12 +145,13 @@ class StartLimiter(Struct):
         if number >= self.epoch and isinstance(self.mode, Searching):
             self.enter(self._conclude(self.mode, start))
         elif number >= self.epoch and isinstance(self.mode, Spaced):
-            self.mode.relax(start.trial)
+            self.mode.relax(start.overshoot)
 
     def refused(self, number: int, now: float, throttled: bool) -> None:
         if (start := self.history.get(number)) is None:
             return
         start.refusals, start.well_spaced = start.refusals + 1, start.well_spaced and not throttled
+        start.throttled |= throttled
         self._sample(number)
         for later in self._since(number + 1) if start.refusals == 1 else ():
             later.beside -= 1
@@ -148,10 +163,13 @@ class StartLimiter(Struct):
                 mode.quiet = min(mode.quiet * tuning.QUIET_GROWTH, tuning.LONGEST_GAP)
                 mode.resume_at = start.at + mode.quiet
                 mode.misses += 1
+            else:
+                # A provider may count the agent's own retries too, so the wait begins after the last of them.
+                mode.resume_at = now + mode.quiet
         elif throttled:
             self._measure_bucket(number, mode)
-        elif start.trial and mode and (ceiling := mode.ceiling):
-            ceiling.refuse_trial(self.noise.share)
+        elif start.overshoot and mode and (ceiling := mode.ceiling):
+            ceiling.refuse_overshoot(self.noise.share)
         elif run := self._run_beyond_chance(self.epoch):
             failed = self._failed_gap(mode, run[-1]) if mode else 0
             beside = median_low(other.beside for other in run)
@@ -163,12 +181,12 @@ class StartLimiter(Struct):
         """The gap that was too short. Gaps shrink at each start, so this is the mean over the last burst."""
         before = [start.at for start in self._since(self.epoch) if start.at < refused.at][-mode.burst :]
         if not before:
-            return mode.rest  # The provider had not yet got over the last trouble.
+            return mode.rest  # The first start at this gap was refused, so no gap was measured.
         mean = (refused.at - before[0]) / len(before)
         return mean if mean < tuning.SLOWEST * mode.gap else mode.gap
 
     def refused_midway(self) -> None:
-        """An agent at work was refused. That may show that a search began for no more than noise."""
+        """A later request was refused. That raises the noise, which may now explain the refused starts."""
         self.noise.add(True)
         self.noise.midway = True
         self._reconsider()
@@ -198,9 +216,10 @@ class StartLimiter(Struct):
     def _run_beyond_chance(self, first: int) -> list[StartRecord]:
         """The latest refused starts, if they are too many for chance.
 
-        Refusals come back sooner than answers, so starts count in their own order, up to the last refused.
+        Refusals come back sooner than answers, so starts are taken in the order of their launch, up to the
+        last that was refused. Those that overshot a ceiling or met an empty bucket are already explained.
         """
-        newest_first = (start for start in reversed(self._since(first)) if not start.trial)
+        newest_first = (one for one in reversed(self._since(first)) if not (one.overshoot or one.throttled))
         starts = list(islice(dropwhile(lambda start: not start.refusals, newest_first), tuning.LONGEST_RUN))
         most, length, refused, accepted = tuning.BEYOND_CHANCE, 0, 0, 0
         for count, start in enumerate(starts, 1):
@@ -216,8 +235,13 @@ class StartLimiter(Struct):
         every = (start.at - served[0].at) / len(served) if served and not search.outage else 0
         if search.since == 1 and self.count < tuning.HISTORY and not self.noise.midway:
             self.noise = Noise()  # The first burst arrives out of order, and so looks like noise.
+        if search.before is None and self.noise.share > tuning.HEAVY_NOISE and not self.noise.midway:
+            # Bad luck alone can begin a search, so believe it only if a second one soon follows.
+            last, self.unconfirmed = self.unconfirmed, self.count
+            if not last or self.count - last > tuning.HISTORY:
+                return None
         if (mode := search.before) is None:
-            # A limit that took N starts within its window needs no gap near 2 / N of the longest window.
+            # If N starts were accepted within a minute, a gap of two minutes over N is more than enough.
             lately = sum(other.at > served[-1].at - tuning.LONGEST_GAP for other in served)
             enough = min(every or math.inf, 2 * tuning.LONGEST_GAP / max(lately, tuning.FEWEST_REFUSALS))
             mode = Spaced(0, 0, max(1, sum(not other.refusals for other in served)), enough, self.noise.share)
@@ -228,20 +252,32 @@ class StartLimiter(Struct):
             # The agents' own retries drew the search out, so `every` overstates the gap that is needed.
             every = min(every, tuning.AFTER_RETRIES * search.failed_gap)
         if not search.outage:
+            sustained = self._sustained_gap(mode.burst)
             # If the first try was accepted, the old gap was nearly right, and needs only a margin.
-            mode.widen(search.failed_gap, 0 if mode.rest and not search.misses else every)
+            mode.widen(search.failed_gap, 0 if mode.rest and not search.misses else every, sustained)
         return mode
+
+    def _sustained_gap(self, burst: int) -> float:
+        """The shortest mean gap over any long stretch of accepted starts, not counting an initial burst."""
+        times = [start.at for start in self.history.values() if start.accepted]
+        gaps = (
+            (times[last] - times[first] + tuning.START_UP_SPREAD) / (last - first + 1 - burst)
+            for last in range(len(times))
+            for first in range(last + 1 - 2 * burst - tuning.LONGEST_RUN)
+        )
+        return min(gaps, default=math.inf)
 
     def _measure_bucket(self, number: int, mode: Spaced | None) -> None:
         """A 429 means that the bucket is empty, so the starts accepted between two give its rate."""
         if self.throttled not in self.history:
             self.throttled = number
-        served = sum(not self.history[n].refusals for n in range(self.throttled, number))
+        between = (self.history[n] for n in range(self.throttled, number))
+        served = sum(start.accepted or not start.refusals for start in between)
         if served >= tuning.FEWEST_REFUSALS:
             every = (self.history[number].at - self.history[self.throttled].at) / served
-            # A slack stretch makes the rate seem far lower, so it takes several to go far.
+            # Idle time understates the rate, so one measurement may at most triple the gap.
             gap = min(
                 tuning.THROTTLED_GAP * every,
                 max(tuning.BLIND_GAP, tuning.STEEPEST_RISE * mode.gap if mode else 0),
             )
-            self.mode, self.throttled = Spaced(gap, gap, served_every=every), number
+            self.mode, self.throttled = Spaced(gap, gap, served_every=every, from_bucket=True), number
