@@ -85,19 +85,21 @@ def measure(job):
     runs = [simulate(limits, tries, seed) for seed in seeds]
     slowest = max(run.time for run in runs)
     _, fixed = best_fixed(limits, tries, seeds, 1.2 * slowest)
-    # An unpaced run can take twenty times as long. Cutting it short only understates its refusals.
+    # An unpaced run can take twenty times as long. Cutting it short only understates its time and refusals.
     unpaced = [simulate(limits, tries, seed, 2 * slowest, adaptive=False) for seed in seeds]
     return {
         "done": min(run.counts.get("done", 0) for run in runs),
         "time": [run.time / best for run, best in zip(runs, fixed, strict=True)],
+        "unpaced": [run.time / other.time for run, other in zip(runs, unpaced, strict=True)],
         "refused": median(run.refused / other.refused for run, other in zip(runs, unpaced, strict=True)),
     }
 
 
 def cells(by_threshold):
-    times = [measured["time"] for measured in by_threshold]
+    for key in "time", "unpaced":
+        times = [measured[key] for measured in by_threshold]
+        yield f"{max(map(median, times)):.2f} ({max(map(max, times)):.2f})"
     refused = sorted(measured["refused"] for measured in by_threshold)
-    yield f"{max(map(median, times)):.2f} ({max(map(max, times)):.2f})"
     yield " to ".join(dict.fromkeys(f"{share:.2f}" for share in (refused[0], refused[-1])))
 
 
@@ -108,9 +110,8 @@ def main(first="300", last="305", *words):
     }
     jobs = [(limits, tries, seeds) for some in scenarios.values() for tries in TRIES for limits in some]
     print("The median at the hardest threshold, with the worst run in brackets.\n")
-    header(
-        "Scenario", "Done", *(f"{n} tries: {x}" for n in TRIES for x in ("time ÷ best", "refused ÷ unpaced"))
-    )
+    figures = "time ÷ best", "time ÷ unpaced", "refused ÷ unpaced"
+    header("Scenario", "Done", *(f"{tries} tries: {figure}" for tries in TRIES for figure in figures))
     with Pool() as pool:
         results = pool.imap(measure, jobs)
         for name, some in scenarios.items():

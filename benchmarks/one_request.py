@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 from multiprocessing import Pool
 
-from benchmarks.least import least_time
+from benchmarks.ideal import ideal_time
 from benchmarks.tools import header, row
 from fansup.core.outcomes import PRESSURE, Outcome
 from fansup.simulator.account import Account
@@ -42,15 +42,20 @@ SCENARIOS = {
 
 
 def measure(limits, agents, seed):
-    run = Simulation(
-        UNITS, Account(**limits, seed=seed), agents, seed, concurrency=CAP, stagger=STAGGER
-    ).run()
+    def simulation(adaptive):
+        settings = {"concurrency": CAP, "stagger": STAGGER, "adaptive": adaptive}
+        return Simulation(UNITS, Account(**limits, seed=seed), agents, seed, **settings)
+
+    run = simulation(adaptive=True).run()
+    # An unpaced run can take many times as long. Cutting it short only understates its time.
+    unpaced = simulation(adaptive=False).run(2 * run.time)
     durations = [agents.turns(n, seed)[0].generating + sum(agents.start_up) / 2 for n in range(UNITS)]
-    least = least_time(durations, CAP, limits)
+    ideal = ideal_time(durations, CAP, limits)
     outcomes = [launch.outcome for launch in run.launches]
     return {
         "done": run.counts.get("done", 0),
-        "ratio": run.time / least,
+        "ratio": run.time / ideal,
+        "unpaced": run.time / unpaced.time,
         "refused": sum(outcome in PRESSURE for outcome in outcomes) / len(outcomes),
         "into_limit": outcomes.count(Outcome.QUOTA) / max(1, len(run.scheduler.limits)),
     }
@@ -66,13 +71,14 @@ def summary(even, uneven):
     every = [run for runs in even + uneven for run in runs]
     yield from (len(every), min(run["done"] for run in every))
     for by_threshold in even, uneven:
-        yield from (spread(by_threshold, "ratio", ".2f"), spread(by_threshold, "refused", ".1%"))
+        yield from (spread(by_threshold, key, ".2f") for key in ("ratio", "unpaced"))
+        yield spread(by_threshold, "refused", ".1%")
     yield spread(even + uneven, "into_limit", ".0f")
 
 
 def main(seeds):
     print("The median at the hardest threshold, with the worst run in brackets.\n")
-    figures = "Time ÷ least", "Refused", "Uneven: time ÷ least", "Uneven: refused"
+    figures = "Time ÷ ideal", "÷ unpaced", "Refused", "Uneven: time ÷ ideal", "÷ unpaced", "Refused"
     header("Scenario", "Runs", "Done", *figures, "Into each limit")
     kinds = Agents(), Agents(unstructured=True)
     uneven = [replace(agents, start_up=UNEVEN) for agents in kinds]

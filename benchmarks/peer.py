@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from random import Random
 
-from benchmarks.least import least_time
+from benchmarks.ideal import ideal_time
 from benchmarks.tools import header, parallel, row, scratch, timed
 from fansup.simulator.account import Account
 from fansup.simulator.demo import AGENT
@@ -61,7 +61,7 @@ def measure(runner, limits, seed, **tuning):
     return {
         "done": done,
         "seconds": seconds,
-        "ratio": seconds / least_time(durations, CAP, limits),
+        "ratio": seconds / ideal_time(durations, CAP, limits),
         "refused": (account.refused.total() - account.refused["quota"]) / launches,
         "into_limit": account.refused["quota"],
     }
@@ -82,7 +82,7 @@ def summary(runs):
 
 
 def main(repeats="3", *words):
-    header("Scenario", "Runner", "Done", "Seconds", "Time ÷ least", "Refused", "Launches into limits")
+    header("Scenario", "Runner", "Done", "Seconds", "Time ÷ ideal", "Refused", "Launches into limits")
     for name, (limits, tuning) in SCENARIOS.items():
         if words and not any(word in name for word in words):
             continue

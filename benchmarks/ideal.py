@@ -1,11 +1,14 @@
-"""The least possible time: that of a runner which starts each unit the moment the provider would take it."""
+"""The time of a runner which starts each unit the moment the provider would take it.
+
+It is a yardstick and no lower bound: the runner takes the units in order, and each with a mean start-up.
+"""
 
 import heapq
 
 from fansup.simulator.account import Account
 
 
-def least_time(durations, cap, limits):
+def ideal_time(durations, cap, limits):
     """`limits` are the arguments of an `Account`. Random refusals cost this runner nothing."""
     account = Account(**{**limits, "refusals_count": False, "overload_rate": 0})
     step = min(durations) / 500

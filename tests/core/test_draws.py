@@ -1,0 +1,21 @@
+"""A sample of the generated providers and workloads. `benchmarks.against_unpaced` runs 500."""
+
+from statistics import median
+
+import pytest
+
+from benchmarks.against_unpaced import simulate
+from benchmarks.draws import KINDS, draw
+
+
+def test_a_draw_is_the_same_for_its_seed_and_the_draws_cover_every_kind():
+    draws = [draw(seed) for seed in range(40)]
+    assert draw(7) == draws[7] != draws[8]
+    assert {name for drawn in draws for name in drawn.limits} >= {*KINDS, "change", "overload_rate"}
+
+
+@pytest.mark.slow
+def test_drawn_runs_fail_no_unit_and_typically_take_no_longer_than_unpaced():
+    pairs = [simulate(draw(seed)) for seed in range(30)]
+    assert not any(pair.paced.failed for pair in pairs)
+    assert median(pair.time for pair in pairs) <= 1.02
