@@ -1,11 +1,12 @@
 """Pacing against `adaptive = false`, over drawn providers and workloads.
 
 `python -m benchmarks.against_unpaced [FIRST LAST]` runs the draws of those seeds on a virtual clock.
-`python -m benchmarks.against_unpaced real [FIRST LAST]` runs them as real processes, faster than life.
+`python -m benchmarks.against_unpaced real [FIRST LAST]` runs twenty as real processes, faster than life.
 Tune on seeds below 10,000, so that the default ones stay held out.
 """
 
 import sys
+from itertools import islice
 from statistics import median, quantiles
 from typing import NamedTuple
 
@@ -19,7 +20,9 @@ from tests.project import FANSUP
 HELD_OUT, DRAWS, REAL_DRAWS = 10_000, 500, 20
 PATIENCE = 3
 """An unpaced run on the virtual clock is stopped after this many times the paced run's time."""
-REAL_SECONDS, FASTEST = 15, 100
+REAL_UNITS = 100
+"""Only draws of at most this many units run for real, so that starting processes is not the bottleneck."""
+REAL_SECONDS, FASTEST = 7, 200
 """A real run is sped up to take about this long, but by no more than this factor."""
 GROUPS = {
     "All": lambda drawn: True,
@@ -104,8 +107,12 @@ def report(pairs):
 
 def main(*words):
     real = words[:1] == ("real",)
-    first, last = map(int, words[real:] or (HELD_OUT, HELD_OUT + (REAL_DRAWS if real else DRAWS)))
-    report([(run_for_real if real else simulate)(draw(seed)) for seed in range(first, last)])
+    draws = map(draw, range(*map(int, words[real:] or (HELD_OUT, HELD_OUT + DRAWS))))
+    if real:
+        small = (drawn for drawn in draws if drawn.units <= REAL_UNITS)
+        report([run_for_real(drawn) for drawn in islice(small, REAL_DRAWS)])
+    else:
+        report([simulate(drawn) for drawn in draws])
 
 
 if __name__ == "__main__":

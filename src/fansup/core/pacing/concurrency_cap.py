@@ -38,6 +38,8 @@ class Round(Struct):
     """How many answers followed the same agent's last answer only after a refusal."""
     limited: int = 0
     """How many refusals a limit on starts cannot explain."""
+    cut_off: int = 0
+    """How many agents exited on a 429. They were too many, although they no longer count as running."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -104,7 +106,8 @@ class LoadLimiter(Struct):
         busy = max(max(whole.rate, lately.rate) * self.turn, lately.working_seconds / lately.seconds)
         floor = max(tuning.LEAST_CAP, busy + 1)
         # A first cut takes two crowded rounds, because the first may have been served from a full bucket.
-        was_crowded, self.crowded = self.crowded, this.limited > 0 and floor < tuning.CROWDED * this.running
+        worth_a_cut = tuning.CROWDED * (this.running + this.cut_off)
+        was_crowded, self.crowded = self.crowded, this.limited > 0 and floor < worth_a_cut
         if not (self.mode or (was_crowded and self.crowded)):
             return
         self.rounds, wanted = rounds, max(floor, _needed(rounds))
@@ -113,7 +116,7 @@ class LoadLimiter(Struct):
             wanted /= tuning.CROWDED
         if self.mode:
             self.mode.cap = max(math.ceil(wanted), 0 if this.limited else self.mode.cap)
-        elif wanted < tuning.CROWDED * this.running:
+        elif wanted < worth_a_cut:
             self.mode = Capped(math.ceil(wanted))
 
 

@@ -21,6 +21,7 @@ class _Requester(Struct):
     waiting_since: float
     """When the agent started, or was last answered or refused."""
     refused: bool = False
+    throttled: bool = False
 
 
 class Pacer(Struct):
@@ -142,13 +143,14 @@ class Pacer(Struct):
         if agent.start and not agent.refused:
             self.delays = [*self.delays, now - agent.waiting_since][-tuning.TIMED :]
         self.load.refused(limited=rate_limited or not agent.start)
-        agent.waiting_since, agent.refused = now, True
+        agent.waiting_since, agent.refused, agent.throttled = now, True, throttled
 
     def left(self, id: str, now: float) -> None:
         self.advance(now)
         self.pending.pop(id, None)
         if agent := self.agents.pop(id, None):
             self.gave_up |= bool(agent.start) and agent.refused
+            self.load.round.cut_off += agent.throttled
 
     def interrupt(self) -> None:
         """End any search, because it would take a pause or a limit for the gap that the provider needs."""

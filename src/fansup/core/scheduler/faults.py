@@ -65,10 +65,10 @@ class Faults:
         stated = verdict.resets_at - now.wall if verdict.resets_at else 0
         delay = max(policy.backoff.delay(unit.attempts_counted, self._rng), stated)
         if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
-            hold = (
-                stated if stated > 0 else policy.backoff.delay(pool.unanswered.attempts[unit.id], self._rng)
-            )
-            pool.throttle(now.mono + hold, shared=verdict.is_providers_word)
+            # One unit's backoff idles the pool only if that unit is starving, so that a bucket fills for it.
+            starving = unit.attempts_counted >= 0.75 * policy.attempts
+            hold = delay if starving else policy.backoff.delay(pool.unanswered.attempts[unit.id], self._rng)
+            pool.throttle(now.mono + (stated if stated > 0 else hold), shared=verdict.is_providers_word)
         if self._limits.label_for(self._queue.lane(unit)) or self._limits.has_left(slot):
             self._limits.park(unit)
             return
