@@ -38,6 +38,8 @@ chaos: $(VENV)/installed
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.peer
 	$(BIN)/python -m benchmarks.peer_many_requests 1
+	$(BIN)/python -m benchmarks.against_unpaced
+	$(BIN)/python -m benchmarks.against_unpaced real
 	$(BIN)/python -m benchmarks.many_requests
 	$(BIN)/python -m benchmarks.one_request
 	$(BIN)/python -m benchmarks.fallback

@@ -53,6 +53,15 @@ def test_one_crowded_round_makes_no_cut():
     assert play(load, 30, busy=9.5) == 11
 
 
+def test_agents_that_exit_on_a_429_count_as_too_many():
+    load = LoadLimiter()
+    assert play(load, 13, busy=9.5, rounds=2) is None
+    for _ in range(2):
+        load.round.cut_off = 10
+        play(load, 13, busy=9.5)
+    assert load.mode.cap == 11
+
+
 def test_a_cut_is_kept_while_as_much_is_served():
     load = LoadLimiter()
     play(load, 30, busy=9.5, rounds=4)
