@@ -18,6 +18,8 @@ from fansup.core.scheduler.slots import Slot
 from fansup.core.states import Move
 
 MOST_STALLS = 3
+STARVING = 0.75
+"""A unit is starving once refusals have taken this share of its attempts."""
 
 
 @dataclass(eq=False)
@@ -38,7 +40,10 @@ class Backoffs(SchedulerPart):
         stated = verdict.resets_at - now.wall if verdict.resets_at else 0
         delay = max(policy.backoff.delay(unit.retries.attempts, self.rng), stated)
         if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
-            pool.throttle(now.mono + (stated if stated > 0 else delay), shared=verdict.is_providers_word)
+            # One unit's backoff idles the pool only if that unit is starving, so that a bucket fills for it.
+            is_starving = unit.retries.attempts >= STARVING * policy.attempts
+            hold = delay if is_starving else policy.backoff.delay(pool.health.refusals_of(unit), self.rng)
+            pool.throttle(now.mono + (stated if stated > 0 else hold), shared=verdict.is_providers_word)
         lane = self.queue.lane(unit)
         if self.holds.label_for(lane) or lane.choices[self.holds.router.route(lane).choice].pool != pool.name:
             self.holds.put_back(unit)  # It waits for something else now, or goes to another pool.

@@ -225,6 +225,10 @@ class Health:
         self._setbacks.append(Setback(slot, Evidence.OUTAGE))
         return self._of(Evidence.OUTAGE)
 
+    def refusals_of(self, unit: Unit) -> int:
+        """How many of the unit's attempts were refused since the provider last answered anyone."""
+        return sum(setback.unit is unit for setback in self._of(Evidence.OUTAGE))
+
     def go_down(self, outage: Outage) -> list[Setback]:
         """Begin an outage. Returns the setbacks that it explains, for which no unit is to be charged."""
         explained = self._of(Evidence.OUTAGE) + self.doubts
