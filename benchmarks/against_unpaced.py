@@ -2,11 +2,12 @@
 
 `python -m benchmarks.against_unpaced [FIRST LAST]` runs the draws of those seeds on a virtual clock.
 `python -m benchmarks.against_unpaced real [FIRST LAST]` runs twenty as real processes, faster than life.
-Tune on seeds below 10,000, so that the default ones stay held out.
+Tune on seeds below 20,000, so that the default ones stay held out.
 """
 
 import sys
 from itertools import islice
+from multiprocessing import Pool
 from statistics import median, quantiles
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from tests.core.simulation import policy
 from tests.project import FANSUP
 from tests.simulator.scripts import working
 
-HELD_OUT, DRAWS, REAL_DRAWS = 10_000, 500, 20
+HELD_OUT, DRAWS, REAL_DRAWS = 20_000, 500, 20
 PATIENCE = 3
 """An unpaced run on the virtual clock is stopped after this many times the paced run's time."""
 REAL_UNITS = 100
@@ -113,7 +114,8 @@ def main(*words):
         small = (drawn for drawn in draws if drawn.units <= REAL_UNITS)
         report([run_for_real(drawn) for drawn in islice(small, REAL_DRAWS)])
     else:
-        report([simulate(drawn) for drawn in draws])
+        with Pool() as pool:
+            report(pool.map(simulate, draws, chunksize=1))
 
 
 if __name__ == "__main__":

@@ -67,8 +67,8 @@ def test_a_limit_on_requests_at_once_is_not_taken_for_one_outage_after_another()
     assert len(run.told(OutageBegan)) < 10
 
 
-def test_under_a_ceiling_a_unit_that_keeps_being_refused_makes_way_before_its_last_attempt():
-    bench = Bench("abc", concurrency=2, attempts=4)
+def test_a_unit_that_has_lost_half_of_its_attempts_keeps_the_rest_until_the_others_have_started():
+    bench = Bench("abcd", concurrency=2, attempts=6)
     assert bench.starts() == "ab"
     for expected in "bbc":
         bench.scheduler.answered("a", bench.now)
@@ -76,6 +76,8 @@ def test_under_a_ceiling_a_unit_that_keeps_being_refused_makes_way_before_its_la
         assert bench.wait(600).starts() == expected
 
     bench.end("c")
+    assert bench.starts() == "d"
+    bench.end("d")
     assert (bench.starts(), bench.told(OutageBegan)) == ("b", [])
 
 

@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 
 from fansup.core.events import ResetMoved, Resumed, Tripped
+from fansup.core.exit_codes import exit_code
 from fansup.core.outcomes import Outcome
-from fansup.core.overview import exit_code
 from fansup.core.policy import Backoff
 from fansup.simulator.account import Account
 from tests.core.simulation import EPOCH, Simulation, at

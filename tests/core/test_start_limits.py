@@ -96,9 +96,8 @@ def test_429s_to_starts_alone_begin_a_search_once_an_agent_gives_up(give_up):
     assert pacer.searching is give_up
 
 
-@pytest.mark.parametrize(("attempts", "next_start"), [(25, "c"), (9, "")])
-def test_a_units_long_backoff_holds_a_working_pool_only_if_it_has_few_attempts_left(attempts, next_start):
-    bench = Bench("ab", concurrency=2, attempts=attempts)
+def test_a_units_long_backoff_does_not_hold_a_working_pool():
+    bench = Bench("ab", concurrency=2, attempts=25)
     assert bench.starts() == "ab"
     for _ in range(7):
         bench.end("a", "rate_limited")
@@ -106,7 +105,7 @@ def test_a_units_long_backoff_holds_a_working_pool_only_if_it_has_few_attempts_l
         bench.scheduler.answered("b", bench.now)
     bench.end("a", "rate_limited")
     bench.add("c")
-    assert bench.wait(2).starts() == next_start
+    assert bench.wait(2).starts() == "c"
 
 
 def test_a_pace_that_the_first_release_stored_in_the_middle_of_a_cut_still_loads():

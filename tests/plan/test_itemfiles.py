@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fansup.common.encoding import decode_text
 from fansup.common.errors import UserError
-from fansup.common.text import field_name
+from fansup.common.field_names import field_name
 from fansup.plan.items.files import lines, read_items
 from fansup.plan.items.tables import read_table
 from fansup.plan.schema import ForEach

@@ -10,7 +10,7 @@ import msgspec
 from fansup.agents.registry import load_registry
 from fansup.common.errors import UserError
 from fansup.common.text import escape_controls, one_line
-from fansup.core.overview import WORK_LEFT
+from fansup.core.exit_codes import WORK_LEFT
 from fansup.engine.run.options import RunOptions
 from fansup.ipc.client import Client
 from fansup.ipc.messages import Update

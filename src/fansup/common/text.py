@@ -2,7 +2,6 @@
 
 import fnmatch
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -35,13 +34,6 @@ def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     spellings = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower(), spellings, n=1)
     return f'Did you mean "{spellings[close[0]]}"?' if close else otherwise
-
-
-def field_name(header: str) -> str:
-    """Turn a column's header into its name in templates: "First Name " becomes `first_name`."""
-    text = unicodedata.normalize("NFKC", header).lower()
-    words = "".join(letter if f"_{letter}".isidentifier() else " " for letter in text).split()
-    return "_".join(words) or text.strip()
 
 
 LINE_WIDTH = 300

@@ -1,20 +1,16 @@
 """A run at a glance: what the cockpit's header, `status` and the progress lines are made from."""
 
-from collections.abc import Iterable
-
 from msgspec import Struct, field
 
 from fansup.common.records import replace
 from fansup.core.choices import ChoiceName
 from fansup.core.events import Setting
+from fansup.core.exit_codes import ALL_DONE
 from fansup.core.forecast import Forecast
 from fansup.core.hours import Hours
-from fansup.core.model import Unit
 from fansup.core.outcomes import Finding
-from fansup.core.states import SETTLED, Reason, State
+from fansup.core.states import State
 from fansup.core.trips import Trip
-
-WORK_LEFT, FAILURES, ALL_DONE = 75, 1, 0
 
 
 class ActiveLimit(Struct):
@@ -168,13 +164,3 @@ class Overview(Struct, kw_only=True):
     @property
     def counts(self) -> dict[State, int]:
         return {state: sum(counts.get(state, 0) for counts in self.phases.values()) for state in State}
-
-
-def exit_code(units: Iterable[Unit]) -> int:
-    code = ALL_DONE
-    for unit in units:
-        if unit.state is State.FAILED or unit.reason is Reason.DEPENDENCY:
-            code = FAILURES
-        elif unit.state not in SETTLED or unit.state is State.BLOCKED:
-            return WORK_LEFT
-    return code

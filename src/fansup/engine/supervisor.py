@@ -12,7 +12,7 @@ from fansup.common.errors import UserError
 from fansup.common.time import Now, format_duration, now
 from fansup.core.commands import Approve, Command, Redo, Reload, Send
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
-from fansup.core.overview import WORK_LEFT, exit_code
+from fansup.core.exit_codes import WORK_LEFT, exit_code
 from fansup.core.scheduler import CutOff, HealthCheck, Idle, Open, Prepare, Start, Unpark
 from fansup.core.states import State
 from fansup.engine.assembly import Engine

@@ -25,7 +25,7 @@ def wait(plan: str, state_dir: str | None, timeout: float | None) -> int:
     """Wait for a run to end, print its summary, and exit as `fansup run` would have."""
     from fansup.cli.output.summary import closing_lines, headline
     from fansup.common.text import one_line
-    from fansup.core.overview import WORK_LEFT
+    from fansup.core.exit_codes import WORK_LEFT
     from fansup.engine.reporting.snapshot import snapshot
     from fansup.engine.run.options import RunOptions
     from fansup.journal.database import Journal

@@ -15,11 +15,12 @@ from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.outages import Outages
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.slots import Slot
+from fansup.core.scheduler.unit_queue import Tier
 from fansup.core.states import Move
 
 MOST_STALLS = 3
-STARVING = 0.75
-"""A unit is starving once refusals have taken this share of its attempts."""
+STARVING = 0.5
+"""A unit that has lost this share of its attempts goes last, to have the rest when the load is gone."""
 
 
 @dataclass(eq=False)
@@ -40,9 +41,8 @@ class Backoffs(SchedulerPart):
         stated = verdict.resets_at - now.wall if verdict.resets_at else 0
         delay = max(policy.backoff.delay(unit.retries.attempts, self.rng), stated)
         if verdict.outcome is Outcome.RATE_LIMITED or stated > policy.max_wait:
-            # One unit's backoff idles the pool only if that unit is starving, so that a bucket fills for it.
-            is_starving = unit.retries.attempts >= STARVING * policy.attempts
-            hold = delay if is_starving else policy.backoff.delay(pool.health.refusals_of(unit), self.rng)
+            # One unit's long backoff must not idle a pool that is serving the others.
+            hold = policy.backoff.delay(pool.health.refusals_of(unit), self.rng)
             pool.throttle(now.mono + (stated if stated > 0 else hold), shared=verdict.is_providers_word)
         lane = self.queue.lane(unit)
         if self.holds.label_for(lane) or lane.choices[self.holds.router.route(lane).choice].pool != pool.name:
@@ -94,6 +94,7 @@ class Backoffs(SchedulerPart):
                 if due > now.mono:
                     return due
                 self.queue.move(unit, Move.REQUEUE)
-                self.queue.enqueue(unit)
+                is_starving = unit.retries.attempts >= STARVING * self.policy.attempts
+                self.queue.enqueue(unit, Tier.LAST if is_starving else None)
             heapq.heappop(self._timers)
         return math.inf

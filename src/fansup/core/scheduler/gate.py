@@ -208,7 +208,7 @@ class Gate(SchedulerPart):
                 for tier, unit in lane.heads()
             )
             # Later phases of a pipeline go first, so that results flow. Parallel phases share the slots.
-            urgency = 0 if tier <= Tier.BEGUN else 2 if tier is Tier.STREAKED else 1
+            urgency = 0 if tier <= Tier.BEGUN else 2 if tier is Tier.LAST else 1
             rank = (
                 tier is not Tier.CLEARED,
                 urgency,

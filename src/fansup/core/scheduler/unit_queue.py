@@ -36,12 +36,12 @@ class Tier(IntEnum):
     BEGUN = 1
     TRIED = 2
     FRESH = 3
-    STREAKED = 4
+    LAST = 4
 
     @classmethod
     def of(cls, unit: Unit) -> "Tier":
         if unit.retries.in_streak:
-            return cls.STREAKED
+            return cls.LAST
         return cls.BEGUN if unit.conversation.resumable else cls.TRIED if unit.attempts else cls.FRESH
 
 

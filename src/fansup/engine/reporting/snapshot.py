@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from fansup.common.errors import UserError
 from fansup.common.records import replace
+from fansup.core.exit_codes import ALL_DONE, FAILURES, WORK_LEFT, exit_code
 from fansup.core.model import Unit
-from fansup.core.overview import ALL_DONE, FAILURES, WORK_LEFT, ActiveLimit, Overview, exit_code
+from fansup.core.overview import ActiveLimit, Overview
 from fansup.core.records import Spending
 from fansup.core.states import State
 from fansup.core.trips import Trip

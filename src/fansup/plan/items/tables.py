@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fansup.common.encoding import Warn, split_at_lf
 from fansup.common.errors import UserError
-from fansup.common.text import field_name
+from fansup.common.field_names import field_name
 from fansup.plan.schema import MOST_UNITS, TOO_MANY
 
 _DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}

@@ -12,8 +12,9 @@ from jinja2.filters import make_attrgetter
 from jinja2.lexer import Token, TokenStream
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from fansup.common.field_names import field_name
 from fansup.common.json_codec import Number, as_written
-from fansup.common.text import field_name, suggest
+from fansup.common.text import suggest
 from fansup.plan.schema import LARGEST_TEXT
 from fansup.plan.templates.views import View
 

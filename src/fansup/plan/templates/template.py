@@ -9,7 +9,8 @@ import jinja2
 from jinja2 import meta, nodes
 
 from fansup.common.cpu_limit import TooSlow, cpu_limit
-from fansup.common.text import field_name, suggest
+from fansup.common.field_names import field_name
+from fansup.common.text import suggest
 from fansup.plan.schema import LARGEST_TEXT
 from fansup.plan.templates.jinja import RAW, RECORD_METHODS, NoField, TooLarge, as_text, environment, no_field
 

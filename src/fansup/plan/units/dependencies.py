@@ -6,8 +6,9 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from fansup.common.field_names import field_name
 from fansup.common.records import replace
-from fansup.common.text import field_name, one_line, suggest
+from fansup.common.text import one_line, suggest
 from fansup.core.model import Unit
 from fansup.plan.phase import PhasePlan
 from fansup.plan.templates.jinja import as_text

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from fansup.common.field_names import field_name
 from fansup.common.records import replace
-from fansup.common.text import field_name, one_line, plural
+from fansup.common.text import one_line, plural
 from fansup.core.model import Unit
 from fansup.plan.items.checklists import Ticked
 from fansup.plan.items.sources import ItemError, Items, gather, key_of

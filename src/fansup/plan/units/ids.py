@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from fansup.common.field_names import field_name
 from fansup.common.json_codec import as_written
-from fansup.common.text import field_name
 from fansup.plan.templates.jinja import as_text
 
 # Ids are stored, so a number counts by its value, as it did before its spelling was kept.

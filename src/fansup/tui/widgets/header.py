@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from fansup.common.text import amount, dollars, one_line, plural, some_of
 from fansup.common.time import countdown, format_duration
 from fansup.core.events import Setting
+from fansup.core.exit_codes import ALL_DONE, FAILURES
 from fansup.core.outcomes import ACCOUNT
-from fansup.core.overview import ALL_DONE, FAILURES, Gauge, Pacing
+from fansup.core.overview import Gauge, Pacing
 from fansup.core.states import State
 from fansup.tui.render.format import GLYPHS, WARNED, local_time
 from fansup.tui.render.spans import (
