@@ -54,7 +54,8 @@ def test_a_sprint_lands_and_the_agent_resolves_its_own_conflict(project):
 
     def script(request):
         task = re.search(r"Your task: (.*)", request.user_text)[1]
-        if turns[task][0] is read and not request.tool_results:
+        # Under the plan's budget, the second agent starts only once the first has had an answer.
+        if len(turns[task]) == 2 + len(resolve):
             both_started.wait()
         return turns[task].pop(0)
 
