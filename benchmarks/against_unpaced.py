@@ -14,6 +14,7 @@ from typing import NamedTuple
 from benchmarks.draws import STAGGER, Draw, draw
 from benchmarks.tools import header, row, scratch, timed
 from fansup.simulator.provider import Provider
+from fansup.simulator.replies import Answer
 from fansup.simulator.scripts import metered
 from tests.core.simulation import policy
 from tests.project import FANSUP
@@ -68,7 +69,12 @@ def simulate(drawn):
 def run_processes(drawn, speed, adaptive):
     """The stagger and fansup's backoff are the defaults, sped up like everything else."""
     account, agents, backoff = drawn.account(), drawn.agents, policy().backoff
-    work = working(lambda request: agents.turns(int(request.user_text.split()[0]), drawn.seed), speed)
+    unit = working(lambda request: agents.turns(int(request.user_text.split()[0]), drawn.seed), speed)
+
+    def work(request):
+        """A unit's prompt is its number. Any other is a control."""
+        return unit(request) if request.user_text[0].isdecimal() else Answer()
+
     run = f"concurrency = {drawn.cap}\nstagger = {STAGGER / speed}\nadaptive = {str(adaptive).lower()}"
     retry = f"base = {backoff.base / speed}\nmax = {backoff.longest / speed}"
     with scratch() as project, Provider(metered(account, work, speed), record=False) as provider:
