@@ -55,7 +55,8 @@ class BrokenChecks(SchedulerPart):
         self.queue.put(unit, verdict.failure)
         if is_new := phase.stopped_by is None:
             scope, advice = OF_A_PHASE + phase.name, ADVICE
-            advice += f" If the fault is {unit.id}'s own, `ctl redo` or `ctl cancel` it." * is_broken
+            if is_broken:
+                advice += f" If the fault is {unit.id}'s own, `ctl redo` or `ctl cancel` it."
             phase.stopped_by = Trip(
                 "", slot.target.pool, TripKind.STREAK, verdict.evidence, now.wall, scope, advice=advice
             )

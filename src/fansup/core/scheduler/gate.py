@@ -114,9 +114,9 @@ class Gate(SchedulerPart):
     def choose(self, now: Now) -> Pick | HealthCheck | Idle:
         """Choose what to start now. If nothing can start, say why, and when to ask again."""
         self.wanting_a_turn.clear()
-        if self.opens_at(now) or self.halt(now):
+        if (opens_at := self.opens_at(now)) or self.halt(now):
             retry_at = self.shortage[1] if self.shortage else 0
-            if opens_at := self.opens_at(now):
+            if opens_at:
                 retry_at = now.mono + opens_at - now.wall
             return Idle(WaitCause.HALTED, retry_at if retry_at > now.mono else math.inf)
         heads: list[tuple[tuple[int, ...], Pick, Pool]] = []
