@@ -19,9 +19,13 @@ async def test_the_keys_move_the_selection(stage):
     stage.publish(units(100))
     async with stage.seated() as seat:
         await seat.sees("work:u9")
+        for key, index in ("j", 1), ("down", 2), ("k", 1), ("up", 0), ("up", 0):
+            await seat.press(key)
+            assert seat.selected == f"work:u{index}", key
+        # The first rows can be drawn before the header has its height, and a page is longer until then.
         page = seat.app.main_screen.grid.page
         moves = [
-            ("j", 1), ("down", 2), ("k", 1), ("up", 0), ("up", 0), ("pagedown", page), ("ctrl+f", 2 * page),
+            ("pagedown", page), ("ctrl+f", 2 * page),
             ("pageup", page), ("ctrl+b", 0), ("G", 99), ("j", 99), ("g", 0), ("end", 99), ("home", 0),
         ]  # fmt: skip
         for key, index in moves:
