@@ -88,7 +88,7 @@ def test_quick_agents_under_a_ceiling_have_a_far_smaller_share_refused():
         run = quick(*settings)
         return run.refused / (run.refused + run.account.accepted)
 
-    cases = [({"ceiling": ceiling}, seed) for ceiling in (8, 9) for seed in range(3)]
+    cases = [({"ceiling": ceiling}, seed) for ceiling in (8, 9) for seed in range(5)]
     assert median(share(*case, True) / share(*case, False) for case in cases) <= 0.7
 
 

@@ -1,5 +1,7 @@
 """The search for a limit on starts, with scripted events."""
 
+import math
+
 import msgspec
 import pytest
 
@@ -15,7 +17,7 @@ def start(starts, now, beside=0, refused=False, throttled=False):
     if refused:
         starts.refused(number, now + 0.1, throttled)
     else:
-        starts.accepted(number)
+        starts.accepted(number, now)
     return number
 
 
@@ -58,6 +60,7 @@ def test_spells_of_refusals_do_not_widen_the_gap_far_beyond_one_that_was_sustain
     start(starts, now := 12, beside=3)
     for _ in range(60):
         start(starts, now := now + 4)
+    starts.first_rest = math.inf
     for _ in range(8):
         starts.noise = Noise()
         while not isinstance(starts.mode, Searching):

@@ -104,7 +104,7 @@ class LoadLimiter(Struct):
         self.turn = whole.turn_seconds / whole.turns if whole.turns else 0
         # Little's law misses an agent that makes one long request, so the agents at work are counted too.
         busy = max(max(whole.rate, lately.rate) * self.turn, lately.working_seconds / lately.seconds)
-        floor = max(tuning.LEAST_CAP, busy + 1)
+        floor = max(tuning.LEAST_CAP, busy + tuning.SPARE)
         # A first cut takes two crowded rounds, because the first may have been served from a full bucket.
         worth_a_cut = tuning.CROWDED * (this.running + this.cut_off)
         was_crowded, self.crowded = self.crowded, this.limited > 0 and floor < worth_a_cut

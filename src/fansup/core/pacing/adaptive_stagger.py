@@ -7,6 +7,9 @@ then settles just above the gap that failed.
 
 If the search ended only when fewer agents were running, the number that was refused is a ceiling too. Now and
 then one start overshoots the ceiling, and the ceiling rises if that start is accepted.
+
+That care is for units that a refusal ends, and for providers that count refusals. Agents that retry go on to
+`pressing.py` at their next refusal, and other units do once their gap has kept on growing.
 """
 
 import math
@@ -16,6 +19,7 @@ from statistics import median_low
 from msgspec import Struct, field
 
 from fansup.core.pacing import tuning
+from fansup.core.pacing.pressing import Pressure
 from fansup.core.pacing.random_refusals import Noise
 
 
@@ -65,7 +69,7 @@ class Spaced(Struct, tag=True):
 
     @property
     def widest(self) -> float:
-        return min(tuning.SLOWEST * self.served_every, tuning.LONGEST_GAP)
+        return min(tuning.SLOWEST * self.served_every, 2 * tuning.LONGEST_GAP)
 
     def widen(self, failed: float, at_least: float, sustained: float) -> None:
         """Settle above the gap that failed, but never far above one that the provider has `sustained`."""
@@ -104,8 +108,14 @@ class Searching(Struct, tag=True):
     misses: int = 0
 
 
+class Pressing(Struct, tag=True):
+    before: Spaced
+    failed_gap: float
+    pressure: Pressure
+
+
 class StartLimiter(Struct):
-    mode: Searching | Spaced | None = None
+    mode: Searching | Spaced | Pressing | None = None
     noise: Noise = field(default_factory=Noise)
     history: dict[int, StartRecord] = {}
     count: int = 0
@@ -115,13 +125,20 @@ class StartLimiter(Struct):
     """The start from which the bucket's rate is being measured."""
     unconfirmed: int = 0
     """The start at which a search last ended amid heavy random refusals."""
+    retried: bool = False
+    """An agent has sent a refused request again by itself."""
+    first_rest: float = 0
+    shut_out_at: float = 0
+    """The gap that first settled, and the one at which pressing last did harm."""
 
     @property
     def spaced(self) -> Spaced | None:
-        """What has been learnt, also while a search is under way."""
+        """What has been learnt, also while a search is under way. Pressing has no use for it."""
+        if isinstance(self.mode, Pressing):
+            return None
         return self.mode.before if isinstance(self.mode, Searching) else self.mode
 
-    def enter(self, mode: Searching | Spaced | None) -> None:
+    def enter(self, mode: Searching | Spaced | Pressing | None) -> None:
         self.mode, self.epoch = mode, self.count + 1
 
     def started(self, now: float, beside: int) -> int:
@@ -137,17 +154,21 @@ class StartLimiter(Struct):
         self.history.pop(self.count - tuning.HISTORY, None)
         return self.count
 
-    def accepted(self, number: int) -> None:
+    def accepted(self, number: int, now: float) -> None:
         if (start := self.history.get(number)) is None or start.accepted:
             return
         start.accepted = True
         self._sample(number)
-        if number >= self.epoch and isinstance(self.mode, Searching):
+        if isinstance(self.mode, Pressing):
+            times = [one.at for one in self.history.values() if one.accepted]
+            self.mode.pressure.accepted(now, times[-tuning.SERVED_LATELY :])
+        elif number >= self.epoch and isinstance(self.mode, Searching):
             self.enter(self._conclude(self.mode, start))
         elif number >= self.epoch and isinstance(self.mode, Spaced):
             self.mode.relax(start.overshoot)
 
-    def refused(self, number: int, now: float, throttled: bool) -> None:
+    def refused(self, number: int, now: float, throttled: bool, lag: float = 0) -> None:
+        """`lag` is how long it takes to learn that a start was accepted."""
         if (start := self.history.get(number)) is None:
             return
         start.refusals, start.well_spaced = start.refusals + 1, start.well_spaced and not throttled
@@ -155,9 +176,37 @@ class StartLimiter(Struct):
         self._sample(number)
         for later in self._since(number + 1) if start.refusals == 1 else ():
             later.beside -= 1
-        if number < self.epoch:
-            return
-        if isinstance(mode := self.mode, Searching):
+        if isinstance(mode := self.mode, Spaced) and self._is_worth_pressing(mode):
+            self.enter(
+                Pressing(mode, self._failed_gap(mode, start), Pressure(mode.served_every, now, mode.gap))
+            )
+        if isinstance(mode := self.mode, Pressing):
+            self._press(mode, now, lag)
+        elif number >= self.epoch:
+            self._slow_down(mode, number, now, throttled)
+
+    def _is_worth_pressing(self, mode: Spaced) -> bool:
+        if mode.ceiling and not self.retried:
+            return False
+        trusted = self.shut_out_at or (0 if self.retried else self.first_rest or math.inf)
+        return mode.rest >= tuning.OUTGROWN * trusted
+
+    def _press(self, mode: Pressing, now: float, lag: float) -> None:
+        """Go back to a search if pressing serves nothing, or less than the gap before it did."""
+        before, pressure = mode.before, mode.pressure
+        pressure.refused(now)
+        spaced_every = max(before.rest, before.served_every)
+        serves_less = not self.retried and pressure.served_every > tuning.SERVES_LESS * spaced_every
+        if serves_less or pressure.is_shut_out(now - lag, before.burst):
+            self.shut_out_at, quiet = (
+                max(mode.failed_gap, before.rest, tuning.WINDOW * pressure.served_every),
+                2 * pressure.served_every,
+            )
+            self.enter(Searching(before, self.epoch, 0, mode.failed_gap, quiet, now + quiet))
+
+    def _slow_down(self, mode: Searching | Spaced | None, number: int, now: float, throttled: bool) -> None:
+        start = self.history[number]
+        if isinstance(mode, Searching):
             if start.refusals == 1:
                 mode.outage = mode.quiet == tuning.LONGEST_GAP
                 mode.quiet = min(mode.quiet * tuning.QUIET_GROWTH, tuning.LONGEST_GAP)
@@ -210,7 +259,9 @@ class StartLimiter(Struct):
 
     def _reconsider(self) -> None:
         """Drop the learnt gap if well-spaced starts are refused too, because it is then not helping."""
-        if self.spaced and self.noise.share > self.spaced.noise + tuning.MORE_NOISE:
+        # Later requests that meet another limit look like noise. A gap that ended a shut-out is still needed.
+        is_needed = self.shut_out_at and self.noise.midway
+        if self.spaced and not is_needed and self.noise.share > self.spaced.noise + tuning.MORE_NOISE:
             self.enter(None)
 
     def _run_beyond_chance(self, first: int) -> list[StartRecord]:
@@ -229,13 +280,20 @@ class StartLimiter(Struct):
 
     def _conclude(self, search: Searching, start: StartRecord) -> Spaced | None:
         at_ceiling = start.beside < search.beside and not self.noise.midway
-        if search.outage and not at_ceiling:
-            return search.before
         served = [other for other in self._since(search.since) if other.accepted and other is not start]
+        if search.outage and not at_ceiling:
+            if search.before and len(served) <= 2 * search.before.burst:
+                # The gap had hardly worked at all, so this may be a very tight limit and no outage.
+                search.before.widen(tuning.DISTRUST * search.before.gap, 0, math.inf)
+            return search.before
         every = (start.at - served[0].at) / len(served) if served and not search.outage else 0
         if search.since == 1 and self.count < tuning.HISTORY and not self.noise.midway:
             self.noise = Noise()  # The first burst arrives out of order, and so looks like noise.
-        if search.before is None and self.noise.share > tuning.HEAVY_NOISE and not self.noise.midway:
+        if (
+            search.before is None
+            and self.noise.share > tuning.HEAVY_NOISE
+            and not (self.noise.midway or self.retried)
+        ):
             # Bad luck alone can begin a search, so believe it only if a second one soon follows.
             last, self.unconfirmed = self.unconfirmed, self.count
             if not last or self.count - last > tuning.HISTORY:
@@ -255,6 +313,7 @@ class StartLimiter(Struct):
             sustained = self._sustained_gap(mode.burst)
             # If the first try was accepted, the old gap was nearly right, and needs only a margin.
             mode.widen(search.failed_gap, 0 if mode.rest and not search.misses else every, sustained)
+            self.first_rest = self.first_rest or mode.rest
         return mode
 
     def _sustained_gap(self, burst: int) -> float:

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from fansup.common.time import format_duration
 from fansup.core.pacing import tuning
 from fansup.core.pacing.adaptive_cap import LoadLimiter, Round
-from fansup.core.pacing.adaptive_stagger import Searching, Spaced, StartLimiter
+from fansup.core.pacing.adaptive_stagger import Pressing, Searching, Spaced, StartLimiter
 
 
 class _Requester(Struct):
@@ -37,6 +37,8 @@ class Pacer(Struct):
     """For this many more answers, a 429 to a start is put down to the rate limit that a later request met."""
     gave_up: bool = False
     """An agent has exited because its first request was refused to the end."""
+    has_room: bool = False
+    """A one-request agent has ended since the last start, which makes room if the limit is a ceiling."""
     last_start: float | None = None
     now: float = 0
 
@@ -46,6 +48,8 @@ class Pacer(Struct):
 
     @property
     def gap(self) -> float:
+        if isinstance(mode := self.starts.mode, Pressing):
+            return mode.pressure.gap
         return self.starts.spaced.gap if self.starts.spaced else 0
 
     @property
@@ -83,6 +87,8 @@ class Pacer(Struct):
             retrying = any(agent.start and agent.refused for agent in self.agents.values())
             trying = any((self.agents[id].start or 0) >= self.starts.epoch for id in self.pending)
             return verdict_due if retrying or trying else mode.resume_at
+        if isinstance(mode, Pressing):
+            return -math.inf if self.has_room else max(mode.pressure.resume_at, self.last_start + self.gap)
         if mode and (ceiling := mode.ceiling) and running >= ceiling.cap:
             may_overshoot = running == ceiling.cap and ceiling.next_overshoot <= 0
             return self.last_start + max(mode.gap, ceiling.spacing) if may_overshoot else verdict_due
@@ -109,6 +115,7 @@ class Pacer(Struct):
         now = self.advance(now)
         self.agents[id] = _Requester(self.starts.started(now, len(self.agents)), now)
         self.pending[id] = self.last_start = now
+        self.has_room = False
 
     def served(self, id: str, now: float) -> None:
         """Record that one request of the agent was answered."""
@@ -129,6 +136,7 @@ class Pacer(Struct):
     def refused(self, id: str, now: float, throttled: bool) -> None:
         now, agent = self.advance(now), self._agent(id)
         self.pending.pop(id, None)
+        self.starts.retried |= agent.refused
         # While agents get through by their own retries, 429s are left to the cap, and begin no search.
         rate_limited = (
             throttled and self.starts.noise.midway and (self.rate_limited_for > 0 or not self.gave_up)
@@ -139,7 +147,8 @@ class Pacer(Struct):
                 self.rate_limited_for = tuning.RATE_LIMIT_MEMORY
         # Under a cap, the limit on load explains why one start is refused again and again.
         elif not (rate_limited or (self.load.mode and agent.refused)):
-            self.starts.refused(agent.start, now, throttled and not self.starts.noise.midway)
+            by_a_bucket = throttled and not self.starts.noise.midway
+            self.starts.refused(agent.start, now, by_a_bucket, self.patience)
         if agent.start and not agent.refused:
             self.delays = [*self.delays, now - agent.waiting_since][-tuning.TIMED :]
         self.load.refused(limited=rate_limited or not agent.start)
@@ -149,12 +158,15 @@ class Pacer(Struct):
         self.advance(now)
         self.pending.pop(id, None)
         if agent := self.agents.pop(id, None):
+            self.has_room |= not (agent.refused or self.starts.noise.midway)
             self.gave_up |= bool(agent.start) and agent.refused
             self.load.round.cut_off += agent.throttled
 
     def interrupt(self) -> None:
-        """End any search, because it would take a pause or a limit for the gap that the provider needs."""
-        self.starts.enter(self.starts.spaced)
+        """End any search or pressing, which would take a pause or a limit for the provider's own pace."""
+        if isinstance(mode := self.starts.mode, Pressing):
+            mode.before.gap = mode.before.rest = 0
+        self.starts.enter(mode.before if isinstance(mode, Searching | Pressing) else mode)
         self.starts.throttled, self.accepted, self.load.round = 0, 0, Round()
 
     def forget(self, cap: float, gap: float) -> None:
@@ -165,7 +177,10 @@ class Pacer(Struct):
                 self.starts.spaced.ceiling = None
         if isinstance(mode := self.starts.mode, Spaced) and mode.gap <= gap:
             mode.gap = mode.rest = 0
-            self.starts.mode = mode if mode.ceiling else None
+            # Agents that retry would need a costly search to learn the served rate again.
+            self.starts.mode = mode if mode.ceiling or self.starts.retried else None
+        elif isinstance(mode, Pressing) and mode.pressure.gap <= gap:
+            mode.pressure.gap = 0
 
     def fade(self, weight: float) -> None:
         """Loosen the learnt pace after an idle time: multiply the gap by `weight`, and divide the cap."""
@@ -189,4 +204,4 @@ class Pacer(Struct):
 
     def _accept(self, id: str) -> None:
         self.accepted += self.pending.pop(id, None) is not None
-        self.starts.accepted(self.agents[id].start or 0)
+        self.starts.accepted(self.agents[id].start or 0, self.now)

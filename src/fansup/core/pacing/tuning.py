@@ -48,10 +48,30 @@ OVERSHOOTS_TO_REFUTE = 3
 THROTTLED_GAP, STEEPEST_RISE = 0.97, 3
 """After a 429 the gap is this share of the measured one, and at most this times the last (token bucket)."""
 
+# Pressing against a limit on starts (pressing.py).
+PAUSE, TESTING_PAUSE = 0.5, 0.2
+"""A refusal holds starts for this share of the time between accepted ones (draws with one request)."""
+WIDEN, NARROW, NARROWEST = 1.3, 0.85, 0.3
+"""A refusal and an acceptance multiply the gap by these. A refusal leaves this share of the pause."""
+SERVED_LATELY, DRIFT = 16, 1.02
+"""The served rate is that of this many starts. Each lowers it by at most this factor (spells of 529s)."""
+RECOVERIES = 4
+"""The test is passed once this many starts were accepted after a refusal (bursts, refusals counted)."""
+SHUT_OUT, SHUT_OUT_AFTER_TEST = (10, 2), (25, 10)
+"""Pressing does harm after this many refusals in a row, over this many served gaps (draws with a bucket)."""
+WINDOW = 0.6
+"""A first search overstates the gap, and the true one may be this share of it (bursts, refusals counted)."""
+OUTGROWN = 1.3
+"""A gap that has grown by this factor is no longer trusted, and pressing is tried (draws with spells)."""
+SERVES_LESS = 1.2
+"""Units that do not retry stop pressing if it takes this factor longer for each start (uneven runs)."""
+
 # Capping agents that make many requests (adaptive_cap.py).
-ROUND, ROUNDS, LATELY = 30, 48, 3
+ROUND, ROUNDS, LATELY = 30, 28, 3
 """A round has at least this many answers. This many are kept, and the last few give the current rate."""
-LEAST_CAP = 6
+SPARE = 1.2
+"""The cap is this many above the agents that are kept busy (draws with a limit on requests at once)."""
+LEAST_CAP = 7
 """Fewer agents than this leave even a tight limit idle by chance (draws with 2 or 3 requests at once)."""
 CROWDED = 0.66
 """A cut is made only if it leaves less than this share of the agents (random 529s)."""

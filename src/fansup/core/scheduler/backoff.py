@@ -49,7 +49,12 @@ class Backoffs(SchedulerPart):
             self.holds.put_back(unit)  # It waits for something else now, or goes to another pool.
             return
         if not pool.health.outage:
-            self.queue.put(unit, replace(unit.retries, attempts=unit.retries.attempts + 1))
+            # The run's other agents may be using up the rate limit, so a unit keeps its last attempt.
+            is_crowded_out = verdict.outcome is Outcome.RATE_LIMITED and any(
+                other.served for other in self.slots.on(pool.name)
+            )
+            attempts = min(unit.retries.attempts + 1, max(1, policy.attempts - is_crowded_out))
+            self.queue.put(unit, replace(unit.retries, attempts=attempts))
             self.outages.attempt_refused(slot, verdict, now)
         if pool.health.outage or unit.retries.attempts < policy.attempts:
             self._back_off(unit, delay, now)
