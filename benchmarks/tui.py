@@ -33,7 +33,7 @@ from fansup.journal.folder import RunFolder
 from fansup.journal.rows import Attempt, TimelinePoint
 from fansup.tui.app import run_cockpit
 from fansup.tui.config import load_ui_config
-from fansup.tui.connection import Host
+from fansup.tui.host import Host
 from tests.tui.pseudo_terminal import PseudoTerminal
 
 CAP = 50
@@ -160,7 +160,7 @@ def main():
             folder,
             Client.connect(folder.socket),
             owner=False,
-            host=Host(None, lambda unit: "", None, None),
+            host=Host(None, lambda unit: "", lambda unit: [], None, None, None),
             config=load_ui_config(os.environ),
             agents=load_registry(),
         )

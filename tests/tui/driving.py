@@ -75,10 +75,12 @@ class Seat:
 
 
 @asynccontextmanager
-async def seated(folder, client, stored, size=SMALL, owner=False, environ=None):
+async def seated(folder, client, stored, size=SMALL, owner=False, environ=None, page="units", **host_parts):
     config = load_ui_config({"XDG_CONFIG_HOME": str(folder.path / "config"), **(environ or {})})
     host = host_for(RunOptions(plan=str(folder.path.parents[1] / "plan.toml"), state_dir=str(folder.path)))
-    app = Cockpit(folder, client, owner, host._replace(stored=stored), config, load_registry())
+    app = Cockpit(
+        folder, client, owner, host._replace(stored=stored, **host_parts), config, load_registry(), page
+    )
     async with app.run_test(size=size, notifications=True) as pilot:
         seat = Seat(pilot)
         await seat.until(lambda: app.ui.loaded)
@@ -139,5 +141,9 @@ class Stage:
             self._heard += self._ours.recv(1 << 20, socket.MSG_DONTWAIT)
         return [msgspec.json.decode(line, type=Request).command for line in self._heard.splitlines()[1:]]
 
-    def seated(self, **options):
-        return seated(self.folder, Client(self._theirs), lambda: snapshot(self.folder)[0], **options)
+    def hang_up(self):
+        self._ours.shutdown(socket.SHUT_RDWR)
+
+    def seated(self, live=True, **options):
+        client = Client(self._theirs) if live else None
+        return seated(self.folder, client, lambda: snapshot(self.folder)[0], **options)

@@ -133,13 +133,13 @@ async def test_detaching_leaves_the_run_going(project):
     assert run.wait() == 0
 
 
-async def test_a_finished_run_is_browsed_and_not_steered(project):
+async def test_a_finished_run_is_browsed_and_cannot_be_paused(project):
     project.shell('echo "the answer for $FANSUP_ITEM"; echo aside >&2', "ab")
     project.run()
     async with watching(project) as seat:
         await seat.sees("done +work:b .*the answer for b")
-        await seat.press("R")
-        await seat.sees("No supervisor is running. `fansup run`")
+        await seat.press("p")
+        await seat.sees("No supervisor is running. `C` carries")
         await seat.press("t")
         await seat.sees(r"(?s)starts 2 in all.*done +2 in all")
         await seat.press("escape", "enter")

@@ -17,6 +17,7 @@ from fansup.cli.commands import (
     reference,
     report,
     results,
+    review,
     run,
     status,
     stop,
@@ -33,7 +34,7 @@ _BY_PURPOSE = {
     "Begin": (demo.demo, init.init, check.check, reference.docs),
     "Run": (run.run, map_.map_),
     "Follow": (watch.watch, status.status, logs.logs, wait.wait, machine.ls, machine.accounts),
-    "Steer": (ctl.ctl, open_.open_, stop.stop),
+    "Steer": (review.review, ctl.ctl, open_.open_, stop.stop),
     "Collect": (results.results, report.report, worktrees.diff, worktrees.clean),
     "More": (gateway.gateway, classify.classify, reference.schema, reference.completion),
 }

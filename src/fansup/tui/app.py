@@ -2,9 +2,11 @@
 
 import asyncio
 import signal
+import sys
 import time
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from typing import ClassVar
@@ -21,7 +23,7 @@ from textual.screen import Screen
 from fansup.agents.registry import Registry
 from fansup.common.errors import UserError
 from fansup.common.records import replace
-from fansup.common.text import escape_controls
+from fansup.common.text import escape_controls, plural
 from fansup.core.commands import Drain, Stop
 from fansup.core.events import Event, Noticed, OutageBegan, RunStarted, Tripped
 from fansup.ipc.client import Client
@@ -29,12 +31,14 @@ from fansup.ipc.messages import Reply, Update
 from fansup.journal.folder import RunFolder
 from fansup.tui.commands import CommandSender
 from fansup.tui.config import UiConfig
-from fansup.tui.connection import Connection, Disconnected, Host, TimelineUpdate
+from fansup.tui.connection import Connection, Disconnected, TimelineUpdate
 from fansup.tui.diffs import Diffs
+from fansup.tui.host import Host
 from fansup.tui.journal_reader import JournalReader
 from fansup.tui.keymap import ACTIONS, BINDINGS, GROUPS, INTERRUPT
 from fansup.tui.notices import Notice, notice_of
 from fansup.tui.render.theme import Styles, Theme, for_textual
+from fansup.tui.review.readings import Readings
 from fansup.tui.screens.dialogs import Entry, QuitDialog, ReworkDialog, palette
 from fansup.tui.screens.main import MainScreen
 from fansup.tui.state import UiState
@@ -73,6 +77,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         host: Host,
         config: UiConfig,
         agents: Registry,
+        page: str = "units",
     ) -> None:
         self._config = config
         self._line_filters = [NoColor()] if config.colourless else []
@@ -85,7 +90,8 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         self._owner, self._host = owner, host
         self._connection = Connection(folder, client, owner, host)
         self._sender = CommandSender(self.ui, self._connection, self._toast)
-        self.main_screen = MainScreen(self.ui, self._sender, self._converse)
+        readings = Readings(folder, host, self._has_read)
+        self.main_screen = MainScreen(self.ui, self._sender, self._converse, readings, page)
         self._stale = True
         self._early: list[str] = []
         """These actions were typed before the first snapshot, and are performed when it arrives."""
@@ -125,8 +131,25 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         self.release()
 
     def release(self) -> None:
+        self.main_screen.review.leave()
         self._connection.close()
         self.ui.journal.close()
+
+    def finish(self) -> None:
+        """After the screen has closed, wait for the commands that are still queued, and report refusals."""
+        with suppress(OSError):
+            if count := self._connection.unfinished:
+                print(f"Carrying out {plural(count, 'last command')}…", file=sys.stderr)
+        for refusal in self._connection.finish():
+            with suppress(OSError):
+                print(f"fansup: {escape_controls(refusal)}", file=sys.stderr)
+
+    def _has_read(self, is_urgent: bool) -> None:
+        """A thread calls this when it has read something for the review page."""
+        self._stale = True
+        if is_urgent and self.is_running:
+            with suppress(RuntimeError):  # The event loop may close at any moment.
+                self.post_message(self.Woken())
 
     def on_cockpit_woken(self) -> None:
         if not self.is_running:
@@ -145,8 +168,9 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
                 case Update():
                     self._take(item, whole=not ui.loaded)
                 case Reply():
-                    self._sender.answered(item.number, item.ok)
-                    self._toast(Notice(item.message, "information" if item.ok else "error"))
+                    is_on_the_page = self._sender.answered(item) and self.main_screen.page == "review"
+                    if not (item.ok and is_on_the_page):
+                        self._toast(Notice(item.message, "information" if item.ok else "error"))
                 case TimelineUpdate():
                     ui.timeline.replace_after(*item)
                 case Disconnected():
@@ -154,6 +178,7 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
                 case _:
                     raise item
         self.main_screen.redraw()
+        self._stale |= self.main_screen.page == "review" and self.main_screen.review.listing.is_behind
         if isinstance(self.screen, QuitDialog):
             self.screen.count(len(ui.unit_list.running))
         while ui.loaded and self._early:
@@ -175,7 +200,8 @@ class Cockpit(App[ExitReason], inherit_bindings=False):
         elif self._winding_up or isinstance(self.screen, QuitDialog):
             self._leave()
         elif self._owner and ui.live and not (was_over or isinstance(self.screen, ReworkDialog)):
-            ui.closes_at = time.monotonic() + LINGER
+            if not (ui.unit_list.blocked or self.main_screen.page == "review"):
+                ui.closes_at = time.monotonic() + LINGER
             if overview.leaves_when_over:
                 self._leave()
 
@@ -321,9 +347,10 @@ def run_cockpit(
     host: Host,
     config: UiConfig,
     agents: Registry,
+    page: str = "units",
 ) -> ExitReason:
     """Show a run until the user leaves. It closes `client`; without one, it shows what is stored."""
-    cockpit = Cockpit(folder, client, owner, host, config, agents)
+    cockpit = Cockpit(folder, client, owner, host, config, agents, page)
     with cockpit.terminal.borrowed():
         try:
             exit_reason = cockpit.run()
@@ -332,4 +359,5 @@ def run_cockpit(
             exit_reason = None
         finally:
             cockpit.release()
+    cockpit.finish()
     return exit_reason or ExitReason.CRASHED

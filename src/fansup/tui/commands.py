@@ -6,7 +6,6 @@ from fansup.core.commands import (
     Command,
     Pause,
     Probe,
-    Redo,
     Reload,
     Requeue,
     RetryFailed,
@@ -15,12 +14,13 @@ from fansup.core.commands import (
     Tune,
     Unpause,
 )
+from fansup.ipc.messages import Reply
 from fansup.tui.connection import Connection
 from fansup.tui.notices import Notice
 from fansup.tui.state import UiState
 from fansup.tui.widgets.panel import Handlers
 
-NO_SUPERVISOR = "No supervisor is running. `fansup run` carries the run on."
+_UNANSWERED = "the supervisor ended before it answered, so this may not have been recorded."
 _STAGGERS: Sequence[float] = (
     0, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 15, 20, 30, 45, 60,
 )  # fmt: skip
@@ -46,31 +46,53 @@ class CommandSender:
         self.draft = ""
         """The text of the last follow-up is kept here until the supervisor accepts it."""
         self._draft_number: int | None = None
+        self._listeners: dict[int, Callable[[Reply], None]] = {}
+        self._starting: int | None = None
 
     def send(self, command: Command) -> int | None:
+        """Send a command that only a supervisor can carry out."""
         if self._ui.live:
             return self._connection.send(command)
-        self.refuse(NO_SUPERVISOR)
+        self.refuse(f"No supervisor is running. `{self._ui.keys.first('carry_on')}` carries the run on.")
         return None
 
-    def rework(self, command: Command | None) -> None:
-        """Send a follow-up or a redo. Without a supervisor, it is applied to the journal directly."""
-        if isinstance(command, Send | Redo):
-            number = self._connection.send(command) or self._connection.execute_offline(command)
-            if isinstance(command, Send):
-                self.draft, self._draft_number = command.text, number
+    def submit(self, command: Command | None, listener: Callable[[Reply], None] | None = None) -> None:
+        """Send a command about units. Without a supervisor, it is applied to the journal directly."""
+        if command is None:
+            return
+        number = self._connection.submit(command)
+        if listener:
+            self._listeners[number] = listener
+        if isinstance(command, Send):
+            self.draft, self._draft_number = command.text, number
 
     def refuse(self, why: str) -> None:
-        self._toast(Notice(why if self._ui.live else NO_SUPERVISOR, "error"))
+        self._toast(Notice(why, "error"))
 
-    def answered(self, number: int, ok: bool) -> None:
-        if ok and number == self._draft_number:
+    def answered(self, reply: Reply) -> bool:
+        """Take in a reply, and return whether a listener was waiting for it."""
+        if reply.ok and reply.number == self._draft_number:
             self.draft = ""
-        self._asked = {name: asked for name, asked in self._asked.items() if asked[0] > number}
+        if reply.number == self._starting:
+            self._starting = None
+        self._asked = {name: asked for name, asked in self._asked.items() if asked[0] > reply.number}
+        if listener := self._listeners.pop(reply.number, None):
+            listener(reply)
+        return listener is not None
 
     def forget(self) -> None:
-        """Forget the unanswered commands, because their supervisor has gone."""
+        """Give up on the commands that were sent to a supervisor, because it has gone."""
         self._asked.clear()
+        for number in [number for number in self._listeners if number > 0]:
+            self.answered(Reply(number, False, _UNANSWERED))
+            self.refuse(_UNANSWERED)
+
+    def _carry_on(self) -> None:
+        if self._ui.live:
+            self.refuse("The run has a supervisor already.")
+        elif self._starting is None:
+            self._starting = self._connection.carry_on()
+            self._toast(Notice("Starting a supervisor…"))
 
     def _value(self, name: str) -> float:
         if name in self._asked:
@@ -100,8 +122,9 @@ class CommandSender:
         return {
             "pause": self._pause,
             "probe": lambda: self.send(Probe()),
-            "requeue": lambda: self.send(Requeue()),
-            "retry_failed": lambda: self.send(RetryFailed()),
+            "requeue": lambda: self.submit(Requeue()),
+            "retry_failed": lambda: self.submit(RetryFailed()),
+            "carry_on": self._carry_on,
             "cap_up": lambda: self._cap(1),
             "cap_down": lambda: self._cap(-1),
             "stagger_up": lambda: self._stagger(longer),

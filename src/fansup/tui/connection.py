@@ -1,42 +1,33 @@
-"""The threads that read the socket and the journal for the cockpit. They only append to one queue."""
+"""The threads that deal with the socket and the journal for the cockpit. They only append to one queue."""
 
 import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 from fansup.common.errors import UserError
 from fansup.core.commands import Command
-from fansup.core.model import Unit
 from fansup.core.states import State
 from fansup.ipc.client import Client, OtherVersion
 from fansup.ipc.messages import Reply, Update
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 from fansup.journal.rows import TimelinePoint
+from fansup.tui.host import Host
 
 _LATE = 10.0
 """A point of the timeline may reach the journal this long after its time, so each fetch overlaps the last."""
 _REREADS = 3
-_OFFLINE = -1
 RECONNECT_EVERY = 1.0
 """While a run has no supervisor, the cockpit tries to connect at this interval."""
 _REST = 100
 """A poller sleeps this many times as long as its last read took, so it uses a hundredth of a core."""
-
-
-class Host(NamedTuple):
-    """The cockpit may not import the engine, so it is handed these functions. Each may raise UserError."""
-
-    stored: Callable[[], Update]
-    """Reads the run from its journal."""
-    read_diff: Callable[[Unit], str]
-    execute_offline: Callable[[Command], str]
-    conversation: Callable[[str], Callable[[], object]]
-    """For a unit's id, gives a function that hands the terminal to its agent until that exits."""
 
 
 class Disconnected(NamedTuple):
@@ -59,7 +50,14 @@ class Connection:
         self.incoming: deque[Incoming] = deque()
         self._closed = threading.Event()
         self._changed = threading.Event()
+        self._look_again = threading.Event()
+        self._attaching = threading.Lock()
+        """This keeps a reading of the journal from arriving after a new supervisor's first update."""
         self._met_other_version = False
+        self._errands = ThreadPoolExecutor(1)
+        """Without a supervisor each command takes the run's lock, so they are carried out one at a time."""
+        self._errand_numbers = count(-1, -1)
+        self._unfinished: set[int] = set()
 
     def start(self, wake: Callable[[], object]) -> None:
         """`wake` is called, from another thread, for news that should not wait for the next frame."""
@@ -70,6 +68,7 @@ class Connection:
     def close(self) -> None:
         self._closed.set()
         self._changed.set()
+        self._look_again.set()
         if client := self._client:
             client.close()
 
@@ -78,19 +77,56 @@ class Connection:
         client = self._client
         return client.send(command) if client else None
 
-    def execute_offline(self, command: Command) -> int:
-        """Carry out a command on the journal, in a thread. Returns the number that its reply will carry."""
+    def submit(self, command: Command) -> int:
+        """Send a command, or else queue it for the journal. A queued command has a negative number."""
+        number = None if self._unfinished else self.send(command)
+        return number or self._queue(partial(self._execute, command))
 
-        def execute() -> None:
+    def carry_on(self) -> int:
+        """Start a supervisor once the queued commands are done, and attach to it."""
+
+        def start() -> str:
+            self._host.carry_on()
+            self._look_again.set()
+            return "The run goes on."
+
+        return self._queue(start)
+
+    @property
+    def unfinished(self) -> int:
+        return len(self._unfinished)
+
+    def finish(self) -> list[str]:
+        """Wait for the queued commands, and return the refusals that nobody has seen."""
+        self._errands.shutdown()
+        unseen = list(self.incoming)
+        refusals = [item.message for item in unseen if isinstance(item, Reply) and not item.ok]
+        return refusals + [repr(item) for item in unseen if isinstance(item, Exception)]
+
+    def _queue(self, errand: Callable[[], str]) -> int:
+        def run() -> None:
             try:
-                reply = Reply(_OFFLINE, True, self._host.execute_offline(command))
-                self._bring(Disconnected(self._host.stored()))
+                reply = Reply(number, True, errand())
             except UserError as error:
-                reply = Reply(_OFFLINE, False, str(error))
+                reply = Reply(number, False, str(error))
+            finally:
+                self._unfinished.discard(number)
             self._bring(reply)
 
-        threading.Thread(target=self._run, args=(execute,)).start()
-        return _OFFLINE
+        self._unfinished.add(number := next(self._errand_numbers))
+        self._errands.submit(self._run, run)
+        return number
+
+    def _execute(self, command: Command) -> str:
+        # A supervisor may have started while the command was queued.
+        if client := Client.connect_checked(self._folder.socket, "PLAN"):
+            with client:
+                return client.ask(command)
+        reply = self._host.execute_offline(command)
+        with self._attaching, suppress(UserError):
+            if not (self._client or self._closed.is_set()):
+                self._bring(Disconnected(self._host.stored()), urgent=False)
+        return reply
 
     def _run(self, job: Callable[[], None]) -> None:
         try:
@@ -111,7 +147,9 @@ class Connection:
                 with self._client as client:
                     self._hear(client, owner)
             self._client, owner = None, False
-            self._client = self._read_stored() or self._reconnect(math.inf)
+            found = self._read_stored() or self._reconnect(math.inf)
+            with self._attaching:
+                self._client = found
 
     def _hear(self, client: Client, owner: bool) -> None:
         client.watch(owner)
@@ -147,9 +185,13 @@ class Connection:
         return None
 
     def _reconnect(self, seconds: float) -> Client | None:
-        """Wait a while for a new supervisor to start."""
+        """Wait a while for a new supervisor. One that this cockpit has started may have ended already."""
         end = time.monotonic() + seconds
-        while time.monotonic() < end and not self._closed.wait(RECONNECT_EVERY):
+        while time.monotonic() < end and not self._closed.is_set():
+            if was_started := self._look_again.wait(RECONNECT_EVERY):
+                self._look_again.clear()
+            if self._closed.is_set():
+                break
             try:
                 if client := Client.connect_checked(self._folder.socket, "PLAN"):
                     return client
@@ -157,6 +199,8 @@ class Connection:
                 if isinstance(error, OtherVersion) and not self._met_other_version:
                     self._met_other_version = True
                     self._bring(Disconnected(error))
+            if was_started:
+                break
         return None
 
     def _poll(self) -> None:

@@ -25,21 +25,32 @@ GROUPS = {
         Action("requeue", "s", "Re-queue", "Re-queue all skipped units"),
         Action("retry", "r", "Retry", "Retry this unit, or this group of failures"),
         Action("retry_failed", "R", "Retry all", "Retry all failed units"),
-        Action("cancel", "x", "Cancel", "Cancel this unit"),
+        Action("cancel", "x", "Cancel", "Cancel this unit, which rejects its work"),
         Action("send", "i", "Send", "Send this unit, or a pattern, a follow-up"),
         Action("redo", "u", "Redo", "Run this unit, or a pattern, again"),
         Action("converse", "O", "Take over", "Open this unit's conversation in its agent"),
         Action("reload", "L", "Reload", "Read the plan and its items again"),
+        Action("carry_on", "C", "Carry on", "Start a supervisor for a run that has none"),
         Action("cap_up", "+,=", "Cap", "Raise the cap by one"),
         Action("cap_down", "-", "Cap", "Lower the cap by one"),
         Action("stagger_up", "]", "Stagger", "Lengthen the stagger"),
         Action("stagger_down", "[", "Stagger", "Shorten the stagger"),
         Action("save", "w", "Save", "Save the cap and the stagger for later runs"),
     ),
+    "Review": (
+        Action("review", "V", "Review", "Review the units' work"),
+        Action("approve", "y", "Approve", "Approve this unit, or the marked ones"),
+        Action("undo", "z", "Undo", "Undo the last approval, rejection or comment"),
+        Action("mark", "space", "Mark", "Mark this unit"),
+        Action("mark_all", "A", "Mark alike", "Mark all listed units in this one's state"),
+        Action("sort", "S", "By size", "Sort by lines changed, or in the plan's order"),
+        Action("scroll_down", "J", "Scroll", "Scroll the diff down"),
+        Action("scroll_up", "K", "Scroll", "Scroll the diff up"),
+    ),
     "Look": (
         Action("open", "enter", "Open", "Open this unit, or this group of failures"),
         Action("back", "escape", "Back", "Go back, or clear the search and the filter"),
-        Action("search", "/", "Search", "Search ids, errors and warnings"),
+        Action("search", "/", "Search", "Search ids and errors; in review, paths and answers"),
         Action("filter", "f", "Filter", "Filter by the next state"),
         Action("view", "v", "Tiles", "Switch between rows and tiles"),
         Action("next_running", "n", "Next running", "Select the next running unit"),
@@ -48,14 +59,14 @@ GROUPS = {
         Action("comparison", "c", "Pass rates", "Show the pass rates of each matrix"),
         Action("timeline", "t", "Timeline", "Show the timeline"),
         Action("notices", "m", "Notices", "Show the run's notices and warnings"),
-        Action("pane", "tab", "Pane", "In a unit: go to the next pane"),
-        Action("raw", "o", "Raw", "In a unit: switch between the readable and the raw log"),
+        Action("pane", "tab", "Pane", "Go to a unit's next pane; in review, zoom"),
+        Action("raw", "o", "Raw", "Show the raw log; in review, the whole answer"),
     ),
     "Move": (
         Action("up", "k,up", "Up", "Up"),
         Action("down", "j,down", "Down", "Down"),
-        Action("left", "h,left", "Attempt", "The tile to the left, or the attempt before"),
-        Action("right", "l,right", "Attempt", "The tile to the right, or the attempt after"),
+        Action("left", "h,left", "Attempt", "The tile to the left, or the attempt or file before"),
+        Action("right", "l,right", "Attempt", "The tile to the right, or the attempt or file after"),
         Action("page_up", "pageup,ctrl+b", "Page up", "A page up"),
         Action("page_down", "pagedown,ctrl+f", "Page down", "A page down"),
         Action("top", "g,home", "Top", "To the top"),
@@ -76,7 +87,15 @@ BINDINGS = [
     for id, action in ACTIONS.items()
 ]
 
-_YIELDING = ("send", "redo", "converse", "reload", "comparison")
+_YIELDING = (
+    "send",
+    "redo",
+    "converse",
+    "reload",
+    "comparison",
+    "carry_on",
+    *(one.id for one in GROUPS["Review"]),
+)
 """These newer actions lose their default key if `[keymap]` uses it, so that older configs stay valid."""
 INTERRUPT = "ctrl+c"
 _NAMED = {key.value for key in Keys}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fansup.agents.registry import Registry
 from fansup.core.overview import Overview
+from fansup.core.states import SETTLED
 from fansup.tui.diffs import Diffs
 from fansup.tui.journal_reader import JournalReader
 from fansup.tui.keymap import Keymap
@@ -43,6 +44,12 @@ class UiState:
     @property
     def in_progress(self) -> bool:
         return self.live and self.overview.exit_code is None
+
+    @property
+    def can_carry_on(self) -> bool:
+        """Whether there is no supervisor, and units are left that one might start."""
+        counts = self.overview.counts
+        return not self.live and any(count for state, count in counts.items() if state not in SETTLED)
 
     @property
     def unsaved(self) -> bool:

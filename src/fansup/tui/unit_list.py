@@ -4,12 +4,13 @@ An update costs time for the units that it names, never for the whole run.
 """
 
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from fansup.core.error_text import cause_of
 from fansup.core.model import Unit
-from fansup.core.states import State
+from fansup.core.states import Reason, State
 
 Place = tuple[int, tuple[int, ...], str]
 """A phase's number, the positions from the first source down, and the id. Places sort in plan order."""
@@ -37,6 +38,8 @@ class UnitList:
         self.phases: list[str] = []
         self.running: set[str] = set()
         self.warned: set[str] = set()
+        self.blocked: dict[str, Reason | None] = {}
+        self.blocked_for = Counter[Reason | None]()
         self.failures: dict[str, dict[str, None]] = {}
         """The ids of the failed units, by cause."""
         self.longest_id = 0
@@ -51,7 +54,9 @@ class UnitList:
     def reset(self, units: Sequence[Unit], phases: Iterable[str]) -> None:
         for index in (self.units, self.running, self.warned, self.failures, self._causes, self._places):
             index.clear()
-        self.shown, self._groups = [], None
+        self.blocked.clear()
+        self.blocked_for.clear()
+        self.shown, self._groups, self.version = [], None, self.version + 1
         self.apply(units, phases)
 
     def apply(self, units: Sequence[Unit], phases: Iterable[str]) -> None:
@@ -76,6 +81,8 @@ class UnitList:
         id = unit.id
         self.running.discard(id)
         self.warned.discard(id)
+        if id in self.blocked:
+            self.blocked_for[self.blocked.pop(id)] -= 1
         if (cause := self._causes.pop(id, None)) is not None:
             self._groups = None
             del self.failures[cause][id]
@@ -90,6 +97,9 @@ class UnitList:
             self.longest_id = len(id)
         if unit.state is State.RUNNING:
             self.running.add(id)
+        elif unit.state is State.BLOCKED:
+            self.blocked[id] = unit.reason
+            self.blocked_for[unit.reason] += 1
         elif unit.state is State.FAILED:
             self._groups = None
             self._causes[id] = cause = cause_of(unit)

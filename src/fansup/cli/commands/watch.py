@@ -23,6 +23,11 @@ def watch(plan: str | None, state_dir: str | None) -> int:
         raise UserError("watch needs a terminal. Use `fansup status` in a script.")
     if plan is None:
         plan, state_dir = _choose()
+    return attach(plan, state_dir)
+
+
+def attach(plan: str, state_dir: str | None, page: str = "units") -> int:
+    """Open the cockpit on a run that this process did not start, and return the exit code."""
     folder = parameters.existing_run(plan, state_dir)
     from fansup.cli.host import host_for
     from fansup.engine.run.options import RunOptions
@@ -41,6 +46,7 @@ def watch(plan: str | None, state_dir: str | None) -> int:
         host=host_for(RunOptions(plan=plan, state_dir=state_dir)),
         config=config,
         agents=load_registry(),
+        page=page,
     )
     return int(reason is ExitReason.CRASHED)
 

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from fansup.common.errors import UserError
@@ -44,3 +45,18 @@ def diff_of(folder: RunFolder, unit: Unit, *options: str) -> str:
             else ""
         )
     raise UserError(f"the branch of {unit.id}, {unit.checkout.branch}, is gone.")
+
+
+def changes_of(folder: RunFolder, unit: Unit) -> Iterator[tuple[str, str, str, int, int]]:
+    """For each file of `diff_of`: git's letter, the old and the new path, and the lines added and removed."""
+    fields = iter(diff_of(folder, unit, "--raw", "--numstat", "-z").split("\0"))
+    statuses: dict[str, str] = {}
+    for field in filter(None, fields):
+        if field.startswith(":"):
+            status, path = field.split()[-1][0], next(fields)
+            statuses[next(fields) if status in "RC" else path] = status
+        else:
+            added, removed, path = field.split("\t", 2)
+            old, new = (path, path) if path else (next(fields), next(fields))
+            # Git counts a binary file's lines as "-".
+            yield statuses.get(new, "M"), old, new, int(added.strip("-") or 0), int(removed.strip("-") or 0)

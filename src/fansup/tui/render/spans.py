@@ -93,7 +93,10 @@ def flow(parts: Iterable[Line], width: int, between: Span = GAP) -> list[Line]:
 
 
 def restyled(line: Line, word: str) -> Line:
-    return [Span(text, f"{style} {word}", action) for text, style, action in line]
+    """Add a word to each span's style. A `loud` span is left as it is, since it needs its own background."""
+    return [
+        Span(text, style if "loud" in style else f"{style} {word}", action) for text, style, action in line
+    ]
 
 
 def wrap(text: str, width: int, style: str = "", lead: Span | None = None) -> list[Line]:

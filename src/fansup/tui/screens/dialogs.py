@@ -1,4 +1,4 @@
-"""The dialogs over the main screen: follow-up, redo, quit, and the command palette."""
+"""The dialogs over the main screen: follow-up, comment, redo, quit, and the command palette."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
@@ -14,7 +14,7 @@ from textual.widget import Widget
 from textual.widgets import Checkbox, Input, Label, OptionList
 from textual.widgets.option_list import Option
 
-from fansup.common.text import one_line, plural
+from fansup.common.text import condense, one_line, plural
 from fansup.core.commands import Command, Redo, Send
 from fansup.tui.render.spans import padded
 
@@ -81,6 +81,22 @@ class SendDialog(ReworkDialog):
         self._message = _Line(draft, id="message", compact=True, select_on_focus=False)
         super().__init__(id, Horizontal(Label("Message"), self._message))
         self.AUTO_FOCUS = "#message" if id else "#units"  # type: ignore[misc]
+
+    def command(self) -> Command | None:
+        return Send(self.units, self._message.value) if self._message.value.strip() else None
+
+
+class CommentDialog(ReworkDialog):
+    """The review page chooses the units, so this dialog only names them."""
+
+    AUTO_FOCUS = "#message"
+    HEADING, ADVICE = "Comment", "The agent gets it as one more turn in its conversation."
+
+    def __init__(self, name: str, draft: str, question: str | None) -> None:
+        self._message = _Line(draft, id="message", compact=True)
+        asked = [Label(Content(one_line(condense(question))), classes="question")] if question else []
+        super().__init__(name, *asked, Horizontal(Label("Message"), self._message))
+        self._units.can_focus = False
 
     def command(self) -> Command | None:
         return Send(self.units, self._message.value) if self._message.value.strip() else None

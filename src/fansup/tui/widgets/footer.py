@@ -16,9 +16,11 @@ _BETWEEN = Span("  ")
 class Footer(Panel):
     FRAMED, MARGIN = False, 0
 
-    def __init__(self, ui: UiState, hints: Callable[[], Sequence[KeyHint]]) -> None:
+    def __init__(
+        self, ui: UiState, hints: Callable[[], Sequence[KeyHint]], search: Callable[[], str]
+    ) -> None:
         super().__init__(ui)
-        self._key_hints = hints
+        self._key_hints, self._search = hints, search
 
     def draw(self, width: int, height: int) -> list[Line]:
         if self.ui.searching:
@@ -28,7 +30,7 @@ class Footer(Panel):
                 Span("esc", "accent bold"),
                 Span(" Clear"),
             ]
-            text = squeeze(one_line(self.ui.unit_list.unit_filter.text), max(8, width - 32))
+            text = squeeze(one_line(self._search()), max(8, width - 32))
             left = [Span("/", "accent bold"), Span(text), Span("▏", "accent")]
         else:
             right = join([self._key("help", ""), self._key("quit", "")], _BETWEEN)

@@ -293,10 +293,8 @@ class NextStart(Panel):
             line = [Span(cut(f"{over}.", width - length(closing) - 1), "bold"), Span(" "), *closing]
         elif not ui.live and overview.exit_code not in (ALL_DONE, FAILURES):
             orphans = ", but agents are" if ui.unit_list.running else ""
-            line = [
-                Span(f"No supervisor is running{orphans}. ", "warning bold"),
-                Span("`fansup run` carries on."),
-            ]
+            line = [Span(f"No supervisor is running{orphans}. ", "warning bold")]
+            line += ui.hint("carry_on", "carries the run on.") if ui.can_carry_on else []
         elif (
             not ui.in_progress
             and (failed := overview.counts[State.FAILED])
@@ -307,6 +305,8 @@ class NextStart(Panel):
                 Span(f"{plural(failed, 'unit')} failed", "failed bold"),
             ]
             line += [DOT, *ui.hint("failures", "shows why")]
+        elif not ui.in_progress and ui.unit_list.blocked:
+            line = [Span("The run waits for you.", "bold")]
         elif not ui.in_progress:
             line = join([[Span("The run is over", "bold")], [Span(why)] if why else []], Span(": "))
         else:

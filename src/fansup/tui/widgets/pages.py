@@ -38,11 +38,13 @@ class HelpPage(ScrollPanel):
     def content(self, width: int) -> list[Line]:
         two = width >= 2 * _COLUMN + 4
         column = min((width - 4) // 2, 84) if two else width
-        steer, look, move, cockpit = (self._group(title, column) for title in GROUPS)
+        steer, review, look, move, cockpit = (self._group(title, column) for title in GROUPS)
         if two:
-            pairs = zip_longest(steer + look, move + cockpit + self._legend(), fillvalue=list[Span]())
+            pairs = zip_longest(
+                steer + look, review + move + cockpit + self._legend(), fillvalue=list[Span]()
+            )
             return [[*fill(left, column + 4), *right] for left, right in pairs]
-        return steer + look + move + cockpit + self._legend()
+        return steer + review + look + move + cockpit + self._legend()
 
     def _group(self, title: str, width: int) -> list[Line]:
         lines = [[Span(title, "bold")]]

@@ -9,6 +9,7 @@ from fansup.core.records import Spending
 from fansup.core.states import State
 from fansup.journal.rows import Attempt
 from fansup.tui.render.format import GLYPHS, doing, fallback_of, local_time, mark, run_time, took
+from fansup.tui.render.remedies import remedy_for
 from fansup.tui.render.spans import DOT, Line, Span, at_most, flow, wrap
 from fansup.tui.state import UiState
 
@@ -21,6 +22,7 @@ _STATE_OF = {
     "interrupted": State.INTERRUPTED,
     "cancelled": State.CANCELLED,
 }
+_ANSWERED = State.DONE, State.BLOCKED, State.CANCELLED
 _LONGEST_COMMAND = 20_000
 
 
@@ -42,7 +44,7 @@ class UnitDetails:
     def __init__(self, ui: UiState, unit: Unit) -> None:
         self._ui, self.id = ui, unit.id
         self.attempts = ui.journal.attempts(unit.id)
-        self.result = ui.journal.result(unit.id) if unit.state is State.DONE else None
+        self.result = ui.journal.result(unit.id) if unit.state in _ANSWERED else None
         self.stamp, self._has_choices = stamp_of(unit), len(unit.choices) > 1
 
     def summary(self, unit: Unit, width: int, most: int) -> list[Line]:
@@ -116,12 +118,13 @@ class UnitDetails:
         if unit.state is State.FAILED:
             return lines + wrap(unit.error or "It failed, and left no message.", width, "failed")
         if unit.state is State.BLOCKED:
-            remedy = f"`fansup ctl PLAN approve {one_line(unit.id, 200)}` lets it go on."
-            return lines + wrap(f"Blocked: {unit.error}.", width, "blocked") + wrap(remedy, width, "muted")
+            lines += wrap(unit.error or "", width, "blocked", Span(f"{unit.reason}: ", "blocked bold"))
+            lines += wrap(remedy_for(unit, self._ui.keys, self._ui.live), width, "muted")
+            return [*lines, [], *wrap(self.result, width)] if self.result else lines
         if self.result:
             return lines + wrap(self.result, width)
         return [*lines, [Span("It is empty." if unit.state is State.DONE else "There is none yet.", "muted")]]
 
 
 def stamp_of(unit: Unit) -> tuple[object, ...]:
-    return unit.id, unit.state, unit.attempts, unit.times.ended_at, unit.conversation.id
+    return unit.id, unit.state, unit.reason, unit.attempts, unit.times.ended_at, unit.conversation.id

@@ -7,6 +7,7 @@ from textual.containers import Horizontal, Vertical
 
 from fansup.common.text import one_line
 from fansup.core.model import Unit
+from fansup.core.states import State
 from fansup.journal.rows import Attempt
 from fansup.tui.render.format import brief_id
 from fansup.tui.render.spans import DOT, Line, Span, join, squeeze, wrap
@@ -178,7 +179,7 @@ class Detail(Vertical):
         for pane in self._panes.values():
             pane.top = 0
         self._follow()
-        self.activate("log")
+        self.activate("result" if unit.state is State.BLOCKED else "log")
 
     def catch_up(self) -> None:
         self.shown.look_at(self._ui.unit_list.units.get(self.shown.unit.id, self.shown.unit))

@@ -1,0 +1,1 @@
+"""What the review page knows, apart from how it is drawn."""
