@@ -1,12 +1,15 @@
 """Pressing against a limit on starts: its rules with scripted events, and its effect on whole runs."""
 
+from dataclasses import replace
+
 import pytest
 
 from fansup.core.pacing import tuning
 from fansup.core.pacing.adaptive_stagger import Pressing, Searching, Spaced, StartLimiter
+from fansup.core.pacing.pressing import Pressure
 from fansup.simulator.account import Account
 from tests.core.bench import Bench
-from tests.core.simulation import Agents, Simulation
+from tests.core.simulation import Agents, Simulation, claude
 from tests.core.test_start_limits import burst, start
 
 RETRYING = Agents(work=(10, 50), tries=11)
@@ -74,6 +77,18 @@ def test_one_request_agents_are_no_slower_than_unpaced_when_the_provider_changes
         return sum(run.run().time for run in runs)
 
     assert seconds(True) < 1.15 * seconds(False)
+
+
+@pytest.mark.parametrize("agents", [replace(RETRYING, tries=3), claude(3)], ids=["one request", "many"])
+def test_heavy_random_refusals_do_not_drag_down_a_pace_that_began_slowly(agents):
+    def done(pressing):
+        run = Simulation(2000, Account(overload_rate=0.7), agents, concurrency=24, adaptive=pressing)
+        if pressing:
+            mode = Pressing(Spaced(5, 0), 0, Pressure(5, 0, 5, recoveries=tuning.RECOVERIES))
+            run.scheduler._pools["command"].tell_pace(lambda pace: pace.starts.enter(mode))
+        return run.run(until=1500).account.accepted
+
+    assert done(True) > 0.75 * done(False)
 
 
 @pytest.mark.parametrize(("beside_another", "state"), [(True, "retrying"), (False, "failed")])

@@ -194,7 +194,7 @@ class StartLimiter(Struct):
     def _press(self, mode: Pressing, now: float, lag: float) -> None:
         """Go back to a search if pressing serves nothing, or less than the gap before it did."""
         before, pressure = mode.before, mode.pressure
-        pressure.refused(now)
+        pressure.refused(now, self.noise.share)
         spaced_every = max(before.rest, before.served_every)
         serves_less = not self.retried and pressure.served_every > tuning.SERVES_LESS * spaced_every
         if serves_less or pressure.is_shut_out(now - lag, before.burst):

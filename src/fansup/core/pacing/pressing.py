@@ -30,8 +30,17 @@ class Pressure(Struct):
     def is_harmless(self) -> bool:
         return self.recoveries >= tuning.RECOVERIES
 
-    def refused(self, now: float) -> None:
-        pause = self.served_every * (tuning.PAUSE if self.is_harmless else tuning.TESTING_PAUSE)
+    def refused(self, now: float, noise: float) -> None:
+        """The pauses between two accepted starts must add up to less than their usual distance.
+
+        Otherwise random refusals would lower the served rate, which would lengthen the pauses in turn.
+        """
+        share = (
+            max(tuning.PAUSE / (1 + self.drought / 3), tuning.SHORT_PAUSE)
+            if self.is_harmless
+            else tuning.SHORT_PAUSE
+        )
+        pause = self.served_every * share * (1 - noise)
         self.gap = min(max(self.gap * tuning.WIDEN, pause * tuning.NARROWEST), pause)
         self.resume_at, self.drought = now + pause, self.drought + 1
 

@@ -49,8 +49,8 @@ THROTTLED_GAP, STEEPEST_RISE = 0.97, 3
 """After a 429 the gap is this share of the measured one, and at most this times the last (token bucket)."""
 
 # Pressing against a limit on starts (pressing.py).
-PAUSE, TESTING_PAUSE = 0.5, 0.2
-"""A refusal holds starts for this share of the time between accepted ones (draws with one request)."""
+PAUSE, SHORT_PAUSE = 0.5, 0.17
+"""Refusals in a row hold starts for a share of the served gap that falls between these (70% random 529s)."""
 WIDEN, NARROW, NARROWEST = 1.3, 0.85, 0.3
 """A refusal and an acceptance multiply the gap by these. A refusal leaves this share of the pause."""
 SERVED_LATELY, DRIFT = 16, 1.02
