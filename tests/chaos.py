@@ -1,8 +1,8 @@
 """Kill a run at random moments, and see that nothing is lost and nothing that had finished runs twice.
 
-`python -m tests.chaos [KILLS [SEED [KIND...]]]` kills three kinds of run: one of plain `commands`,
-one with `worktrees` and checks, and one with `landing` too. A kill hits the supervisor alone or, like a
-reboot, every process of the run.
+`python -m tests.chaos [KILLS [SEED [KIND...]]]` kills four kinds of run: one of plain `commands`,
+one with `worktrees` and checks, one with `landing` too, and one with `approvals`. A kill hits the supervisor
+alone or, like a reboot, every process of the run.
 """
 
 import sys
@@ -16,7 +16,7 @@ from fansup.process.locks import is_held
 from tests.editing.repository import Repository
 from tests.project import Project, eventually, toml
 
-KILLS = {"commands": 500, "worktrees": 500, "landing": 100}
+KILLS = {"commands": 500, "worktrees": 500, "landing": 100, "approvals": 60}
 # The short ones end while no supervisor is there, and the long ones are adopted.
 UNIT = (
     'n=$FANSUP_ITEM; echo "$n $FANSUP_ATTEMPT" >>$TEST_PROJECT/ran.log; echo "begun $n"; '
@@ -44,6 +44,9 @@ check = {toml(ONE_CLAIM_EACH)}
 land = "landed"
 land_retries = 20
 """
+# Every seventh unit adds a secret, and is blocked for that.
+TO_APPROVE = "n=$FANSUP_ITEM; sleep 0.$((n % 3)); echo $n >$n; [ $((n % 7)) != 0 ] || echo KEY=1 >.env"
+APPROVING = 'worktree = true\ncheck = "sleep 0.05"\nland = "landed"\napprove = true'
 
 
 def wait_for_launches(project, run, count, every=0.003):
@@ -145,6 +148,42 @@ def landing_chaos(project, kills, seed):
     return in_the_queue
 
 
+def approval_chaos(project, kills, seed):
+    """Decide on blocked units between kills, live or not. Returns how many were approved and rejected."""
+    rng, items, approved, rejected = Random(seed), [str(n) for n in range(2 * kills + 4)], set(), set()
+    project.shell(TO_APPROVE, items, APPROVING, run="concurrency = 2\nstagger = 0.2")
+    repository = Repository(project, {})
+
+    def decide(most):
+        blocked = [unit for unit in project.stored().units if unit.state == "blocked"]
+        for unit in rng.sample(blocked, min(most, len(blocked))):
+            approves = unit.reason == "approval" and rng.random() < 0.7
+            project.ctl("approve" if approves else "cancel", unit.id)
+            (approved if approves else rejected).add(unit.item)
+
+    def landed():
+        names = repository.git("log", "--format=", "--name-only", "--ignore-missing", "landed", "^main")
+        return sorted(names.split())
+
+    for _ in range(kills):
+        run = project.start()
+        time.sleep(rng.uniform(0, 0.8))
+        decide(rng.randint(0, 2))
+        time.sleep(rng.choice([0, rng.uniform(0, 0.5)]))
+        if rng.random() < 0.3:
+            project.kill_everything()
+        run.kill()
+        decide(rng.randint(0, 1))
+        assert set(landed()) <= approved
+    while project.start().wait() == 75:
+        decide(len(items))
+    assert landed() == sorted(approved)
+    states = {unit.item: unit.state for unit in project.stored().units}
+    assert states == dict.fromkeys(approved, "done") | dict.fromkeys(rejected, "cancelled")
+    assert not project.processes()
+    return len(approved), len(rejected)
+
+
 def main(count=None, seed="0", *kinds):
     for kind in kinds or KILLS:
         kills = int(count or KILLS[kind])
@@ -153,6 +192,8 @@ def main(count=None, seed="0", *kinds):
             try:
                 if kind == "landing":
                     met = f"{landing_chaos(project, kills, int(seed))} with a unit in the queue"
+                elif kind == "approvals":
+                    met = "{} approved and {} rejected".format(*approval_chaos(project, kills, int(seed)))
                 else:
                     adopted, lost = chaos(project, kills, int(seed), kind == "worktrees")
                     met = f"{adopted} adoptions, {lost} attempts cut off"

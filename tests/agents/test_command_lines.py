@@ -46,7 +46,12 @@ def test_a_flag_of_the_users_replaces_ours(name, args, ours):
 
 def test_claude_does_not_inherit_what_makes_it_sleep_through_a_limit():
     inherited = {"CLAUDE_CODE_RETRY_WATCHDOG": "1", "HOME": "/h"}
-    assert ADAPTERS["claude"].environment(inherited, Call(permissions="all")) == {"HOME": "/h"}
+    ceiling = "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS"
+    assert ADAPTERS["claude"].environment(inherited, Call(permissions="all")) == {"HOME": "/h", ceiling: "0"}
+    assert ADAPTERS["claude"].environment({ceiling: "5"}, Call(is_trial=True)) == {
+        ceiling: "5",
+        "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    }
 
 
 def test_opencode_keeps_the_users_rules_but_ours_come_last():

@@ -63,7 +63,7 @@ def judged(agent, exit, **facts):
         (Exit(None, True, 0, starved=True), {"stdout": "x"}, Local.STALLED, "its output could not be kept"),
         (exited(2), {"stderr": "sh: 1: Cannot fork\n"}, Outcome.TRANSIENT, "sh: 1: Cannot fork"),
         (exited(1), {"gateway_refusal": LOGIN}, Outcome.AUTH, "login"),
-        (exited(0), {"gateway_refusal": LOGIN}, Outcome.DONE, ""),
+        (exited(0), {"gateway_refusal": LOGIN}, Outcome.AUTH, "login"),
     ],
 )
 def test_the_exit_of_a_command(exit, facts, outcome, evidence):

@@ -148,6 +148,7 @@ def test_only_a_star_is_special_in_a_pattern_and_an_exact_id_wins(project):
     project.ctl("redo", "work:[id]/*", "work:x*")
     assert [id for id, state in project.states().items() if state == "queued"] == ["work:[id]/a", "work:x*"]
     assert project.ctl("cancel", "work:*") == "Cancelled 2 units.\n"
+    assert project.ctl("requeue", "work:*").startswith("Re-queued 2 units")
     project.ctl("done", "*")
     assert set(project.states().values()) == {"done"}
 

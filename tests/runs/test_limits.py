@@ -236,13 +236,13 @@ def test_a_stray_key_is_named_once_and_the_watchdog_is_kept_out(project):
     assert b"made-up-secret" not in kept
 
 
-def test_denied_tools_leave_a_visible_warning(project):
+def test_a_denial_that_is_accepted_leaves_a_visible_warning(project):
     denial = {"tool_name": "Bash", "tool_input": {"command": "ls"}}
     result = {"type": "result", "subtype": "success", "is_error": False, "permission_denials": [denial]}
     project.write(
         "bin/claude", f"#!/bin/sh\necho '{json.dumps(result | {'result': 'Fine'})}'", executable=True
     )
-    project.plan('[[phase]]\nname = "work"\nagent = "claude"\nprompt = "Hi"')
+    project.plan('[[phase]]\nname = "work"\nagent = "claude"\nprompt = "Hi"\naccept = ["denied"]')
 
     for output in project.run(), project.fansup("status", "plan.toml").stdout:
         assert "Done, with a warning" in output

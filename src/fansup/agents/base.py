@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from fansup.agents.loop_detection import Repeats
 from fansup.agents.meter import Meter, size
+from fansup.agents.tool_use import ToolUse, is_editing
 from fansup.classify.rules import Rule
 from fansup.common.time import Now
 from fansup.core.outcomes import Outcome, Usage, Verdict
@@ -84,6 +85,8 @@ class Call:
     in_worktree: bool = False
     new_id: str | None = None
     """The id to give a new conversation, for an adapter that `takes_new_id`."""
+    is_trial: bool = False
+    """The unit is one try of a comparison, so it must learn nothing from the others."""
     schema: str | None = None
     schema_file: str | None = None
     """The answer's JSON Schema, as text and in a file, for an adapter that `takes_schema`."""
@@ -134,6 +137,7 @@ class Reader(ABC):
         self.meter = Meter()
         self.tool_calls = 0
         self.repeats = Repeats()
+        self.tools = ToolUse()
         self.conversation: str | None = None
         self.model: str | None = None
         self.aliases: list[str] = []
@@ -227,6 +231,10 @@ class Adapter(ABC):
     def takes_schema(self, schema: Mapping[str, Any], args: Sequence[str]) -> bool:
         """Whether a flag can have the model answer in this shape. If not, the prompt asks for it."""
         return False
+
+    def allowing(self, tool: str, call: str, permissions: str | None) -> str:
+        """The line of a plan that would allow a denied call."""
+        return f'permissions = "{"edit" if is_editing(tool) and permissions != "edit" else "all"}"'
 
     def open_arguments(self, conversation: str) -> list[str]:
         """The arguments that open a conversation for a person."""

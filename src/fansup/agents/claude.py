@@ -1,6 +1,7 @@
 """Claude Code, as `claude -p --output-format stream-json`."""
 
 import glob
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from fansup.agents.base import (
     values,
 )
 from fansup.agents.claude_stream import ClaudeReader, family_of
+from fansup.agents.tool_use import is_editing
 from fansup.common.json_fields import Record, parse_json, record, string
 from fansup.common.json_schema import BASIC_KEYWORDS, BOUNDS, subschemas
 
@@ -28,6 +30,8 @@ _PERMISSIONS = {
     "edit": ["--permission-mode", "acceptEdits"],
     "all": ["--dangerously-skip-permissions"],
 }
+_PROGRAM = re.compile(r"(?:npm|npx|pnpm|yarn|git|cargo|go|uv|make) \w[\w-]*|[\w./-]+(?= |$)")
+"""A program, with its subcommand if the program alone would allow far too much."""
 _LONGEST_PROJECT_NAME = 200
 """Claude cuts a longer name here, and adds a hash."""
 
@@ -56,6 +60,7 @@ class Claude(Adapter):
     def arguments(self, call: Call) -> list[str]:
         # A timed wake-up comes after the result, when the unit has ended. EnterWorktree leaves its folder.
         unwanted = ["ScheduleWakeup", "CronCreate", *(["EnterWorktree"] if call.in_worktree else [])]
+        unwanted += ["Agent(isolation:worktree)"]  # That worktree would be in the user's own checkout.
         unwanted = [tool for tool in unwanted if not any(tool in arg for arg in call.args)]
         # The lists of tools take any number of values, so a flag must follow them and not the user's words.
         return [
@@ -74,12 +79,24 @@ class Claude(Adapter):
         is_plain = all(one.keys() <= BASIC_KEYWORDS | BOUNDS for one in subschemas(schema))
         return schema.get("type") == "object" and is_plain and not gives(args, "--json-schema")
 
+    def allowing(self, tool: str, call: str, permissions: str | None) -> str:
+        if is_editing(tool):
+            return super().allowing(tool, call, permissions)
+        # Claude checks each part of a compound command by itself.
+        parts = re.split(r"&&|\|\||[;|\n]", call) if tool == "Bash" else ()
+        programs = dict.fromkeys(found[0] for part in parts if (found := _PROGRAM.match(part.strip())))
+        rules = ",".join(f"Bash({program}:*)" for program in programs) or tool
+        return f"args = {json.dumps(['--allowedTools', rules])}"
+
     def open_arguments(self, conversation: str) -> list[str]:
         return ["--resume", conversation]
 
     def environment(self, inherited: Mapping[str, str], call: Call) -> dict[str, str]:
         # With its retry watchdog on, Claude sleeps through a limit, and holds its slot and memory for hours.
-        return {k: v for k, v in inherited.items() if not k.startswith("CLAUDE_CODE_RETRY_WATCHDOG")}
+        kept = {k: v for k, v in inherited.items() if not k.startswith("CLAUDE_CODE_RETRY_WATCHDOG")}
+        # Without this, Claude ends a subagent ten minutes after its own last turn, and reports success.
+        kept.setdefault("CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS", "0")
+        return kept | ({"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1"} if call.is_trial else {})
 
     def attaches(self, path: str, is_file: Callable[[str], bool]) -> bool:
         """Claude drops punctuation or line numbers after a path, and ignores one that does not exist."""

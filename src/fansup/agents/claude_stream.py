@@ -61,6 +61,9 @@ class ClaudeReader(StreamReader):
         self._tasks: set[str] = set()
         self._subagents: set[str] = set()
         self._failed_subagents = 0
+        self._cut_short: str | None = None
+        """The refusal that ended a subagent or a workflow."""
+        self._was_stopped = False
         self._increments: list[Charge] = []
         self._has_structured_output = self._asked_no_model = False
         self._command = ""
@@ -75,6 +78,11 @@ class ClaudeReader(StreamReader):
         if gives(ending.argv, "--json-schema") and not (self._has_structured_output or ending.has_schema):
             return Verdict(Outcome.FAILED, "it gave no value for --json-schema")
         return verdict
+
+    def read_success(self) -> Verdict:
+        if why := "Claude stopped its subagent or workflow" if self._was_stopped else self._cut_short:
+            return Verdict(Outcome.TRANSIENT, why)
+        return Verdict(Outcome.DONE) if self._asked_no_model else super().read_success()
 
     def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         self.conversation = self.conversation or string(event.get("session_id")) or None
@@ -142,13 +150,18 @@ class ClaudeReader(StreamReader):
             case "task_started":
                 self._tasks.add(task)
                 self.finished = False
-                if "agent" in string(event.get("task_type")):
+                if re.search("agent|workflow", string(event.get("task_type"))):
                     self._subagents.add(task)
+                    self._cut_short = None  # The model may be doing that work again.
             case "task_notification":
                 # The model is told of the task's end and answers again, so the attempt is not finished.
                 self._tasks.discard(task)
                 self.finished = False
+                self._was_stopped |= task in self._subagents and event.get("status") == "stopped"
                 if task in self._subagents and event.get("status") == "failed":
+                    summary = string(event.get("summary"))
+                    if "API Error" in summary and classify_error(summary, now).outcome is not Outcome.FAILED:
+                        self._cut_short = condense(f"its subagent was refused to the end: {summary}")
                     self._subagents_failed(self._failed_subagents + 1)
                     return [Noted(excerpt(string(event.get("summary")) or "a subagent failed"))]
             case "compact_boundary":
@@ -181,6 +194,7 @@ class ClaudeReader(StreamReader):
                 self.aliases.append(name)
             self.model = name or self.model
             self._refusal, self.error, self._category, self.succeeded = None, None, "", False
+            self._was_stopped = False  # The model has gone on, so it stopped that task itself.
         self._count(message)
         events = self.answered()
         for block in blocks:
@@ -258,7 +272,7 @@ class ClaudeReader(StreamReader):
     def _result(self, event: Record) -> list[AgentEvent]:
         self._settle(event)
         for denial in records(event.get("permission_denials")):
-            self.denied(string(denial.get("tool_name")))
+            self.denied(string(denial.get("tool_name")), denial.get("tool_input"))
         self._subagents_failed(count(record(event.get("subagent_stats")), "failed"))
         subtype = string(event.get("subtype"))
         events: list[AgentEvent] = []

@@ -29,7 +29,7 @@ from fansup.agents.base import (
 from fansup.agents.jsonl import StreamReader
 from fansup.agents.meter import Charge, Tokens
 from fansup.classify.classify import classify_error
-from fansup.common.json_fields import Record, count, number, parse_json, record, records, string
+from fansup.common.json_fields import Record, count, number, parse_json, record, string
 from fansup.common.json_schema import BASIC_KEYWORDS, subschemas
 from fansup.common.text import EXCERPT_LENGTH, excerpt
 from fansup.core.outcomes import Outcome, Usage, Verdict, Window
@@ -248,7 +248,7 @@ class CodexReader(StreamReader):
         status = item.get("status")
         output = string(item.get("aggregated_output")) or string(record(item.get("error")).get("message"))
         if status == "declined" or (status == "failed" and _SANDBOX_REFUSAL.search(output[-2000:])):
-            self.denied(_describe(kind, item)[0])
+            self.denied(*_describe(kind, item))
         failed = status in ("failed", "declined")
         return self.returned(output or record(item.get("result")).get("content"), failed)
 
@@ -271,7 +271,7 @@ def _describe(kind: str, item: Record) -> tuple[str, object]:
         case "command_execution":
             return "shell", _SHELL.sub(r"\2", string(item.get("command"))[:2000])
         case "file_change":
-            return "edit", ", ".join(string(change.get("path")) for change in records(item.get("changes")))
+            return "edit", item.get("changes")
         case "web_search":
             return "search", item.get("query")
     return string(item.get("tool")) or kind, item.get("arguments") or item.get("prompt")

@@ -6,7 +6,7 @@ that is no known event. Tool output and answers are never read for an outcome.
 
 import re
 from abc import abstractmethod
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -55,7 +55,6 @@ class StreamReader(Reader):
         self._understood = False
         self._now = 0.0
         self._unread: deque[str] = deque(maxlen=_UNREAD_LINES)
-        self._denied: Counter[str] = Counter()
         self._warnings: dict[str, str] = {}
 
     @abstractmethod
@@ -68,6 +67,13 @@ class StreamReader(Reader):
 
     def read_error(self, error: str, ending: Ending) -> Verdict:
         return classify_error(error, ending.now, ending.zone)
+
+    def read_success(self) -> Verdict:
+        """A CLI also reports success if a proxy answers with a well-formed stream that holds nothing."""
+        has_output = (self.result or "").strip() or any(one.tokens.output for one in self.meter.charges)
+        if has_output or self.tool_calls or self.warnings:
+            return Verdict(Outcome.DONE)
+        return Verdict(Outcome.TRANSIENT, "the provider's answer was empty")
 
     def read_silence(self, ending: Ending) -> Verdict | None:
         """Explain an ending with neither a result nor an error, if this CLI has its own way to show why."""
@@ -129,7 +135,7 @@ class StreamReader(Reader):
         if self.error is not None:
             return self.read_error(self.error, ending)
         if self.succeeded and ending.exit_code == 0:
-            return Verdict(Outcome.DONE)
+            return self.read_success()
         if not self.succeeded and (verdict := self.read_silence(ending)):
             return verdict
         loose = self._loose_output(ending)
@@ -174,10 +180,8 @@ class StreamReader(Reader):
         return [Said(excerpt(text))]
 
     def called(self, tool: str, inputs: object) -> list[AgentEvent]:
-        fields = record(inputs)
-        values: Iterable[object] = (*(fields.get(name) for name in _TELLING_INPUTS), *fields.values(), inputs)
-        detail = next(filter(None, map(string, values)), "")
-        tool = condense(tool, _ACTIVITY) or "tool"
+        tool, detail = condense(tool, _ACTIVITY) or "tool", _detail(inputs)
+        self.tools.called(tool, inputs, detail[:EXCERPT_LENGTH])
         self.tool_calls += 1
         self.repeats.called(tool, inputs, self._now)
         self.doing(f"{tool} {detail[:EXCERPT_LENGTH]}")
@@ -197,9 +201,9 @@ class StreamReader(Reader):
         outcome = Outcome.RATE_LIMITED if outcome is Outcome.QUOTA else outcome
         return [Noted(excerpt(note)), Refused(outcome if outcome in RETRIED else Outcome.TRANSIENT)]
 
-    def denied(self, tool: str) -> None:
-        self._denied[condense(tool, _ACTIVITY) or "tool"] += 1
-        self.warn("denied", condense(f"tools were denied: {', '.join(self._denied)}"))
+    def denied(self, tool: str, inputs: object = None) -> None:
+        if self.tools.deny(condense(tool, _ACTIVITY) or "tool", _detail(inputs)[:EXCERPT_LENGTH]):
+            self.warn("denied", condense(f"tools were denied: {', '.join(self.tools.denied)}"))
 
     def warn(self, subject: str, warning: str) -> None:
         """A later warning on one subject replaces the earlier."""
@@ -219,6 +223,14 @@ class StreamReader(Reader):
         self.result = None
         self.doing(error)
         return [Noted(excerpt(error))] if error else []
+
+
+def _detail(inputs: object) -> str:
+    """The most telling input of a tool call."""
+    fields = record(inputs)
+    paths = ", ".join(string(one.get("path")) for one in records(inputs))
+    values: Iterable[object] = (*map(fields.get, _TELLING_INPUTS), *fields.values(), inputs, paths)
+    return next(filter(None, map(string, values)), "")
 
 
 def _is_before(timestamp: str, since: float) -> bool:

@@ -127,7 +127,7 @@ class QwenReader(StreamReader):
         total = self.my_share(_charge(record(event.get("usage"))))
         self.meter.stand_in = max(total, self._printed.counted, key=size)
         for denial in records(event.get("permission_denials")):
-            self.denied(string(denial.get("tool_name")))
+            self.denied(string(denial.get("tool_name")), denial.get("tool_input"))
         answer = string(event.get("result"))
         if event.get("is_error") or _API_ERROR.match(answer):
             error = (

@@ -1,12 +1,13 @@
 """The manual's pages and the examples, as they are installed with the package."""
 
 import os
+import re
 from pathlib import Path
 
 from fansup.common.resources import bundled
 
 _PAGES = (
-    *("guide", "cockpit", "editing", "landing", "comparisons", "follow-ups", "ci", "skill"),
+    *("guide", "cockpit", "editing", "landing", "comparisons", "follow-ups", "blocked", "ci", "skill"),
     *("hooks", "recovery", "fallback", "accounts", "gateway", "clusters"),
     *("plans", "commands", "agents", "benchmarks", "architecture"),
 )
@@ -16,6 +17,22 @@ _LEFT_BY_A_RUN = {".fansup", "out", "repos", "__pycache__"}
 
 def pages() -> dict[str, Path]:
     return {name: bundled("docs") / f"{name}.md" for name in _PAGES}
+
+
+def search(words: list[str], most: int = 12) -> list[tuple[str, str]]:
+    """Find paragraphs, list items and table rows that have every word, with their page and heading."""
+    found: list[tuple[int, int, str, str]] = []
+    words = [word.casefold() for word in words]
+    for name, path in pages().items():
+        heading = ""
+        for text in re.split(r"\n(?:\n+|(?=[|-] ))", path.read_text("utf-8")):
+            if re.fullmatch(r"#+ .*", text):
+                heading = text.lstrip("# ")
+            elif all(word in f"{heading} {text}".casefold() for word in words):
+                places = text.casefold(), text[:40].casefold(), heading.casefold()
+                score = sum(word in place for word in words for place in places)
+                found.append((-score, len(found), f"{name}: {heading}", text.strip()))
+    return [(place, text) for _, _, place, text in sorted(found)[:most]]
 
 
 def examples() -> dict[str, Path]:

@@ -1,6 +1,7 @@
 """The arguments and options that several commands take, and the run that those name."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from fansup.journal.folder import RunFolder
 
 F = TypeVar("F", bound=Callable[..., Any])
+USUAL_PLAN = "plan.toml"
+_LIKE_A_PLAN = re.compile(r"[^:]*\.toml")
 CAP = click.IntRange(1, 1_000_000)
 
 
@@ -59,7 +62,18 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def plan_and_state(function: F) -> F:
-    return _all_of(click.argument("plan", type=click.Path()), state_dir)(function)
+    return _all_of(click.argument("plan", type=click.Path(), default=USUAL_PLAN), state_dir)(function)
+
+
+class AfterAPlan(click.Command):
+    """A command with further arguments after PLAN, which may be left out if the first cannot be a plan."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        first = self.make_parser(ctx).parse_args(list(args))[0].get("plan")
+        is_no_plan = isinstance(first, str) and not (os.path.isfile(first) or _LIKE_A_PLAN.fullmatch(first))
+        return super().parse_args(
+            ctx, [USUAL_PLAN, *args] if is_no_plan and os.path.isfile(USUAL_PLAN) else args
+        )
 
 
 def settings(function: F) -> F:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from fansup.core.model import Unit
 from fansup.core.states import Reason
 
 
@@ -56,10 +57,19 @@ class Finish(_Command, frozen=True):
 
 
 class Approve(_Command, frozen=True):
-    """Let blocked units go on. A pattern covers only those that are blocked for `reason`."""
+    """Let blocked units go on. A pattern covers only those that are blocked for `reason`, or for approval."""
 
     units: tuple[str, ...]
     reason: Reason | None = None
+    grace: float = 0
+    """A live run waits this many seconds before it acts on the decision, so that it can be undone."""
+
+
+class Undo(_Command, frozen=True):
+    """Take back an `Approve`, a `Cancel` or a `Send` that nothing has come of yet."""
+
+    units: tuple[Unit, ...]
+    """The units as they were before that command."""
 
 
 class Send(_Command, frozen=True):
@@ -67,6 +77,8 @@ class Send(_Command, frozen=True):
 
     unit: str
     text: str
+    grace: float = 0
+    """As for `Approve`."""
 
 
 class Redo(_Command, frozen=True):
@@ -98,6 +110,7 @@ Command = (
     | Cancel
     | Finish
     | Approve
+    | Undo
     | Send
     | Redo
     | Reload

@@ -16,6 +16,7 @@ from fansup.core.records import (
     FollowUps,
     RanWith,
     Retries,
+    Review,
     Routing,
     Spending,
     Times,
@@ -63,6 +64,7 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     routing: Routing = Routing()
     checkout: Checkout = Checkout()
     ran_with: RanWith = RanWith()
+    review: Review = Review()
 
     def planned_as(self, planned: "Unit") -> "Unit":
         """A copy that has the plan's fields from `planned`, and the run's from this unit."""
@@ -104,14 +106,16 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
 
     @property
     def is_unfinished(self) -> bool:
-        """Whether its phase has yet to end. A phase waits for a unit that only needs more money."""
-        return self.reason is Reason.SPEND or not (self.state in SETTLED or self.reason is Reason.DEPENDENCY)
+        """Whether its phase has yet to end. A phase waits for a unit that only needs money or approval."""
+        if self.state in SETTLED:
+            return self.reason in (Reason.SPEND, Reason.APPROVAL)
+        return self.reason is not Reason.DEPENDENCY
 
     @property
     def keeps_its_work(self) -> bool:
         """Whether a change to its definition leaves the unit as it is. Any other unit starts afresh."""
         kept = State.RUNNING, State.DONE, State.FAILED, State.BLOCKED
-        return self.state in kept or self.follow_ups.between_turns
+        return self.state in kept or self.follow_ups.between_turns or self.review.blocked_for is not None
 
     def falls_back_on(self, trigger: Trigger) -> bool:
         return any(trigger in choice.on for choice in self.choices[self.routing.choice + 1 :])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
-from fansup.core.records import Failure, Feedback
+from fansup.core.records import Concern, Failure, Feedback
 
 ACCOUNT = "account"
 """The scope of a limit that covers every model. Any other scope names a model family."""
@@ -108,6 +108,10 @@ class LocalOutcome(Enum):
     """The process went silent, or something other than fansup killed it."""
     REJECTED = auto()
     """The check, the schema or the merge queue has turned the work down, and the verdict has its feedback."""
+    IN_DOUBT = auto()
+    """The agent succeeded, and is to be asked whether it has really finished."""
+    BLOCKED = auto()
+    """The agent succeeded, and its work needs a person. With feedback, the agent may first mend it."""
     DELIVERED = auto()
     """A parked unit has passed its remaining stages, with no attempt."""
     TIMED_OUT = auto()
@@ -126,6 +130,7 @@ class LocalVerdict:
     check_code: int | None = None
     printed: str = ""
     """The exit code and the output of the check, if that is what has failed."""
+    concern: Concern | None = None
 
     @property
     def failure(self) -> Failure:

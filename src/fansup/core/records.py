@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from fansup.common.records import replace
 from fansup.core.choices import Choice, Target, Trigger
+from fansup.core.states import Reason
 
 
 class Stage(StrEnum):
@@ -96,6 +97,8 @@ class FeedbackKind(StrEnum):
     CHECK = auto()
     SCHEMA = auto()
     LANDING = auto()
+    FILES = auto()
+    """The work changes a protected path, or adds what must not land."""
 
 
 class Retries(_Record, frozen=True):
@@ -234,6 +237,39 @@ class Checkout(_Record, frozen=True):
         return self.landed_head is not None and self.head in (None, self.landed_head)
 
 
+class Concern(_Record, frozen=True):
+    """A reason not to take a success as it stands."""
+
+    reason: Reason
+    message: str
+    is_guess: bool = False
+    """Only the wording of the answer suggests it."""
+    awaits_check: bool = False
+    """The concern is void if the unit has changed files and passes its check."""
+
+
+class Review(_Record, frozen=True):
+    """What stands between a unit's latest answer and `done`, and what a person has accepted."""
+
+    doubt: Concern | None = None
+    """The closing question settles this."""
+    is_asking: bool = False
+    """The unit's next attempt is the closing question."""
+    is_unparsed: bool = False
+    """The stored answer lacks the JSON that the plan needs. That is judged after the closing question."""
+    has_edited: bool = False
+    """The agent's tool calls have written to files."""
+    outside: tuple[str, ...] = ()
+    """The files of the user's checkout that the agent has written to."""
+    findings: tuple[Concern, ...] = ()
+    """What the latest commit has that needs a person."""
+    blocked_for: Concern | None = None
+    waived: tuple[Concern, ...] = ()
+    is_approved: bool = False
+    approved_head: str | None = None
+    """The commit that was approved. A later turn that leaves it as it is needs no new approval."""
+
+
 class RanWith(_Record, frozen=True):
     """What the unit last ran with. It counts as changed once the plan or the files give something else."""
 
@@ -245,4 +281,16 @@ class RanWith(_Record, frozen=True):
     """Something that the unit depends on has run again or was edited."""
 
 
-Record = Work | Times | Failure | Retries | Spending | Conversation | FollowUps | Routing | Checkout | RanWith
+Record = (
+    Work
+    | Times
+    | Failure
+    | Retries
+    | Spending
+    | Conversation
+    | FollowUps
+    | Routing
+    | Checkout
+    | RanWith
+    | Review
+)

@@ -24,6 +24,12 @@ class Reason(StrEnum):
     GUARD = auto()
     LOOP = auto()
     SPEND = auto()
+    QUESTION = auto()
+    DENIED = auto()
+    OUTSIDE = auto()
+    PROTECTED = auto()
+    FILES = auto()
+    APPROVAL = auto()
 
 
 class Move(StrEnum):
@@ -41,7 +47,11 @@ class Move(StrEnum):
 
 SETTLED = frozenset({State.DONE, State.FAILED, State.CANCELLED, State.BLOCKED})
 """States that only the user, or a streak, takes a unit out of."""
-BLOCKING = (Reason.LOOP, Reason.SPEND)
+STOPPED = (Reason.LOOP, Reason.SPEND)
+"""A unit that is blocked for one of these has not finished its work."""
+BLOCKING = (
+    Reason.QUESTION, Reason.DENIED, Reason.OUTSIDE, Reason.PROTECTED, Reason.FILES, *STOPPED, Reason.APPROVAL
+)  # fmt: skip
 """Why a unit can need a person."""
 
 _HOLD = {Move.SKIP: State.SKIPPED, Move.INTERRUPT: State.INTERRUPTED}

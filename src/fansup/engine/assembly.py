@@ -10,6 +10,7 @@ from fansup.core.scheduler import Scheduler
 from fansup.engine.account_finder import AccountFinder
 from fansup.engine.attempt.monitors import Monitors
 from fansup.engine.attempt.prices import Prices
+from fansup.engine.commands.approval import Approvals
 from fansup.engine.commands.handler import CommandHandler
 from fansup.engine.commands.reload import Reloader
 from fansup.engine.commands.send_and_redo import Rework
@@ -62,4 +63,6 @@ class Engine:
         )
         self.lives = Lives(*shared, jobs, self.adoption, monitors, self.launcher, self.queues, completion)
         rework, reloader = Rework(*shared, reconciler), Reloader(*shared, reconciler)
-        self.commands = CommandHandler(*shared, self.lives, inputs, rework, reloader)
+        self.commands = CommandHandler(
+            *shared, self.lives, inputs, rework, reloader, Approvals(*shared, self.lives.completion)
+        )

@@ -47,6 +47,8 @@ class Attempt(Struct, omit_defaults=True):
     choice: int = 0
     handed_over: bool = False
     """The prompt had a brief of earlier attempts' work."""
+    closing: bool = False
+    """The prompt was the closing question."""
     config_folder: str | None = None
     """Where the agent keeps its own log, if that is worth reading."""
 

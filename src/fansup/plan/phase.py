@@ -60,6 +60,11 @@ class PhasePlan:
         self.wants_json = spec.result == "json" or links.is_split_as_json
         if spec.check_retries and not (spec.check or self.wants_json):
             raise self.error("check_retries", "there is no check to retry. Add `check`.")
+        for glob in spec.protect or ():
+            if glob.startswith(("/", "~", "!")) or "{{" in glob or glob.count("{") > 4:
+                raise self.error(
+                    "protect", f'write "{glob}" as a plain glob from run.root, such as "tests/**".'
+                )
         self.warnings: list[str] = []
         self.matrix = Matrix(spec, self.error)
         self.matrix_warnings = self.matrix.warnings(self._layers.files["plan"].text)
@@ -306,7 +311,7 @@ def check_keys(spec: schema.PhaseSpec, run: schema.RunSettings, error_at: ErrorA
         raise error_at("", "an agent needs a prompt. Add `prompt` or `prompt_file`.")
     if spec.probe and ways not in (["command"], ["shell"]):
         raise error_at("probe", "an agent needs none, since fansup can ask its model. Remove it.")
-    for key in "land", "base", "commit_message":
+    for key in "land", "base", "commit_message", "protect":
         if getattr(spec, key) is not None and not spec.worktree:
             raise error_at(key, "only units with a branch of their own take this. Add worktree = true.")
     check_variables({**(run.env or {}), **(spec.env or {})}, error_at)
@@ -350,6 +355,7 @@ def defaults(spec: schema.PhaseSpec, run: schema.RunSettings) -> dict[str, objec
         foreign = ("agent", *_OF_AN_AGENT)
     elif spec.agent and run.agent not in (None, spec.agent):
         foreign = (*schema.AGENTS_OWN, "fallback")
+    foreign += () if spec.worktree else ("protect",)
     # A cell that went on with another model would no longer show what its own can do.
     foreign += ("fallback",) if spec.matrix else ()
     return {

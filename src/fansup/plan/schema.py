@@ -85,6 +85,15 @@ class Shared(Table):
         Annotated[float, Meta(gt=0, le=1_000_000)] | None,
         doc("Stop a unit whose cost passes this, and block it until you approve as much again."),
     ] = None
+    approve: Annotated[bool | None, doc("Block each unit after its check, until you approve it.")] = None
+    protect: Annotated[
+        list[Annotated[str, Meta(min_length=1)]] | None,
+        doc("Globs, from `run.root`, that a unit may not change in its worktree."),
+    ] = None
+    accept: Annotated[
+        list[Literal["question", "denied", "outside", "protected", "files", "loop"]] | None,
+        doc("Reasons for blocking a unit that only warn."),
+    ] = None
 
 
 class RunSettings(Shared):

@@ -19,7 +19,9 @@ LIVE_ONLY = ("pause", "resume", "set", "reload")
 _SLOW = ("done", "reload")
 
 
-@click.command(short_help="Steer a run: follow up on units, redo them, reload the plan.")
+@click.command(
+    short_help="Steer a run: follow up on units, redo them, reload the plan.", cls=parameters.AfterAPlan
+)
 @parameters.plan_and_state
 @click.argument(
     "verb",
@@ -32,7 +34,7 @@ _SLOW = ("done", "reload")
 @click.option(
     "--reason",
     type=click.Choice([reason.value for reason in BLOCKING]),
-    help="With `approve`: what a pattern covers.",
+    help="With `approve`: what a pattern covers, in place of `approval`.",
 )
 def ctl(
     plan: str,
@@ -56,10 +58,10 @@ def ctl(
     \b
     Live or not; without a supervisor, the next `run` does the work:
       send UNIT TEXT                  one more turn in its conversation; - is standard input
-      approve UNIT... [--reason R]    let blocked units go on
+      approve UNIT... [--reason R]    take their work as it stands, or let them go on
       redo UNIT... [--clean]          run ended units again, in a new conversation
       requeue [UNIT]...               queue these again, or all skipped units
-      cancel UNIT...                  drop these, ending any that run
+      cancel UNIT...                  drop or reject these, ending any that run
       done UNIT [--result FILE]       it was finished by hand
 
     UNIT is an id such as review:src/a.py, or a pattern such as 'review:src/*'. Put -- before a TEXT that

@@ -37,7 +37,7 @@ class _Copier:
         self._to.buffer.flush()
 
 
-@click.command(short_help="Print an attempt's output.")
+@click.command(short_help="Print an attempt's output.", cls=parameters.AfterAPlan)
 @parameters.plan_and_state
 @click.argument("unit")
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="Not the latest, but this one.")

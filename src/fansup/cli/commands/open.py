@@ -10,7 +10,9 @@ from fansup.cli import parameters
 from fansup.common.errors import UserError
 
 
-@click.command("open", short_help="Open a unit's conversation, to finish it by hand.")
+@click.command(
+    "open", short_help="Open a unit's conversation, to finish it by hand.", cls=parameters.AfterAPlan
+)
 @parameters.plan_and_state
 @click.argument("unit")
 def open_(plan: str, state_dir: str | None, unit: str) -> NoReturn:

@@ -1,5 +1,7 @@
 """`fansup docs`, `schema` and `completion`, which print reference material."""
 
+import textwrap
+
 import click
 
 from fansup.agents.registry import AGENTS
@@ -9,11 +11,19 @@ from fansup.common.text import suggest
 
 @click.command(short_help="Print the manual. `docs skill` is one page for a coding agent.")
 @click.argument("page", required=False)
-def docs(page: str | None) -> None:
+@click.option("--search", metavar="WORDS", help="List the passages that have all of these words.")
+def docs(page: str | None, search: str | None) -> None:
     """Print a page of the manual or an example, or list them. `fansup docs skill` is a SKILL.md."""
     from fansup.cli import manual
 
     pages = manual.pages() | {f"examples/{name}": path for name, path in manual.examples().items()}
+    if search is not None:
+        if page or not search.strip():
+            raise click.UsageError("--search takes its words in one pair of quotes, and no PAGE.")
+        if not (found := manual.search(search.split())):
+            raise UserError(f'no passage of the manual has all of "{search}". Try fewer words.')
+        click.echo("\n\n".join(f"{place}\n{textwrap.indent(text, '  ')}" for place, text in found))
+        return
     if page in (None, "examples"):
         width = max(map(len, pages))
         for name, path in pages.items():

@@ -14,6 +14,7 @@ def report(plan: str, state_dir: str | None, as_json: bool, markdown: bool) -> N
     from fansup.cli.output import report_text
     from fansup.cli.output.json import print_json
     from fansup.cli.output.report import figures
+    from fansup.engine.run.options import RunOptions
 
     if as_json and markdown:
         raise click.UsageError("choose one of --json and --markdown.")
@@ -21,4 +22,5 @@ def report(plan: str, state_dir: str | None, as_json: bool, markdown: bool) -> N
     if as_json:
         print_json(shape)
     else:
-        click.echo("\n".join((report_text.as_markdown if markdown else report_text.as_text)(plan, shape)))
+        in_words = report_text.as_markdown if markdown else report_text.as_text
+        click.echo("\n".join(in_words(RunOptions(plan=plan, state_dir=state_dir), shape)))

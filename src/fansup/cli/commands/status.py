@@ -61,5 +61,6 @@ def status(
     for pace in overview.pacing:
         stagger = format_duration(pace.stagger)
         click.echo(one_line(f"  {pace.pool} is at cap {pace.concurrency}, stagger {stagger}: {pace.why}"))
-    for line in *summary.troubles(overview, update.units), *summary.unblocking(options, update.units):
+    needs = summary.needing_you(options, update.units, is_live=bool(overview.pid))
+    for line in *summary.troubles(overview, update.units), *needs:
         click.echo(line)

@@ -12,7 +12,7 @@ from fansup.common.text import escape_controls, one_line, plural
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-@click.command()
+@click.command(cls=parameters.AfterAPlan)
 @parameters.plan_and_state
 @click.argument("unit", required=False)
 @click.option("--stat", is_flag=True, help="List the files, and not their lines.")

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from fansup.cli.output.json import iso, limit_shape
-from fansup.cli.output.summary import failures
+from fansup.cli.output.summary import failures, grouped
 from fansup.core.comparison import compare
 from fansup.core.model import Unit
 from fansup.core.overview import Overview, Pacing
 from fansup.core.records import Spending
 from fansup.core.states import State
+from fansup.engine.reporting.blocked import by_reason
 from fansup.engine.reporting.snapshot import snapshot
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
@@ -59,6 +60,11 @@ def figures(folder: RunFolder) -> dict[str, Any]:
         "controls": {"launches": checks.launches, **_spent([checks])},
         "failures": [
             {"cause": cause, "units": [unit.id for unit in group]} for cause, group in failures(units)
+        ],
+        "blocked": [
+            {"reason": reason, "message": message, "units": [unit.id for unit in alike]}
+            for reason, group in by_reason(units).items()
+            for message, alike in grouped((unit.error or "", unit) for unit in group)
         ],
         "limits": [limit_shape(limit) for limit in limits],
         "overloads": _by_minute(points),

@@ -1,26 +1,31 @@
 """The figures of `fansup report`, in words."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from fansup.common.tables import Table, as_literal
-from fansup.common.text import dollars, one_line, plural
+from fansup.common.text import condense, dollars, one_line, plural
 from fansup.common.time import format_duration
 from fansup.core.comparison import tables
+from fansup.core.states import Reason
+from fansup.engine.reporting.blocked import remedies
 from fansup.engine.reporting.messages import spending, tally
+from fansup.engine.run.options import RunOptions
 
 Shape = dict[str, Any]
 _MOST_MINUTES, _MOST_IN_A_SUMMARY = 15, 50
 
 
-def as_text(plan: str, shape: Shape) -> Iterator[str]:
-    yield one_line(f"{plan}: {_totals(shape)}")
+def as_text(options: RunOptions, shape: Shape) -> Iterator[str]:
+    yield one_line(f"{options.plan}: {_totals(shape)}")
     yield from _latest(shape)
     for table in (
         *tables(shape["matrix"]),
         _time(shape),
         _phases(shape),
         _agents(shape),
+        _blocked(options, shape),
         _failures(shape),
         _limits(shape),
         _refusals(shape),
@@ -32,11 +37,12 @@ def as_text(plan: str, shape: Shape) -> Iterator[str]:
     yield f'  stagger = "{format_duration(advice["stagger"])}"'
 
 
-def as_markdown(plan: str, shape: Shape) -> Iterator[str]:
+def as_markdown(options: RunOptions, shape: Shape) -> Iterator[str]:
     """Yield the report as Markdown. Long tables are cut, because CI services limit a summary's size."""
-    yield from (f"## {as_literal(plan)}", "", as_literal(f"{_totals(shape)}."))
+    yield from (f"## {as_literal(options.plan)}", "", as_literal(f"{_totals(shape)}."))
     yield from (f"\n{as_literal(line)}" for line in _latest(shape))
-    for table in *tables(shape["matrix"]), _phases(shape), _agents(shape), _failures(shape), _limits(shape):
+    troubles = _blocked(options, shape), _failures(shape), _limits(shape)
+    for table in *tables(shape["matrix"]), _phases(shape), _agents(shape), *troubles:
         if (more := len(table.rows) - _MOST_IN_A_SUMMARY) > 0:
             notes = (f"And {more:,} more; see fansup report.", *table.notes[:_MOST_IN_A_SUMMARY])
             table = table._replace(rows=table.rows[:_MOST_IN_A_SUMMARY], notes=notes)
@@ -100,6 +106,18 @@ def _agents(shape: Shape) -> Table:
     ]
     header = ["agent", "model", "pool", "done", "taken over", "attempts", "tokens", "cost"]
     return Table("By agent", header, rows if len(rows) > 1 else [], figures_from=3)
+
+
+def _blocked(options: RunOptions, shape: Shape) -> Table:
+    rows, ids = [], defaultdict[Reason, list[str]](list)
+    for one in shape["blocked"]:
+        ids[one["reason"]] += (units := one["units"])
+        rows.append(
+            [f"{len(units):,}", one["reason"], condense(one["message"], 300), one_line(units[0], 200)]
+        )
+    notes = tuple(line for reason, some in ids.items() for line in remedies(options, reason, some, False))
+    header = ["units", "reason", "what it needs", "such as"]
+    return Table("Waiting for you", header, rows, figures_from=4, notes=notes)
 
 
 def _failures(shape: Shape) -> Table:

@@ -10,7 +10,7 @@ from fansup.core.model import Unit
 from fansup.core.overview import Overview
 from fansup.core.states import Reason, State
 from fansup.core.trips import OF_A_PHASE, TripKind
-from fansup.engine.reporting import messages
+from fansup.engine.reporting import blocked, messages
 from fansup.engine.reporting.snapshot import snapshot
 from fansup.engine.run.options import RunOptions
 
@@ -19,8 +19,6 @@ _REMEDIES = {
     Reason.DEPENDENCY: "a phase that they need has failures. Set allow_partial, or mend those",
     Reason.BUDGET: "the budget is spent. Raise run.budget_usd",
 }
-_BLOCKED = {Reason.SPEND: "their cost has passed max_usd", Reason.LOOP: "they are in a loop"}
-_APPROVING = {Reason.SPEND: "To grant as much again", Reason.LOOP: "To let it go on all the same"}
 _LIMIT_REMEDIES = {
     TripKind.AUTH: ". Mend the login, the key or the credit",
     TripKind.STREAK: ". Mend the cause, add a [[rule]] for the message, or set limits.failure_streak = 0",
@@ -48,13 +46,15 @@ def _by_own_words(groups: list[tuple[str, list[Unit]]]) -> list[tuple[str, list[
     ]
 
 
-def unblocking(options: RunOptions, units: Iterable[Unit]) -> Iterator[str]:
-    """The commands that blocked units need."""
-    for reason, group in grouped((unit.reason or "", unit) for unit in units if unit.state is State.BLOCKED):
-        names = [group[0].id] if len(group) == 1 else ["*", "--reason", reason]
-        yield f"{_APPROVING[Reason(reason)]}: {options.command('ctl', 'approve', *names)}"
-        if reason == Reason.LOOP:
-            yield f"To say what to do instead: {options.command('ctl', 'send', group[0].id, 'TEXT')}"
+def needing_you(options: RunOptions, units: Iterable[Unit], is_live: bool) -> Iterator[str]:
+    """The blocked units by cause, with what each needs and the commands for that."""
+    for reason, group in blocked.by_reason(units).items():
+        title = (
+            f"{plural(len(group), 'unit')} {'needs' if len(group) == 1 else 'need'} you, blocked for {reason}"
+        )
+        yield from _listing(title, grouped((unit.error or "", unit) for unit in group))
+        ids = [unit.id for unit in group]
+        yield from (f"  {line}" for line in blocked.remedies(options, reason, ids, is_live))
 
 
 def _listing(title: str, groups: list[tuple[str, list[Unit]]]) -> Iterator[str]:
@@ -86,8 +86,6 @@ def troubles(overview: Overview, units: list[Unit]) -> Iterator[str]:
         return (unit for unit in units if unit.state is state)
 
     yield from _listing("Failed", failures(units))
-    blocked = ((_BLOCKED[Reason(unit.reason or "")], unit) for unit in having(State.BLOCKED))
-    yield from _listing("Blocked, and waiting for you", _by_own_words(grouped(blocked)))
     yield from _listing(
         "Skipped, and not failed", grouped((held_by(unit), unit) for unit in having(State.SKIPPED))
     )
@@ -142,7 +140,7 @@ def closing_lines(options: RunOptions) -> Iterator[str]:
     if any(unit.trial_of for unit in update.units):
         yield f"Pass rates: {options.command('report')}"
     yield from _retrying(options, [unit for unit in update.units if unit.state is State.FAILED])
-    yield from unblocking(options, update.units)
+    yield from needing_you(options, update.units, is_live=False)
     if (overview.exit_code or 0) > 1:
         yield f"To carry on: {options.command('run', *['--rerun-changed'] * options.rerun_changed)}"
     elif overview.edited:

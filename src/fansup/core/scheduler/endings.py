@@ -115,6 +115,15 @@ class Endings(SchedulerPart):
                 self.failures.fail(unit, failure)
             case LocalOutcome.LOOPED:
                 self.failures.block(unit, Reason.LOOP, verdict.evidence)
+            case LocalOutcome.IN_DOUBT:
+                self.holds.put_back(
+                    unit,
+                    replace(unit.review, is_asking=True),
+                    replace(unit.conversation, resumable=True, feedback=None),
+                    replace(unit.follow_ups, between_turns=True),
+                )
+            case LocalOutcome.BLOCKED:
+                self._hold_for_a_person(unit, verdict)
             case LocalOutcome.SUSPENDED:
                 self._interrupt(unit, True, stage)
             case LocalOutcome.DELIVERED:
@@ -176,6 +185,24 @@ class Endings(SchedulerPart):
             self.failures.fail(unit, verdict.failure)
         else:
             self.failures.escalate_or_fail(unit, verdict.failure, feedback)
+
+    def _hold_for_a_person(self, unit: Unit, verdict: LocalVerdict) -> None:
+        concern, feedback, rejections = verdict.concern, verdict.feedback, unit.retries.rejections
+        assert concern
+        self.queue.put(
+            unit, replace(unit.conversation, feedback=None), replace(unit.checkout, sent_back=False)
+        )
+        if feedback and feedback.kind not in rejections:
+            self.holds.put_back(
+                unit,
+                replace(unit.retries, rejections=(*rejections, feedback.kind)),
+                replace(unit.conversation, feedback=feedback, resumable=True),
+            )
+        elif unit.trial_of and concern.reason is not Reason.APPROVAL:
+            self.failures.fail(unit, verdict.failure)
+        else:
+            self.queue.put(unit, replace(unit.review, blocked_for=concern))
+            self.failures.block(unit, concern.reason, concern.message)
 
     def _start_over(self, unit: Unit) -> None:
         """The unit is retried in a new conversation. Until that starts, its stored answer may yet pass."""

@@ -221,7 +221,7 @@ class Gate(SchedulerPart):
         unprepared = (
             self.policy.guarded
             or (phase.sets_up and not unit.checkout.prepared)
-            or unit.routing.begun_on is not None
+            or (unit.routing.begun_on is not None and not unit.review.is_asking)
         )
         # The guard's answer and the brief hold only for the choice that they were made for.
         is_cleared = tier is Tier.CLEARED and unit.routing.choice == lane.choice

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from fansup.common.records import replace
 from fansup.core.choices import Target
 from fansup.core.model import Progress, Unit
-from fansup.core.records import Checkout, Conversation, RanWith
+from fansup.core.records import Checkout, Conversation, RanWith, Review
 from fansup.core.scheduler.part import SchedulerPart
+
+_UNREVIEWED = Review()
 
 
 @dataclass(eq=False)
 class Reports(SchedulerPart):
-    def put(self, unit: Unit, record: Checkout | Conversation | RanWith) -> None:
+    def put(self, unit: Unit, record: Checkout | Conversation | RanWith | Review) -> None:
         self.queue.put(unit, record)
 
     def doing(self, unit: Unit, activity: str) -> None:
@@ -43,7 +45,19 @@ class Reports(SchedulerPart):
         self.warn(unit, "agent", None)
         self.warn(unit, "stale", None)
 
-    def launched(self, unit: Unit, agent: str, model: str | None) -> None:
+    def stop_asking(self, unit: Unit) -> None:
+        """The unit holds a slot, and its closing question has been dealt with."""
+        self.queue.put(
+            unit, replace(unit.review, is_asking=False), replace(unit.follow_ups, between_turns=False)
+        )
+
+    def launched(self, unit: Unit, agent: str, model: str | None, closing: bool = False) -> None:
+        """Any turn but the closing question may change the work, so the last answer's review ends."""
+        if not closing and (review := unit.review) != _UNREVIEWED:
+            new = replace(review, doubt=None, is_asking=False, is_unparsed=False, blocked_for=None)
+            self.queue.put(unit, replace(new, is_approved=False))
+        if unit.follow_ups.has_unsent:
+            self.warn(unit, "agent", None)  # The user has dealt with the last answer's denials.
         work = replace(unit.work, attempts=unit.attempts + 1)
         self.queue.put(unit, work, replace(unit.routing, agent=agent, model=model))
         if unit.follow_ups.has_unsent:

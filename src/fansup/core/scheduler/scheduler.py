@@ -126,13 +126,14 @@ class Scheduler:
             self._doubts.review(pool, now)
         if opened := self.open_next():
             return opened
+        delay_ends = self.steering.end_delays(now)
         if parked := self._gate.next_parked():
             return self._unpark(parked, now)
         self._holds.reroute(now)
         backoff_ends = self._backoffs.end_due(now)
         match self._gate.choose(now):
             case Idle(cause, until):
-                return Idle(cause, min(until, backoff_ends, self._sharing.push(now)))
+                return Idle(cause, min(until, backoff_ends, delay_ends, self._sharing.push(now)))
             case HealthCheck() as check:
                 return self._begin_health_check(check, now)
             case Pick(unit, prepare):
@@ -404,7 +405,8 @@ class Scheduler:
     def is_over(self, now: Now, stuck: int = 0) -> bool:
         """Whether only `stuck` units are under way, and no pool can go on. Ask after `Idle`."""
         checking = any(pool.health.checks.running for pool in self._pools.values())
-        commanded = self._queue.reserved or self._gate.reading_the_plan
+        is_delaying = self._queue.delayed and not self.closed
+        commanded = self._queue.reserved or is_delaying or self._gate.reading_the_plan
         return not (len(self._slots) > stuck or commanded or checking or self._gate.can_go_on(now))
 
     def has_model_limit(self, id: str) -> bool:

@@ -13,16 +13,32 @@ from fansup.core.model import Unit
 from fansup.core.pacing.pacer import Pacer
 from fansup.core.phases import PhaseState
 from fansup.core.policy import Policy
-from fansup.core.records import Checkout, Conversation, Failure, FollowUps, Record, Retries, Routing, Stage
+from fansup.core.records import (
+    Checkout,
+    Conversation,
+    Failure,
+    FollowUps,
+    Record,
+    Retries,
+    Review,
+    Routing,
+    Stage,
+)
 from fansup.core.scheduler.broken_checks import BrokenChecks
 from fansup.core.scheduler.doubts import Doubts
 from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.holds import Holds
 from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.sharing import Sharing
-from fansup.core.states import SETTLED, Move, State
+from fansup.core.states import SETTLED, Move, Reason, State
 
 _KEPT_AT_A_RELOAD = ("concurrency", "stagger", "shared", "interactive", "first", "only", "deadline")
+_BACK_TO = {
+    State.BLOCKED: Move.BLOCK,
+    State.DONE: Move.FINISH_BY_HAND,
+    State.FAILED: Move.FAIL,
+    State.CANCELLED: Move.CANCEL,
+}
 
 
 @dataclass(eq=False)
@@ -97,6 +113,7 @@ class Steering(SchedulerPart):
                 Routing(unit.routing.choice, agent=unit.routing.agent, model=unit.routing.model),
                 replace(unit.work, warnings=None),
                 replace(unit.ran_with, stale=False),
+                Review(findings=unit.review.findings),
             )
         self._put_back(unit)
 
@@ -105,9 +122,12 @@ class Steering(SchedulerPart):
         was_judged = unit.state is State.DONE or (unit.state is State.FAILED and not unit.failure.blameless)
         self.doubts.drop(unit)
         self.queue.take(unit)
+        self.queue.delayed.pop(unit.id, None)
         self.queue.move(unit, move)
         second_chance = unit.work.second_chance or (second_chance and was_judged)
         self.queue.put(unit, replace(unit.work, stage=None, second_chance=second_chance))
+        if unit.review.is_asking and move is not Move.REQUEUE:
+            self.queue.put(unit, replace(unit.review, is_asking=False))
 
     def _reopen(self, unit: Unit) -> None:
         self._take_out(unit, Move.REQUEUE, second_chance=True)
@@ -133,6 +153,29 @@ class Steering(SchedulerPart):
         spent_before = (unit.spent.cost_usd or 0) if grants_more else unit.retries.spent_before
         self._put_back(unit, Failure(), replace(unit.retries, spent_before=spent_before))
 
+    def approve(self, unit: Unit) -> None:
+        """Accept a finished unit's work despite what it was blocked for. It goes on without its agent."""
+        review, concern = unit.review, unit.review.blocked_for
+        is_approved = review.is_approved or unit.reason in (None, Reason.APPROVAL)
+        review = replace(review, doubt=None, is_approved=is_approved)
+        if concern and concern.reason is not Reason.APPROVAL:
+            review = replace(review, waived=(*review.waived, concern))
+        if unit.state is State.DONE:
+            self.queue.put(unit, replace(review, approved_head=unit.checkout.head))
+            return
+        second_chance = unit.work.second_chance
+        self._take_out(unit, Move.REQUEUE)
+        told = replace(unit.follow_ups, texts=unit.follow_ups.texts[: unit.follow_ups.sent])
+        work = replace(unit.work, stage=Stage.RESOLVED, second_chance=second_chance)
+        self._put_back(unit, Failure(), review, told, work)
+
+    def restore(self, unit: Unit, earlier: Unit) -> None:
+        """Make a unit again what it was when it had ended, before a decision of the user's."""
+        self._take_out(unit, Move.REQUEUE)
+        records = earlier.work, earlier.failure, earlier.retries, earlier.conversation, earlier.follow_ups
+        self.queue.put(unit, *records, earlier.routing, earlier.review)
+        self.queue.move(unit, _BACK_TO[earlier.state], earlier.reason)
+
     def count_as_new(self, unit: Unit) -> None:
         """The unit runs again because it has changed, so its next ending is a first one."""
         self.queue.put(unit, replace(unit.work, second_chance=False))
@@ -157,7 +200,8 @@ class Steering(SchedulerPart):
     def give_a_turn(self, unit: Unit) -> None:
         """Queue a unit that has ended, to go on in its conversation with the messages left for it."""
         self._reopen(unit)
-        self._put_back(unit, replace(unit.follow_ups, between_turns=True))
+        review = replace(unit.review, is_asking=False, has_edited=False, outside=())
+        self._put_back(unit, replace(unit.follow_ups, between_turns=True), review)
 
     def reloading(self, reading: bool, changing: bool = False) -> None:
         self.gate.reading_the_plan, self.gate.changing_the_plan = reading, changing
@@ -219,6 +263,21 @@ class Steering(SchedulerPart):
             self._take_out(unit, Move.FINISH_BY_HAND)
             self.queue.put(unit, Failure(), replace(unit.conversation, feedback=None))
             self.queue.put(unit, replace(unit.times, ended_at=now.wall))
+
+    def delay(self, unit: Unit, until: float) -> None:
+        """Keep a unit that is waiting from going on before this time."""
+        if unit.id in self.queue.lane(unit).waiting and unit.id not in self.slots:
+            self.queue.delayed[unit.id] = until
+            self.queue.lane(unit).unready(unit)
+
+    def end_delays(self, now: Now) -> float:
+        """Let the units go on whose delay is over. Returns when the next one ends."""
+        delayed = self.queue.delayed
+        while delayed and (first := next(iter(delayed.items())))[1] <= now.mono:
+            del delayed[first[0]]
+            if (unit := self.queue.units.get(first[0])) and unit.id in self.queue.lane(unit).waiting:
+                self.holds.put_back(unit)
+        return next(iter(delayed.values()), math.inf)
 
     def reserve(self, unit: Unit) -> None:
         """Keep a unit from starting, and the run from ending, until `unreserve`."""

@@ -19,7 +19,7 @@ from fansup.core.events import Event, UnitBlocked, UnitSettled
 from fansup.core.model import Unit
 from fansup.core.phases import PhaseState, PhaseStatus
 from fansup.core.policy import Policy
-from fansup.core.records import Record, Stage
+from fansup.core.records import Record
 from fansup.core.scheduler.dependencies import Dependencies
 from fansup.core.states import SETTLED, Move, Reason, State, after
 from fansup.core.trips import Trip
@@ -125,6 +125,8 @@ class UnitQueue:
         self.changed: dict[str, Unit] = {}
         self.reserved: set[str] = set()
         """The units that may not start, because a command is at work on them."""
+        self.delayed: dict[str, float] = {}
+        """When each unit may go on, after a decision that the user can still undo."""
         self.untried, self._only = policy.first, policy.only
         self.dependencies = Dependencies()
         self.arrivals: dict[str, int] = {}
@@ -138,7 +140,11 @@ class UnitQueue:
     def lane(self, unit: Unit) -> Lane:
         """The lane that the unit waits in. Take a unit out of it before changing its choices or routing."""
         begun = None if unit.routing.escalated_for else unit.routing.begun_on
-        key = unit.phase, unit.choices, unit.routing.floor, (begun.agent, begun.pool) if begun else None
+        choices, floor = unit.choices, unit.routing.floor
+        if unit.review.is_asking:
+            # Only the agent that gave the answer can be asked about it.
+            choices, floor = choices[: unit.routing.choice + 1], unit.routing.choice
+        key = unit.phase, choices, floor, (begun.agent, begun.pool) if begun else None
         if (lane := self.lanes.get(key)) is None:
             self.lanes[key] = lane = Lane(self.phases[unit.phase], *key[1:])
         return lane
@@ -250,10 +256,11 @@ class UnitQueue:
         if unit.id in lane.waiting:
             lane.unready(unit)
         lane.waiting[unit.id] = unit
-        if unit.failure.doubt or unit.id in self.reserved or not self.dependencies.are_met(unit):
+        is_held = unit.id in self.reserved or unit.id in self.delayed
+        if unit.failure.doubt or is_held or not self.dependencies.are_met(unit):
             return
         if unit.work.stage:
-            if not (unit.work.stage is Stage.CHECK and self._only) or self._only(unit.id):
+            if not self._only or self._only(unit.id):
                 lane.parked[unit.id] = unit
         elif unit.id in self._admitted or (self.untried != 0 and (not self._only or self._only(unit.id))):
             lane.ready(unit, Tier.of(unit) if tier is None else tier)

@@ -9,12 +9,16 @@ from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.unit_queue import Lane
 from fansup.core.states import State
 
+_BEHIND_OTHERS = WaitCause.NEEDS, WaitCause.DEPENDENCIES
+
 
 def why_waiting(gate: Gate, now: Now, over: bool) -> tuple[WaitCause, str]:
     if halt := gate.halt(now):
         return WaitCause.HALTED, halt
     waits = [(gate.wait(lane, now) or Idle(WaitCause.STAGGER), lane) for lane in gate.lanes()]
-    if not waits and (blocked := sum(one.counts[State.BLOCKED] for one in gate.queue.phases.values())):
+    blocked = sum(one.counts[State.BLOCKED] for one in gate.queue.phases.values())
+    is_behind_them = not gate.slots and all(wait.cause in _BEHIND_OTHERS for wait, _ in waits)
+    if blocked and (is_behind_them or not waits):
         return WaitCause.NOTHING_LEFT, f"{plural(blocked, 'unit')} {'needs' if blocked == 1 else 'need'} you"
     if not waits:
         return WaitCause.NOTHING_LEFT, "nothing is left to start"

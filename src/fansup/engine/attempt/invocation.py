@@ -1,8 +1,10 @@
 """What exactly an attempt is given: its command line, its environment and its prompt."""
 
 import os
+import re
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from fansup.agents.base import Adapter, Call
 from fansup.agents.prompts import Defused, defuse
@@ -11,6 +13,7 @@ from fansup.core.records import FeedbackKind
 from fansup.core.scheduler import HEALTH_CHECK
 from fansup.engine.attempt.beginning import Beginning, HandOver, Resume
 from fansup.engine.worktrees.git import POINT_AT_A_CHECKOUT
+from fansup.engine.worktrees.paths import checkout_around
 from fansup.plan.jobs.job import Job
 from fansup.plan.phase import PhasePlan
 from fansup.plan.templates.jinja import as_text
@@ -25,7 +28,16 @@ _REJECTED = {
     + _WHOLE_ANSWER,
     FeedbackKind.SCHEMA: "Your answer could not be used:\n\n{}\n\nGive your complete answer again, as JSON.",
     FeedbackKind.LANDING: "{} " + _WHOLE_ANSWER,
+    FeedbackKind.FILES: "Your work cannot be taken as it is:\n\n{}\n\nPut such a changed file back as it "
+    "was. Delete such an added file, or list it in .gitignore. If the task cannot do without one, leave it, "
+    "and say why. " + _WHOLE_ANSWER,
 }
+CLOSING_QUESTION = (
+    "Nobody reads along in this run. Use no tools, and reply in one of two ways. If you have done all that "
+    "was requested, reply with the one word COMPLETE; an offer of further work does not count against that. "
+    "If some of it is left, because you need a decision, information or a tool that was denied, reply "
+    "BLOCKED, and then say in a sentence or two what you need."
+)
 _FAILED = "The last attempt at this task failed: {}\n\nCarry on from there, and finish it. " + _WHOLE_ANSWER
 _SHAPE = "Your final answer must be JSON that fits this JSON Schema:\n\n{}"
 _ADDED = "The user has added this to the request. The work may have been begun in this directory."
@@ -38,7 +50,7 @@ _LONGEST_VARIABLE = 100_000
 
 def call_of(phase: PhasePlan, job: Job, conversation: str | None = None, new_id: str | None = None) -> Call:
     in_worktree = phase.spec.worktree or "source" in phase.templates.uses("cwd")
-    return Call(job.model, job.permissions, job.args, conversation, in_worktree, new_id)
+    return Call(job.model, job.permissions, job.args, conversation, in_worktree, new_id, phase.matrix.is_used)
 
 
 def with_schema(call: Call, adapter: Adapter, phase: PhasePlan, job: Job, file: str) -> Call:
@@ -93,6 +105,27 @@ def prompt(
         )
 
     return defuse(adapter, text, job.written_signs() if whole else (), is_file)
+
+
+def within_worktree(text: str, job: Job, worktree: Path) -> str:
+    """Point the paths that an item or a result has put into the prompt at the unit's own copy of the file.
+
+    An agent that is given a path in the user's checkout edits that file. A path that the plan itself spells
+    out stays, and so does one that the worktree lacks.
+    """
+    top = checkout_around(job.cwd)
+    if not (top and job.prompt and f"{top}/" in text):
+        return text
+    path, written = re.compile(rf"(?<![\w./-]){re.escape(str(top))}/([\w@+./-]*[\w/])"), job.written_signs()
+    inserted = {found[0] for found in path.finditer(job.prompt) if found.start() not in written}
+
+    def moved(found: re.Match[str]) -> str:
+        # A name may go on after a space, or be that of a new file, so its folder is enough.
+        own = worktree / found[1]
+        is_there = os.path.lexists(own) or (os.path.isdir(own.parent) and not os.path.lexists(found[0]))
+        return f"{worktree}/{found[1]}" if found[0] in inserted and is_there else found[0]
+
+    return path.sub(moved, text)
 
 
 @cache

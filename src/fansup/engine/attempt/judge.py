@@ -15,7 +15,7 @@ from fansup.classify.rules import Rule
 from fansup.common.cpu_limit import TooSlow, cpu_limit
 from fansup.common.text import excerpt
 from fansup.common.time import format_duration
-from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
 from fansup.core.records import Feedback, FeedbackKind
 from fansup.engine.attempt.slurm import slurm_verdict, without_routine
 from fansup.journal.rows import Intent
@@ -92,7 +92,9 @@ def judge(facts: ExitFacts, reader: Reader, rules: Sequence[Rule] = ()) -> Verdi
     if reader.repeats.stopped_itself and intent is not Intent.CANCEL:
         return LocalVerdict(LocalOutcome.LOOPED, "it found itself in a loop, and stopped")
     if verdict.outcome is Outcome.DONE and (finished or not cut_off):
-        return verdict
+        # A script that exits 0 after its last request was refused has an error for its answer.
+        is_hollow = facts.gateway_refusal and not finished and verdict.basis is not Basis.RULE
+        return (is_hollow and facts.gateway_refusal) or verdict
     if intent is Intent.CANCEL:
         return LocalVerdict(LocalOutcome.CANCELLED)
     if failed and facts.has_schema and reader.misfit is not None:

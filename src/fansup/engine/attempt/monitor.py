@@ -27,6 +27,7 @@ from fansup.core.model import Progress, Unit
 from fansup.core.outcomes import ACCOUNT, Usage, Verdict
 from fansup.core.records import Spending
 from fansup.core.scheduler import Scheduler
+from fansup.core.states import Reason
 from fansup.engine.attempt.judge import ExitFacts
 from fansup.engine.attempt.own_log import OwnLog
 from fansup.engine.attempt.prices import Prices
@@ -272,7 +273,9 @@ class AttemptMonitor:
         if self.limit_met and (too_long or too_quiet or silence > AFTER_A_LIMIT):
             return Intent.AT_LIMIT
         if self.reader.repeats.count >= LOOP and not self.reader.finished:
-            return Intent.LOOP
+            if Reason.LOOP not in (self.phase.spec.accept or ()):
+                return Intent.LOOP
+            self._scheduler.records.warn(self.unit, Reason.LOOP, f"it repeated one call {LOOP} times or more")
         return Intent.TIMEOUT if too_long else Intent.IDLE if too_quiet else None
 
     def intend(self, intent: Intent) -> None:

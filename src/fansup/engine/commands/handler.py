@@ -11,7 +11,8 @@ from fansup.common.time import format_duration, now
 from fansup.core import commands
 from fansup.core.model import Unit
 from fansup.core.records import Stage
-from fansup.core.states import Reason, State
+from fansup.core.states import State
+from fansup.engine.commands.approval import Approvals
 from fansup.engine.commands.reload import Reloader
 from fansup.engine.commands.send_and_redo import Rework, named
 from fansup.engine.lifecycle.life import Lives
@@ -35,6 +36,7 @@ class CommandHandler(EnginePart):
     inputs: InputTracker
     rework: Rework
     reloader: Reloader
+    approvals: Approvals
 
     async def execute(self, command: commands.Command) -> str:
         scheduler, units = self.scheduler, self.scheduler.units.values()
@@ -60,17 +62,23 @@ class CommandHandler(EnginePart):
             case commands.Requeue(()):
                 return self._requeue([unit for unit in units if unit.state is State.SKIPPED], "skipped")
             case commands.Requeue(ids):
-                return self._requeue(self._find(ids, unless=(State.DONE, State.RUNNING)), "such")
+                return self._requeue(
+                    self._find(ids, (State.DONE, State.RUNNING), with_cancelled=True), "such"
+                )
             case commands.RetryFailed():
                 return self._requeue([unit for unit in units if unit.state is State.FAILED], "failed")
             case commands.Cancel(ids):
                 return self._cancel(self._find(ids, unless=(), nor_matched=(State.DONE, State.CANCELLED)))
             case commands.Finish(id, answer):
                 return await self._finish_all(id, answer)
-            case commands.Approve(ids, reason):
-                return self._approve(ids, reason)
-            case commands.Send(id, text):
-                return self.rework.send(id, text)
+            case commands.Approve(ids, reason, grace):
+                return self.approvals.approve(ids, reason, grace)
+            case commands.Undo(earlier):
+                return self.approvals.undo(earlier)
+            case commands.Send(id, text, grace):
+                reply = self.rework.send(id, text)
+                self.approvals.delay([scheduler.units[id]] if id in scheduler.units else [], grace)
+                return reply
             case commands.Redo(ids, clean):
                 return self.rework.redo(ids, clean)
             case commands.Reload():
@@ -84,7 +92,11 @@ class CommandHandler(EnginePart):
         return self.scheduler.steering.probe(now()) + self.lives.queues.try_again()
 
     def _find(
-        self, names: Iterable[str], unless: Collection[State], nor_matched: Collection[State] = ()
+        self,
+        names: Iterable[str],
+        unless: Collection[State],
+        nor_matched: Collection[State] = (),
+        with_cancelled: bool = False,
     ) -> list[Unit]:
         """A unit in a state of `nor_matched` has to be named by its id."""
 
@@ -102,6 +114,7 @@ class CommandHandler(EnginePart):
             self.scheduler.units,
             partial(objection, [*unless, *nor_matched]),
             partial(objection, unless),
+            with_cancelled,
         )
 
     def _tune(self, concurrency: int | None, stagger: float | None) -> str:
@@ -143,24 +156,6 @@ class CommandHandler(EnginePart):
             return f"{done}; one goes first, as a probe."
         held = next((unit.reason for unit in units if unit.reason), None)
         return f"{done}; the {held} still holds some." if held else f"{done}."
-
-    def _approve(self, names: Iterable[str], reason: Reason | None) -> str:
-        def by_id(unit: Unit) -> str | None:
-            if unit.state is not State.BLOCKED:
-                return f"is {unit.state}, and needs no approval."
-            if self.scheduler.is_reserved(unit.id):
-                return "is being marked as done."
-            return None if reason in (None, unit.reason) else f"is blocked for {unit.reason}."
-
-        def by_pattern(unit: Unit) -> str | None:
-            return by_id(unit) or (
-                None if reason else f"is blocked for {unit.reason}. Name it, or add --reason {unit.reason}."
-            )
-
-        for unit in (units := select(names, self.scheduler.units, by_pattern, by_id)):
-            self.scheduler.steering.unblock(unit, grants_more=self.scheduler.is_overspent(unit))
-        when = f" `{self.config.options.command('run')}` carries on." if self.scheduler.closed else ""
-        return f"Approved {named(units)}.{when}"
 
     def _cancel(self, units: list[Unit]) -> str:
         for unit in units:

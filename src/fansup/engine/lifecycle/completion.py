@@ -26,8 +26,11 @@ _RECORDED_AS = {
     LocalOutcome.REJECTED: Outcome.FAILED,
     LocalOutcome.STALLED: Outcome.TRANSIENT,
     LocalOutcome.CANCELLED: "cancelled",
+    LocalOutcome.IN_DOUBT: Outcome.DONE,
+    LocalOutcome.BLOCKED: Outcome.DONE,
 }
 """The journal's word for a local outcome. Any other is recorded as `interrupted`."""
+_WITH_AN_ANSWER = LocalOutcome.REJECTED, LocalOutcome.BROKEN, LocalOutcome.IN_DOUBT, LocalOutcome.BLOCKED
 
 
 class Success(NamedTuple):
@@ -63,7 +66,7 @@ class Completion(EnginePart):
             if not (attempt or unit.work.has_output):
                 self._credit_last_attempt(unit)
         else:
-            if attempt and context.result and ending.outcome in (LocalOutcome.REJECTED, LocalOutcome.BROKEN):
+            if context.is_result_new and context.result and ending.outcome in _WITH_AN_ANSWER:
                 with suppress(OSError):
                     context.result.keep(self.store.journal, unit.id)  # The user may want to read it.
             self._end(context, ending)

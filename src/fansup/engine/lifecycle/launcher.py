@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fansup.agents.text import BY_DIRECTORY
 from fansup.common.errors import UserError
 from fansup.common.records import replace
 from fansup.common.time import now
@@ -46,8 +47,12 @@ class Launcher(EnginePart):
         unit, job, phase, records = context.unit, context.job, context.phase, self.scheduler.records
         if (cwd := self._directory(unit, job)) is None:
             raise Ended(LocalVerdict(LocalOutcome.NEEDS_SETUP))
+        if unit.conversation.id == BY_DIRECTORY and context.shares_its_directory:
+            # The latest conversation in this directory may be another unit's.
+            records.put(unit, replace(unit.conversation, id=None))
         beginning, number = beginning_of(unit, job, brief), unit.attempts + 1
         resumed = beginning.conversation if isinstance(beginning, Resume) else None
+        closing = unit.review.is_asking and bool(resumed) and not unit.follow_ups.has_unsent
         if unit.follow_ups.between_turns and not resumed:
             self.events.warn(
                 f"A conversation of {phase.name} cannot be resumed, so its follow-up goes to a new one."
@@ -58,7 +63,8 @@ class Launcher(EnginePart):
         adapter, folder = self.config.adapter(job), self.config.folder.step(unit.id, number)
         new_id = str(uuid.uuid4()) if adapter.takes_new_id and not resumed else None
         call = invocation.call_of(phase, job, resumed, new_id)
-        call = invocation.with_schema(call, adapter, phase, job, f"{folder}/{_SCHEMA_FILE}")
+        if not closing:
+            call = invocation.with_schema(call, adapter, phase, job, f"{folder}/{_SCHEMA_FILE}")
         env = context.environment(number)
         if diversion := self.gateway.divert(unit, job, env, cwd) if self.gateway else None:
             call = dataclasses.replace(call, args=[*call.args, *diversion.arguments])
@@ -69,7 +75,11 @@ class Launcher(EnginePart):
             )
         to_ask_for = phase.answer_schema.text if phase.answer_schema and not call.schema else None
         prompt, warning = invocation.prompt(adapter, job, unit, beginning, to_ask_for) or (None, None)
-        if prompt is not None and (warning or not resumed):
+        if prompt and phase.spec.worktree and adapter.structured:
+            prompt = invocation.within_worktree(prompt, job, path_of(self.config.folder, unit))
+        if closing:
+            prompt = invocation.CLOSING_QUESTION
+        elif prompt is not None and (warning or not resumed):
             records.warn(unit, "prompt", warning)
 
         argv = invocation.command_line(adapter, job, call, prompt or "", f"{folder}/prompt")
@@ -77,11 +87,12 @@ class Launcher(EnginePart):
         attempt.model, attempt.pool, attempt.family = job.model, unit.target.pool, unit.target.family
         attempt.custom_agent, attempt.choice = job.custom_agent, unit.routing.choice
         attempt.conversation, attempt.handed_over = new_id, isinstance(beginning, HandOver)
+        attempt.closing = closing
         attempt.config_folder = adapter.config_folder(env, cwd) if adapter.config_variable else None
         monitor = self.monitors.new(attempt, now())
         if self.gateway and diversion:
             self.gateway.open(monitor, diversion)
-        records.launched(unit, attempt.agent, attempt.model)
+        records.launched(unit, attempt.agent, attempt.model, closing)
         context.attempt = attempt
         self._spawn(monitor, job, env, prompt)
         return monitor
@@ -114,7 +125,9 @@ class Launcher(EnginePart):
     def _directory(self, unit: Unit, job: Job) -> str | None:
         """Returns None if the unit has to be set up again, because its plan or its worktree has changed."""
         # A follow-up is for the conversation that exists, so a unit that has changed stays changed.
-        follows_up = bool(unit.follow_ups.texts) and isinstance(beginning_of(unit, job), Resume)
+        follows_up = bool(unit.follow_ups.texts or unit.review.is_asking) and isinstance(
+            beginning_of(unit, job), Resume
+        )
         definition = (follows_up and unit.ran_with.definition) or job.definition
         changed, edited = (
             unit.ran_with.definition not in (None, definition),

@@ -6,12 +6,14 @@ depends on how far it had come, so the same code serves a first attempt, a retry
 
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import anyio
 
+from fansup.common.records import replace
 from fansup.common.time import now
 from fansup.core.model import Unit
-from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.core.outcomes import COULD_NOT_RUN, LocalOutcome, LocalVerdict, Outcome, Verdict
 from fansup.core.records import FeedbackKind, Stage
 from fansup.core.scheduler import Prepare, Start, Unpark
 from fansup.engine.attempt.judge import ExitFacts, judge
@@ -23,7 +25,7 @@ from fansup.engine.lifecycle.launcher import Launcher
 from fansup.engine.run.background import in_thread
 from fansup.engine.run.debug import explain, log
 from fansup.engine.run.part import EnginePart
-from fansup.engine.stages import stages
+from fansup.engine.stages import acceptance, stages
 from fansup.engine.stages.context import StageContext
 from fansup.engine.stages.handover import brief_for
 from fansup.engine.stages.step import Aborted, Ended, Rejected, StepRunner
@@ -38,6 +40,14 @@ from fansup.plan.jobs.job import BadInput, FileGone
 Entry = Prepare | Start | Attempt | Unpark
 """Why a unit has a slot. An `Attempt` is one that an earlier supervisor started."""
 _QUICK_TO_PARSE = 16_000
+_NO_REPLY = (
+    Outcome.FAILED,
+    LocalOutcome.FAILED,
+    LocalOutcome.TIMED_OUT,
+    LocalOutcome.LOOPED,
+    LocalOutcome.CONVERSATION_GONE,
+)
+"""A closing question that ends in one of these ways fails no unit, since the unit has given its answer."""
 
 
 @dataclass(eq=False)
@@ -78,7 +88,8 @@ class Lives(EnginePart):
             return LocalVerdict(LocalOutcome.PREPARED)
 
         if isinstance(entry, Unpark):
-            if unit.work.stage is Stage.CHECK and not self._is_as_it_ran(context):
+            is_accepted = unit.review.blocked_for or unit.review.is_approved
+            if unit.work.stage is Stage.CHECK and not (is_accepted or self._is_as_it_ran(context)):
                 return LocalVerdict(LocalOutcome.NOT_STARTED)
             context.result = Result.stored(self.store.journal, unit.id)
         else:
@@ -89,11 +100,20 @@ class Lives(EnginePart):
             else:
                 monitor = self.launcher.adopt(context, entry)
             verdict = judge(await self._exit(monitor), monitor.reader, self.config.rules_for(monitor.attempt))
-            if verdict.outcome is not Outcome.DONE:
+            acceptance.note_writes(context, monitor)
+            if verdict.outcome is Outcome.DONE:
+                self.scheduler.answered(unit.id, now(), new_request=False)
+            elif not (monitor.attempt.closing and verdict.outcome in _NO_REPLY):
                 return verdict
-            self.scheduler.answered(unit.id, now(), new_request=False)
-            await self._read_answer(context, monitor)
+            if monitor.attempt.closing:
+                self._read_reply(context, monitor, verdict)
+            else:
+                await self._read_answer(context, monitor)
 
+        if not (unit.work.stage and unit.work.stage is not Stage.RESOLVED):
+            acceptance.hold_if_need_be(context)
+        if unit.review.is_unparsed:
+            await self._parse(context, (context.result or Result("")).answer)
         if spec.worktree and not (unit.is_parked or is_in_worktree(self.config.folder, unit)):
             self._may_go_on(context)
             async with self._adding_a_worktree:
@@ -102,17 +122,21 @@ class Lives(EnginePart):
         if is_mending and self._reaches(context, Stage.RESOLVED):
             await stages.confirm_resolved(context)
         if spec.check and self._reaches(context, Stage.CHECK):
-            await stages.check(context)
+            await self._check(context)
             self.scheduler.passed_check(unit, context.phase.check_digest, now())
         if unit.checkout.branch and self._reaches(context, Stage.COMMIT):
             await stages.commit(context)
+        if not (unit.work.by_hand or unit.checkout.landing or unit.work.stage is Stage.WRITE):
+            acceptance.hold_if_need_be(context, is_checked=True, is_committed=True)
         if unit.checkout.branch and spec.land and self._reaches(context, Stage.LAND):
+            if self.config.only and not self.config.only(unit.id):
+                raise Aborted
             await self.queues.land(context)
             if context.steps.intent is Intent.CANCEL:
                 context.steps.intent = None  # The work is on the branch, so the cancel has come too late.
         if spec.output and not unit.work.has_output and self._reaches(context, Stage.WRITE):
             await stages.write_output(context)
-        return self.completion.keep(unit, context.result if context.attempt else None)
+        return self.completion.keep(unit, context.result if context.is_result_new else None)
 
     async def _within_the_boundary(self, context: StageContext, entry: Entry) -> None:
         """Whatever a unit's life raises ends that unit, and no other."""
@@ -139,11 +163,45 @@ class Lives(EnginePart):
         return how
 
     async def _read_answer(self, context: StageContext, monitor: AttemptMonitor) -> None:
-        """A long answer is searched for its JSON in a thread, so that the loop goes on meanwhile."""
-        context.result = answer = Result(monitor.answer)
-        parse, parsed = partial(Result.of, answer.answer, monitor.phase), None
+        context.is_result_new = True
         try:
-            if not monitor.phase.wants_json or answer.size < _QUICK_TO_PARSE:
+            await self._parse(context, monitor.answer)
+        except Rejected:
+            # An agent that asks a question gives no JSON, and must not be pushed into guessing the answer.
+            acceptance.note_answer(context, monitor, is_unparsed=True)
+            if context.unit.review.doubt:
+                acceptance.hold_if_need_be(context, is_checked=True, only_asks=True)
+            self.scheduler.records.put(context.unit, replace(context.unit.review, is_unparsed=False))
+            raise
+        acceptance.note_answer(context, monitor, is_unparsed=False)
+
+    def _read_reply(
+        self, context: StageContext, monitor: AttemptMonitor, verdict: Verdict | LocalVerdict
+    ) -> None:
+        """The closing question has ended. The unit's answer is still the one that it gave before."""
+        context.result = Result.stored(self.store.journal, context.unit.id)
+        if verdict.outcome is Outcome.DONE:
+            acceptance.note_reply(context, Result(monitor.answer).text(_QUICK_TO_PARSE))
+        elif verdict.outcome is LocalOutcome.CONVERSATION_GONE:
+            self.scheduler.records.stop_asking(context.unit)
+        else:
+            acceptance.note_reply(context, "")
+
+    async def _check(self, context: StageContext) -> None:
+        """An agent that was denied a tool is asked about that, before it is blamed for a failed check."""
+        try:
+            await stages.check(context)
+        except Ended as failure:
+            if isinstance(failure.verdict, LocalVerdict) and failure.verdict.check_code not in COULD_NOT_RUN:
+                acceptance.hold_if_need_be(context, is_checked=True, only_asks=True)
+            raise
+
+    async def _parse(self, context: StageContext, text: str | Path) -> None:
+        """A long answer is searched for its JSON in a thread, so that the loop goes on meanwhile."""
+        context.result = answer = Result(text)
+        parse, parsed = partial(Result.of, text, context.phase), None
+        try:
+            if not context.phase.wants_json or answer.size < _QUICK_TO_PARSE:
                 parsed = parse()
             else:
                 self._may_go_on(context)
@@ -157,7 +215,9 @@ class Lives(EnginePart):
             raise Rejected(FeedbackKind.SCHEMA, str(error), reasons, "; `fansup logs` shows it") from None
         if parsed is None:
             raise Aborted
-        context.result = parsed
+        context.result, context.is_result_new = parsed, True
+        if context.unit.review.is_unparsed:
+            self.scheduler.records.put(context.unit, replace(context.unit.review, is_unparsed=False))
 
     def _is_as_it_ran(self, context: StageContext) -> bool:
         ran_with = context.unit.ran_with

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
-from fansup.common.text import amount, dollars, one_line, plural, some_of
+from fansup.common.text import amount, condense, dollars, one_line, plural, some_of
 from fansup.common.time import countdown, format_duration
 from fansup.core import events
 from fansup.core.forecast import Estimate, Forecast
@@ -141,7 +141,7 @@ def narrate(event: events.Event) -> str | None:
         case events.UnitSettled(unit, State.FAILED, error):
             return f"Failed: {one_line(unit, 200)}: {error}"
         case events.UnitBlocked(unit, reason, message):
-            return f"Blocked for {reason}: {one_line(unit, 200)}: {message}"
+            return f"Blocked for {reason}: {one_line(unit, 200)}: {condense(message, 600)}"
         case events.NothingChanged(phase, units):
             return f"The first {units} units of {phase} changed no file. Check its prompt and permissions."
         case events.Tripped(limit, skipped, interrupted, waits):

@@ -30,6 +30,8 @@ from fansup.core.events import (
     Tripped,
     UnitBlocked,
 )
+from fansup.core.states import Reason
+from fansup.engine.reporting import blocked
 from fansup.engine.reporting.messages import narrate
 from fansup.engine.run.background import in_thread
 from fansup.engine.run.part import EnginePart
@@ -86,12 +88,19 @@ class Notifier(EnginePart):
         elif isinstance(
             event, Tripped | Resumed | FellBack | NothingChanged | RunEnded
         ) or self._is_new_outage(event):
-            self._send(event)
+            self._send(event, self._needs() if isinstance(event, RunEnded) else "")
 
     def _tell_blocked(self) -> None:
         first, *others = self._blocked
         self._blocked = []
-        self._send(first, f" (and {plural(len(others), 'more unit')})" if others else "")
+        remedy = next(blocked.remedies(self.config.options, Reason(first.reason), [first.unit], is_live=True))
+        more = f" (and {plural(len(others), 'more unit')})" if others else ""
+        self._send(first, f"{more}{self._needs()}. {remedy}")
+
+    def _needs(self) -> str:
+        groups = blocked.by_reason(self.scheduler.units.values())
+        causes = ", ".join(f"{len(units):,} for {reason}" for reason, units in groups.items())
+        return f" · waiting for you: {causes}" if groups else ""
 
     async def _gather_blocked(self) -> None:
         while True:

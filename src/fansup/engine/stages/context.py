@@ -30,6 +30,8 @@ class StageContext:
     unit: Unit
     attempt: Attempt | None = None
     result: Result | None = None
+    is_result_new: bool = False
+    """The journal does not have the result yet."""
 
     @property
     def config(self) -> RunConfig:
@@ -50,6 +52,14 @@ class StageContext:
     @property
     def timeout(self) -> float:
         return self.phase.spec.timeout or STEP_TIMEOUT
+
+    @property
+    def shares_its_directory(self) -> bool:
+        unit, others = self.unit, self.scheduler.units.values()
+        return not unit.checkout.branch and any(
+            other.attempts and other.checkout.cwd == unit.checkout.cwd and other is not unit
+            for other in others
+        )
 
     def environment(self, attempt: int) -> dict[str, str]:
         return environment(self.config.adapter(self.job), self.phase, self.job, self.unit, attempt)

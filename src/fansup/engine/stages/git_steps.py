@@ -15,6 +15,8 @@ import fansup
 from fansup.common.records import replace
 from fansup.common.text import one_line
 from fansup.core.model import Unit
+from fansup.core.records import Concern
+from fansup.core.states import Reason
 from fansup.engine.stages.step import StepFailed, StepRunner
 from fansup.engine.worktrees.git import GIT_TIMEOUT
 from fansup.engine.worktrees.notes import record_of
@@ -63,13 +65,18 @@ async def note_changes(steps: StepRunner, unit: Unit) -> None:
         await run_git(steps, "status", path=str(path))
 
 
-async def commit(steps: StepRunner, unit: Unit, origin: Path, message: str, checked: bool = False) -> None:
+async def commit(steps: StepRunner, unit: Unit, origin: Path, message: str, **options: object) -> None:
+    """`options` are those of `worktrees.commit.commit`."""
     where = {
         "origin": str(origin),
         "path": str(path_of(steps.children.folder, unit)),
         "branch": unit.checkout.branch,
     }
-    made = await run_git(steps, "commit", **where, base=unit.checkout.base, checked=checked, message=message)
+    made = await run_git(steps, "commit", **where, base=unit.checkout.base, message=message, **options)
+    findings = tuple(
+        Concern(one, one_line(made[one])) for one in (Reason.PROTECTED, Reason.FILES) if made.get(one)
+    )
+    steps.scheduler.records.put(unit, replace(unit.review, findings=findings))
     checkout = replace(
         unit.checkout, changed_files=made["changed_files"], head=made["head"], base=made["base"]
     )

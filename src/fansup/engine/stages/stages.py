@@ -3,6 +3,7 @@
 Every stage can be run again after a crash.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -13,11 +14,15 @@ from fansup.common.text import some_of
 from fansup.core.model import Unit
 from fansup.core.outcomes import LocalOutcome, LocalVerdict
 from fansup.core.records import Feedback, FeedbackKind
+from fansup.core.states import Reason
 from fansup.engine.stages import git_steps
 from fansup.engine.stages.context import StageContext, commit_message
 from fansup.engine.stages.step import Ended, Rejected, StepFailed
 from fansup.engine.worktrees.paths import is_in_worktree, path_of
+from fansup.plan.items.globs import choices_of
+from fansup.plan.jobs.check_scripts import scripts_of
 from fansup.plan.jobs.programs import as_argv
+from fansup.plan.templates.jinja import as_text
 from fansup.process import machine
 
 _MERGED = "\n\nThat branch has been merged into your worktree. Mend the cause, and keep the others' work."
@@ -150,8 +155,22 @@ async def check(context: StageContext) -> None:
 
 async def commit(context: StageContext) -> None:
     message = commit_message(context.scheduler, context.unit, context.job, context.result)
+    unit, job, top = context.unit, context.job, path_of(context.config.folder, context.unit)
+    prefix = os.path.relpath(unit.checkout.cwd or top, top)
+    # The plan's root is at this place in the worktree, unless the unit works in another repository.
+    root = os.path.normpath(os.path.join(prefix, os.path.relpath(context.config.plan.root, job.cwd)))
+    root = prefix if root.startswith("..") else root
+    globs = (os.path.join(root, one) for glob in context.phase.spec.protect or () for one in choices_of(glob))
+    scripts = (os.path.join(prefix, one) for one in scripts_of(job.check or (), as_text(unit.item)))
     await git_steps.commit(
-        context.steps, context.unit, context.job.cwd, message, checked=bool(context.job.check)
+        context.steps,
+        unit,
+        job.cwd,
+        message,
+        checked=bool(job.check),
+        protect=[one for one in map(os.path.normpath, globs) if not one.startswith(("..", "/"))],
+        scripts=list(map(os.path.normpath, scripts)),
+        is_mending=any(one.reason is Reason.FILES for one in unit.review.findings),
     )
 
 

@@ -159,12 +159,12 @@ class Reconciler(EnginePart):
         if self.scheduler.is_busy(unit.id) or unit.work.stage or unit.failure.doubt:
             self._messaged.add(unit.id)
         elif unit.state in (State.DONE, State.FAILED, State.BLOCKED):
-            self._void(unit)
+            self.void(unit)
             self.scheduler.steering.give_a_turn(unit)
 
     def restart(self, unit: Unit, clean: bool = False, redo: bool = False) -> None:
         """Run a unit again. What its result fed leaves the run, until a new result names it."""
-        self._void(unit)
+        self.void(unit)
         self._changed.discard(unit.id)
         if clean and unit.checkout.branch:
             path = next_path_of(self.config.folder, unit)
@@ -181,7 +181,7 @@ class Reconciler(EnginePart):
         else:
             self.restart(unit)
 
-    def _void(self, unit: Unit) -> None:
+    def void(self, unit: Unit) -> None:
         self.jobs.forget_results(unit)
         self.drop([self.scheduler.units[id] for id in self._fed.get(unit.id, ())])
 
@@ -243,7 +243,7 @@ class Reconciler(EnginePart):
             if unit.reason is Reason.SPEND and self.config.is_supervisor and not scheduler.is_overspent(unit):
                 scheduler.steering.unblock(unit, grants_more=False)  # The plan has raised `max_usd`.
             if unit.state is State.DONE and self.config.is_supervisor and not scheduler.is_busy(id):
-                if self._awaits_landing(unit):
+                if self._awaits_landing(unit) and (not self.config.only or self.config.only(id)):
                     scheduler.steering.park(unit, Stage.LAND)
                 self._restore_outputs([unit])
         if unlanded := [unit.id for unit in changes.gone if self._awaits_landing(unit)]:

@@ -9,6 +9,7 @@ from operator import eq
 from fansup.common.errors import UserError
 from fansup.common.text import matcher, one_line, plural
 from fansup.core.model import Unit
+from fansup.core.states import State
 from fansup.plan.load import Plan
 
 Objection = Callable[[Unit], str | None]
@@ -20,12 +21,19 @@ def select(
     units: Mapping[str, Unit],
     objection: Objection = lambda _: None,
     strict: Objection | None = None,
+    with_cancelled: bool = False,
 ) -> list[Unit]:
     """Every name is checked before any unit changes, so that a typo does not leave a command half done.
 
     A pattern passes over the units that have an `objection`, and an id is refused for one. If ids have other
-    objections than patterns, `strict` gives those.
+    objections than patterns, `strict` gives those. A pattern also passes over cancelled units, so that it
+    does not revive work that the user has rejected.
     """
+
+    def to_a_pattern(unit: Unit) -> str | None:
+        is_rejected = unit.state is State.CANCELLED and not with_cancelled
+        return objection(unit) or ("is cancelled. Name it by its id." if is_rejected else None)
+
     chosen: dict[str, Unit] = {}
     for name in names:
         if name in units:
@@ -36,9 +44,9 @@ def select(
         matches = [units[id] for id in filter(matcher(name), units)] if "*" in name else []
         if not matches:
             raise _unknown(name, units)
-        if not (fitting := {unit.id: unit for unit in matches if not objection(unit)}):
+        if not (fitting := {unit.id: unit for unit in matches if not to_a_pattern(unit)}):
             others = f'"{name}" matches {plural(len(matches), "unit")}, and this applies to none: '
-            raise UserError(f"{others * (len(matches) > 1)}{matches[0].id} {objection(matches[0])}")
+            raise UserError(f"{others * (len(matches) > 1)}{matches[0].id} {to_a_pattern(matches[0])}")
         chosen |= fitting
     return list(chosen.values())
 

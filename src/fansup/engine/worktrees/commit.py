@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fansup.common.errors import UserError
 from fansup.common.text import some_of
 from fansup.engine.worktrees.create import relink
+from fansup.engine.worktrees.findings import protected, unfit_to_land, untrack_ignored
 from fansup.engine.worktrees.git import GITLINK, SYMLINK, Git
 from fansup.engine.worktrees.merges import has_markers, stage_resolved
 from fansup.engine.worktrees.notes import Notes, record_of, stash_of
@@ -18,9 +19,20 @@ _PLACEHOLDER = ".fansup-placeholder"
 
 
 def commit(
-    origin: str, path: str, branch: str, base: str | None, message: str, checked: bool = False
+    origin: str,
+    path: str,
+    branch: str,
+    base: str | None,
+    message: str,
+    checked: bool = False,
+    protect: Sequence[str] = (),
+    scripts: Sequence[str] = (),
+    is_mending: bool = False,
 ) -> dict[str, object]:
-    """Returns how many files the unit changed, the unit's warnings, and any warnings for the whole run."""
+    """Returns how many files the unit changed, its warnings and findings, and any warnings for the whole run.
+
+    `protect` and `scripts` start at the worktree's top. `is_mending` says that the last commit had findings.
+    """
     worktree, git = Path(path), Git(Path(path))
     # Without its link, git would find the repository around the state folder, which is the user's checkout.
     if not ((worktree / ".git").is_file() and git.common_dir()):
@@ -42,6 +54,8 @@ def commit(
         "--all",
         *(["--sparse"] if git.ask("config", "--bool", "core.sparseCheckout") == "true" else []),
     )
+    if is_mending:
+        untrack_ignored(git, base)
     warnings = [*_withhold_links(git, base), *_find_conflict_markers(git, base)]
     if git.ask("diff", "--cached", "--quiet") is None or git.commit_of("MERGE_HEAD"):
         git.with_identity().run("commit", "--quiet", "--message", message)
@@ -49,7 +63,7 @@ def commit(
     warnings += [*filter(None, [notes.warning]), *beyond_git_add(git, base), *_on_other_branches(git)]
     if not git.is_ancestor(base, "HEAD"):
         warnings.append(f"its branch no longer holds the commit that it started from, {base[:12]}")
-    changed = set(git.paths("diff", "--name-only", "--find-renames", base, "HEAD", "--"))
+    changed, letters = _changes(git, base)
     extra: set[str] = set()
     for step, left in ("setup", notes.left_by_setup(worktree)), ("check", from_check):
         folders = tuple(path for path in left if path.endswith("/"))
@@ -67,7 +81,21 @@ def commit(
         "base": base,
         "warnings": warnings + of_the_unit,
         "run_warnings": of_the_run,
+        "protected": protected(git, base, letters, protect, scripts),
+        "files": unfit_to_land(git, base, letters),
     }
+
+
+def _changes(git: Git, base: str) -> tuple[set[str], dict[str, str]]:
+    """The changed files, with a rename as one, and git's letter for every path that is affected."""
+    changed, letters = set(), {}
+    words = iter(git.paths("diff", "--name-status", "--find-renames", base, "HEAD", "--"))
+    for letter in words:
+        if letter.startswith("R"):
+            letters[next(words)] = "D"
+        changed.add(path := next(words))
+        letters[path] = letter[0]
+    return changed, letters
 
 
 def _on_other_branches(git: Git) -> Iterator[str]:

@@ -49,3 +49,8 @@ def folder_in(parent: Path, run_id: str) -> Path:
     (folder := parent / run_id).mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / ".gitignore").write_text(IGNORE_ALL)
     return folder
+
+
+def checkout_around(folder: Path) -> Path | None:
+    """The top of the checkout that has this folder."""
+    return next((one for one in (folder, *folder.parents) if (one / ".git").exists()), None)

@@ -22,7 +22,7 @@ class Glob:
 
     def __init__(self, pattern: str, root: Path, state: Path, ignored: set[str] | None = None) -> None:
         """`ignored` is the set of paths that git ignores, if the caller already has it."""
-        self._patterns = [os.path.expanduser(choice) for choice in _choices(pattern)]
+        self._patterns = [os.path.expanduser(choice) for choice in choices_of(pattern)]
         self._root, self._state = str(root), str(state)
         self._ignored = ignored_by_git(root) if ignored is None else ignored
         self._repositories = {self._root}
@@ -91,7 +91,7 @@ class Glob:
         return whole != self._state and whole not in self._ignored
 
 
-def _choices(pattern: str) -> list[str]:
+def choices_of(pattern: str) -> list[str]:
     done, waiting = [], [pattern]
     while waiting:
         if found := _CHOICE.search(text := waiting.pop()):
