@@ -86,7 +86,10 @@ def test_claude_retries_an_empty_stream(project):
     assert project.results() == {"work": "Here."}
 
 
-def delegating(subagent, **more):
+WORKFLOW = "export const meta = {name: 'w', description: 'd'}\nreturn await agent('Subtask')"
+
+
+def delegating(subagent, tool="Agent", **more):
     """The main agent starts one subagent, and says that it is done once it is continued."""
 
     def script(request):
@@ -95,7 +98,8 @@ def delegating(subagent, **more):
         if "cut off" in request.user_text:
             return Answer("Continued.")
         inputs = {"description": "Help", "prompt": "Subtask", "subagent_type": "general-purpose", **more}
-        return Answer("Started.") if request.tool_results else Tools([ToolCall("Agent", inputs)])
+        inputs = inputs if tool == "Agent" else {"script": WORKFLOW}
+        return Answer("Started.") if request.tool_results else Tools([ToolCall(tool, inputs)])
 
     return script
 
@@ -108,9 +112,12 @@ def delegating(subagent, **more):
     ],
     ids=["stopped", "refused"],
 )
-def test_a_unit_whose_subagent_could_not_finish_is_continued(project, subagent, env):
-    with Provider(delegating(subagent)) as provider:
-        plan(project, "claude", provider, f'prompt = "Delegate."\n{env}')
+@pytest.mark.parametrize("tool", ["Agent", "Workflow"])
+def test_a_unit_whose_subagent_could_not_finish_is_continued(project, subagent, env, tool):
+    with Provider(delegating(subagent, tool)) as provider:
+        plan(
+            project, "claude", provider, f'prompt = "Delegate."\nargs = ["--allowedTools", "Workflow"]\n{env}'
+        )
         project.run()
     assert project.results() == {"work": "Continued."}
 

@@ -153,15 +153,18 @@ class ClaudeReader(StreamReader):
                 if re.search("agent|workflow", string(event.get("task_type"))):
                     self._subagents.add(task)
                     self._cut_short = None  # The model may be doing that work again.
+            case "task_progress" if agents := records(event.get("workflow_progress")):
+                # A workflow counts as completed even if all of its agents have failed.
+                self._cut_short = None
+                for error in {string(one.get("error")) for one in agents if one.get("state") == "error"}:
+                    self._subagent_ended(error, now)
             case "task_notification":
                 # The model is told of the task's end and answers again, so the attempt is not finished.
                 self._tasks.discard(task)
                 self.finished = False
                 self._was_stopped |= task in self._subagents and event.get("status") == "stopped"
                 if task in self._subagents and event.get("status") == "failed":
-                    summary = string(event.get("summary"))
-                    if "API Error" in summary and classify_error(summary, now).outcome is not Outcome.FAILED:
-                        self._cut_short = condense(f"its subagent was refused to the end: {summary}")
+                    self._subagent_ended(string(event.get("summary")), now)
                     self._subagents_failed(self._failed_subagents + 1)
                     return [Noted(excerpt(string(event.get("summary")) or "a subagent failed"))]
             case "compact_boundary":
@@ -310,6 +313,10 @@ class ClaudeReader(StreamReader):
         self._status = count(event, "api_error_status") or None
         self._ended_by = f"{string(event.get('subtype'))} {string(event.get('terminal_reason'))}"
         self._codes = {string(event.get("api_error")), string(event.get("api_error_code"))}
+
+    def _subagent_ended(self, error: str, now: float) -> None:
+        if "API Error" in error and classify_error(error, now).outcome is not Outcome.FAILED:
+            self._cut_short = condense(f"its subagent was refused to the end: {error}")
 
     def _subagents_failed(self, failed: int) -> None:
         if failed > self._failed_subagents:

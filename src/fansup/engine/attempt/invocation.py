@@ -21,7 +21,7 @@ from fansup.plan.templates.jinja import as_text
 _WHOLE_ANSWER = "End with your complete answer to the original request, in the format that it asked for."
 CARRY_ON = (
     "You were cut off, and nobody meant to stop you. Carry on from where you were, without repeating "
-    f"finished steps; a command that was under way may be half done. {_WHOLE_ANSWER}"
+    f"finished steps; a command or a subagent may have been left half done. {_WHOLE_ANSWER}"
 )
 _REJECTED = {
     FeedbackKind.CHECK: "The work did not pass its check, which printed:\n\n{}\n\nMend the cause. "
