@@ -183,6 +183,17 @@ def test_opencode_that_recovers_from_an_overflow_is_done_although_it_exits_1():
     assert (reader.verdict(ending(1)).outcome, reader.result) == ("done", "All done.")
 
 
+def test_opencode_whose_answer_is_cut_off_is_not_done_although_it_exits_0():
+    reader = ADAPTERS["opencode"].reader()
+    feed(
+        reader,
+        {"type": "text", "part": {"text": "Half"}},
+        {"type": "step_finish", "part": {"reason": "length"}},
+    )
+    verdict = reader.verdict(ending(0))
+    assert (verdict.outcome, "output limit" in verdict.evidence) == ("failed", True)
+
+
 def test_opencode_that_stops_at_a_denial_is_not_done_although_it_exits_0():
     reader = ADAPTERS["opencode"].reader()
     state = {"status": "error", "error": "The user rejected permission to use this specific tool call."}

@@ -10,7 +10,7 @@ from fansup.engine.run.lock import exclusive
 from fansup.journal.database import Journal
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, ToolCall, Tools
-from tests.chaos import chaos, landing_chaos
+from tests.chaos import approval_chaos, chaos, landing_chaos
 from tests.project import UNTIL_GO, eventually, of_type
 
 LOGGED = f'echo "$FANSUP_ITEM" >> ran; {UNTIL_GO}; echo "result $FANSUP_ITEM"'
@@ -26,6 +26,11 @@ def test_random_kills_neither_repeat_nor_lose_a_unit(project, worktrees):
 @pytest.mark.slow
 def test_random_kills_land_each_unit_once_and_never_a_tree_that_fails(project):
     landing_chaos(project, kills=3, seed=1)
+
+
+@pytest.mark.slow
+def test_random_kills_land_nothing_that_is_unapproved_or_rejected(project):
+    assert all(approval_chaos(project, kills=4, seed=1))
 
 
 def test_the_next_run_adopts_the_living_and_collects_the_ended(project):

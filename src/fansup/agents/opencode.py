@@ -228,8 +228,8 @@ class OpencodeReader(StreamReader):
 
     def _step_finished(self, part: Record) -> None:
         self._last_step, self.meter.underway = [self._count(part)], []
-        if part.get("reason") in ("stop", "length"):
+        if part.get("reason") == "stop":
             self.result = "\n".join(self._texts)
             self.succeed()
-        if part.get("reason") == "length":
-            self.warn("length", "its answer was cut off at the model's output limit")
+        elif part.get("reason") == "length":
+            self._rejection = "its answer was cut off at the model's output limit"
