@@ -88,6 +88,15 @@ async def test_an_ended_run_is_retried_and_cancelled_and_keeps_its_variables(pro
         await seat.sees(r"(?s)FINISHED.*done +work:a .*hello")
 
 
+async def test_what_ctl_does_to_an_ended_run_is_shown(project):
+    project.shell("true", "ab", more="approve = true")
+    project.run(code=75)
+    async with watching(project) as seat:
+        await seat.sees("2 need you")
+        project.ctl("cancel", "work:a")
+        await seat.sees("1 needs you")
+
+
 async def test_a_supervisor_that_cannot_start_says_why(project, own_environment):
     project.shell("true", "ab")
     project.run("--first=1", code=75)

@@ -1,6 +1,7 @@
 """The Textual app. It applies the supervisor's updates, draws the frames and routes the keys."""
 
 import asyncio
+import gc
 import signal
 import sys
 import time
@@ -351,6 +352,7 @@ def run_cockpit(
 ) -> ExitReason:
     """Show a run until the user leaves. It closes `client`; without one, it shows what is stored."""
     cockpit = Cockpit(folder, client, owner, host, config, agents, page)
+    gc.freeze()  # A collection that walked every imported module would delay a key by tens of milliseconds.
     with cockpit.terminal.borrowed():
         try:
             exit_reason = cockpit.run()

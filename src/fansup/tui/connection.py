@@ -51,8 +51,10 @@ class Connection:
         self._closed = threading.Event()
         self._changed = threading.Event()
         self._look_again = threading.Event()
-        self._attaching = threading.Lock()
-        """This keeps a reading of the journal from arriving after a new supervisor's first update."""
+        self._reading = threading.Lock()
+        """This keeps a reading of the journal from arriving after a newer one, or a supervisor's update."""
+        self._read_at: object = None
+        """The journal's stamp when it was last read, or None if that failed."""
         self._met_other_version = False
         self._errands = ThreadPoolExecutor(1)
         """Without a supervisor each command takes the run's lock, so they are carried out one at a time."""
@@ -123,10 +125,25 @@ class Connection:
             with client:
                 return client.ask(command)
         reply = self._host.execute_offline(command)
-        with self._attaching, suppress(UserError):
+        with self._reading, suppress(UserError):
             if not (self._client or self._closed.is_set()):
-                self._bring(Disconnected(self._host.stored()), urgent=False)
+                self._bring_stored()
         return reply
+
+    def _bring_stored(self) -> Update:
+        stamp, self._read_at = self._journal_stamp(), None
+        stored = self._host.stored()
+        self._read_at = stamp
+        self._bring(Disconnected(stored))
+        return stored
+
+    def _journal_stamp(self) -> object:
+        """This changes when the journal is written, as by `ctl`. A reader may leave an empty log behind."""
+        journal = self._folder.journal
+        with suppress(OSError):
+            log = journal.with_name(f"{journal.name}-wal")
+            return journal.stat().st_mtime_ns, log.exists() and log.stat().st_size
+        return None
 
     def _run(self, job: Callable[[], None]) -> None:
         try:
@@ -148,7 +165,7 @@ class Connection:
                     self._hear(client, owner)
             self._client, owner = None, False
             found = self._read_stored() or self._reconnect(math.inf)
-            with self._attaching:
+            with self._reading:
                 self._client = found
 
     def _hear(self, client: Client, owner: bool) -> None:
@@ -169,13 +186,13 @@ class Connection:
         while not self._closed.is_set():
             began = time.thread_time()
             try:
-                stored = self._host.stored()
+                with self._reading:
+                    stored = self._bring_stored()
             except UserError as error:
                 self._bring(Disconnected(error))
                 break
             dying = stored.overview.pid is not None
             orphans = any(counts.get(State.RUNNING) for counts in stored.overview.phases.values())
-            self._bring(Disconnected(stored))
             self._changed.set()
             rereads -= dying
             if not (rereads and (dying or orphans)):
@@ -185,7 +202,7 @@ class Connection:
         return None
 
     def _reconnect(self, seconds: float) -> Client | None:
-        """Wait a while for a new supervisor. One that this cockpit has started may have ended already."""
+        """Wait a while for a new supervisor, or until the journal has to be read again."""
         end = time.monotonic() + seconds
         while time.monotonic() < end and not self._closed.is_set():
             if was_started := self._look_again.wait(RECONNECT_EVERY):
@@ -199,7 +216,9 @@ class Connection:
                 if isinstance(error, OtherVersion) and not self._met_other_version:
                     self._met_other_version = True
                     self._bring(Disconnected(error))
-            if was_started:
+            with self._reading:
+                was_written = self._read_at not in (None, self._journal_stamp())
+            if was_started or (was_written and seconds == math.inf and not self._met_other_version):
                 break
         return None
 

@@ -2,7 +2,8 @@
 
 import re
 from enum import Enum, auto
-from typing import NamedTuple
+
+from msgspec import Struct
 
 _LONGEST_PIECE = 400
 """A longer line is split, so that no piece is taller than a small screen."""
@@ -20,7 +21,7 @@ class Kind(Enum):
     CONTEXT = auto()
 
 
-class PatchLine(NamedTuple):
+class PatchLine(Struct, frozen=True, gc=False):
     kind: Kind
     text: str
     number: int = 0

@@ -97,6 +97,7 @@ class CommentDialog(ReworkDialog):
         asked = [Label(Content(one_line(condense(question))), classes="question")] if question else []
         super().__init__(name, *asked, Horizontal(Label("Message"), self._message))
         self._units.can_focus = False
+        self._units.add_class("fixed")
 
     def command(self) -> Command | None:
         return Send(self.units, self._message.value) if self._message.value.strip() else None

@@ -74,7 +74,8 @@ class UnitRows(ScrollPanel):
         status, latest = status_of(unit, self._decisions), self._decisions.latest(unit.id)
         room = max(8, width - _STATUS - 3 - _FIGURES)
         name = one_line(unit.id if len(unit.id) <= room else brief_id(unit).removeprefix(f"{unit.phase}:"))
-        refused = Span(f"{GLYPHS[State.FAILED]} refused " if latest and latest.refusal else "", "failed bold")
+        word = "not undone" if latest and latest.verb is Verb.UNDO else "refused"
+        refused = Span(f"{GLYPHS[State.FAILED]} {word} " if latest and latest.refusal else "", "failed bold")
         room = max(4, room - len(refused.text))
         return [
             Span("▌" if unit.id in self._listing.marked else " ", "accent bold"),
