@@ -92,4 +92,4 @@ def main(seeds):
 
 
 if __name__ == "__main__":
-    main(range(*map(int, sys.argv[1:])) if sys.argv[1:] else range(300, 310))
+    main(range(*map(int, sys.argv[1:])) if sys.argv[1:] else range(300, 305))

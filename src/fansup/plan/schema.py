@@ -118,7 +118,11 @@ class RunSettings(Shared):
 
 class Retry(Table):
     attempts: Annotated[
-        Count, doc("Fail a unit once this many attempts were overloaded, transient or rate-limited.")
+        Count,
+        doc(
+            "Fail a unit once this many attempts were overloaded, transient or rate-limited. "
+            "Its last is not spent on a limit that the run's other agents are using up."
+        ),
     ] = 25
     base: Annotated[Duration, doc("The first backoff.")] = Duration(2)
     max: Annotated[Duration, doc("The longest backoff.")] = Duration(300)

@@ -47,6 +47,10 @@ class Pacer(Struct):
         return isinstance(self.starts.mode, Searching)
 
     @property
+    def has_met_a_limit(self) -> bool:
+        return bool(self.starts.mode or self.load.mode)
+
+    @property
     def gap(self) -> float:
         if isinstance(mode := self.starts.mode, Pressing):
             return mode.pressure.gap

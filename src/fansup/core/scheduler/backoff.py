@@ -49,9 +49,11 @@ class Backoffs(SchedulerPart):
             self.holds.put_back(unit)  # It waits for something else now, or goes to another pool.
             return
         if not pool.health.outage:
-            # The run's other agents may be using up the rate limit, so a unit keeps its last attempt.
-            is_crowded_out = verdict.outcome is Outcome.RATE_LIMITED and any(
-                other.served for other in self.slots.on(pool.name)
+            # The run's other agents may be using up a limit, so a unit keeps its last attempt.
+            is_crowded_out = (
+                verdict.outcome in PRESSURE
+                and pool.pace.has_met_a_limit
+                and any(other.served for other in self.slots.on(pool.name))
             )
             attempts = min(unit.retries.attempts + 1, max(1, policy.attempts - is_crowded_out))
             self.queue.put(unit, replace(unit.retries, attempts=attempts))
