@@ -49,6 +49,7 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.tui
+	$(BIN)/python -m benchmarks.review
 	$(BIN)/python -m benchmarks.gateway
 	$(BIN)/python -m benchmarks.rate_limits 1
 

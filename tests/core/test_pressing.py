@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from fansup.core.pacing import tuning
-from fansup.core.pacing.adaptive_cap import Capped
 from fansup.core.pacing.adaptive_stagger import Pressing, Searching, Spaced, StartLimiter
 from fansup.core.pacing.pressing import Pressure
 from fansup.simulator.account import Account
@@ -97,7 +96,7 @@ def test_a_rate_limit_takes_no_last_attempt_while_another_agent_is_using_it(besi
     bench = Bench("ab", concurrency=2, attempts=2)
     assert bench.starts() == "ab"
     bench.scheduler.answered("b", bench.now)
-    bench.scheduler._pools["command"].tell_pace(lambda pace: setattr(pace.load, "mode", Capped(9)))
+    bench.scheduler._pools["command"].tell_pace(lambda pace: pace.starts.enter(Spaced(1, 1)))
     bench.end("a", "rate_limited")
     assert bench.wait(300).starts() == "a"
     if not beside_another:

@@ -8,7 +8,7 @@ from fansup.simulator.demo import AGENT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer
 from tests.editing.repository import Repository, units
-from tests.project import UNTIL_GO
+from tests.project import UNTIL_GO, eventually
 
 WRITES = "echo $FANSUP_ITEM >>$TEST_PROJECT/ran.log; echo $FANSUP_ITEM >$FANSUP_ITEM.txt"
 LANDS = 'worktree = true\nland = "all"\n'
@@ -79,6 +79,21 @@ def test_a_decision_is_taken_back_within_its_grace_and_not_after_it_has_landed(p
         with pytest.raises(Exception, match="has landed"):
             client.ask(Undo((b,)))
     assert repository.changes("all") == ["b.txt"]
+
+
+def test_a_detached_run_stays_for_a_reviewer_and_ends_when_they_leave(project):
+    repository = Repository(project, {})
+    project.shell(f"(cd $TEST_PROJECT; {UNTIL_GO}); {WRITES}", "ab", HELD)
+    project.run("--detach")
+    with Client.connect(project.folder.socket) as watcher:
+        watcher.watch()
+        next(watcher.messages())
+        project.touch("go")
+        assert project.fansup("wait", code=75)
+        assert "carries on" not in project.ctl("approve", "work:a")
+        project.until(done=1, blocked=1)
+    eventually(lambda: not project.processes())
+    assert repository.changes("all") == ["a.txt"]
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ def run_detached(options: RunOptions, as_json: bool) -> int:
     from fansup.cli.output.json import print_json
     from fansup.engine.reporting.messages import narrate
 
+    options.detached = True
     supervisor, folder = _spawn(options), options.folder
     try:
         if not _is_ready(supervisor):

@@ -224,11 +224,20 @@ class Supervisor:
     def _should_leave(self, at: Now) -> bool:
         if self._publisher.exit_code is None:
             return False
-        if not self._config.options.interactive or self._signal:
+        options, scheduler = self._config.options, self._scheduler
+        if self._server.is_watched and options.detached and self._may_be_reviewed():
+            return False
+        if not options.interactive or self._signal:
             return True
         if not self._server.had_owner:
             return at.mono > self._publisher.started.mono + _OWNER_PATIENCE
-        return not self._server.has_owner or self._scheduler.closed is not None
+        return not self._server.has_owner or scheduler.closed is not None
+
+    def _may_be_reviewed(self) -> bool:
+        """Someone at a cockpit may yet let a blocked unit go on, unless the run was told to end."""
+        scheduler = self._scheduler
+        must_end = scheduler.closed or self._config.options.max_time or scheduler.policy.on_limit == "exit"
+        return not (must_end or self._signal) and scheduler.count(State.BLOCKED) > 0
 
     async def _leave(self) -> None:
         since = now().mono

@@ -72,6 +72,10 @@ class Server:
     def has_owner(self) -> bool:
         return any(client.owner for client in self._clients)
 
+    @property
+    def is_watched(self) -> bool:
+        return any(client.watching for client in self._clients)
+
     def publish(self, overview: Overview, units: dict[str, Unit], events: list[Event]) -> None:
         self._overview = overview
         self._history.extend(events)

@@ -384,6 +384,9 @@ class Scheduler:
         """The units that have changed since the last call, for the journal."""
         return self._queue.take_changes()
 
+    def count(self, state: State) -> int:
+        return sum(phase.counts[state] for phase in self._queue.phases.values())
+
     def slot_holders(self) -> list[Unit]:
         return [slot.unit for slot in self._slots.values()]
 

@@ -68,6 +68,8 @@ def _in_words(gate: Gate, wait: Idle, lane: Lane, now: Now, over: bool) -> str:
             return f"{phase.name} is at its own cap of {phase.concurrency}"
         case WaitCause.BACKOFF:
             return f"the next retry is in {countdown(min(lane.backoffs.values()) - now.mono)}"
+        case WaitCause.PREPARING | WaitCause.DEPENDENCIES if gate.queue.delayed:
+            return "your last decision can still be undone"
         case WaitCause.PREPARING:
             return "the next unit is being prepared"
         case WaitCause.DEPENDENCIES:

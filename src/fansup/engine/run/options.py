@@ -23,6 +23,7 @@ class RunOptions(Struct, kw_only=True):
     only: tuple[str, ...] = ()
     max_time: float | None = None
     interactive: bool = False
+    detached: bool = False
     throwaway: bool = False
     """The run is the demo, which reads no config and cannot be carried on or left to itself."""
 

@@ -106,7 +106,9 @@ def took(started_at: float | None, ended_at: float | None) -> str:
 def run_time(unit: Unit, now: float) -> str:
     if unit.state is State.RUNNING and unit.times.started_at:
         return countdown(int(now - unit.times.started_at))
-    return took(unit.times.started_at, unit.times.ended_at)
+    # A unit that had to wait for a person ended long after its last start.
+    has_waited = unit.review.is_approved or unit.review.waived
+    return took(0, unit.times.seconds) if has_waited else took(unit.times.started_at, unit.times.ended_at)
 
 
 def local_time(moment: float, now: float, seconds: bool = False) -> str:
