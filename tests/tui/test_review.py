@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from textual import events
 
 from fansup.common.errors import UserError
 from fansup.core.commands import Approve, Cancel, Send, Undo
@@ -79,6 +80,16 @@ async def test_each_decision_moves_on_at_once_and_is_final_only_with_its_reply(s
         await seat.sees(r"(?s)approved +work:u0.*refused work:u1.*sending +work:u2")
         await seat.press("k", "k")
         await seat.sees("Refused: it has landed")
+
+
+async def test_a_comment_that_arrives_in_one_burst_with_its_enter_is_sent_whole(stage):
+    stage.publish(blocked(1))
+    async with reviewing(stage) as seat:
+        await seat.press("i")
+        await seat.sees("Message")
+        for key in [*"keep", "enter"]:
+            seat.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        assert await sent(seat, stage, 1) == [Send("work:u0", "keep", grace=10)]
 
 
 async def test_undo_goes_back_through_the_decisions_that_were_not_refused(stage):

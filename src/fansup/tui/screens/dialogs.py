@@ -66,7 +66,11 @@ class ReworkDialog(ModalScreen[Command | None]):
         raise NotImplementedError
 
     def action_submit(self) -> None:
-        if self.is_active and self.units and (command := self.command()):
+        """This key has priority, so it can overtake text that was typed just before it."""
+        (self.focused or self).call_later(lambda: self.app.call_later(self._submit, self.command()))
+
+    def _submit(self, command: Command | None) -> None:
+        if self.is_active and self.units and command:
             self.dismiss(command)
 
     def action_leave(self) -> None:
