@@ -13,6 +13,7 @@ from fansup.agents.tool_use import ToolUse
         ("Read", {"file_path": "/r/a.py"}, []),
         ("Bash", {"command": "cat /r/a | grep x >out; cp /r/b here"}, ["out", "here"]),
         ("Bash", {"command": "cd /r && echo 'a > b' >> \"c d\""}, ["/r/c d"]),
+        ("Bash", {"command": "(cd /r && git log); echo >a; cd /r; cd -; echo >b; ln -s /r/c"}, ["a", "b"]),
         ("shell", "sed -n 1p /r/a; sed -i s/a/b/ /r/b; rm -f /r/c", ["s/a/b/", "/r/b", "/r/c"]),
     ],
 )

@@ -105,11 +105,12 @@ def test_a_detached_run_stays_for_a_reviewer_and_ends_when_they_leave(project):
         ("echo ghp_$(echo x | sha1sum | cut -c-36) >>code.py", "files", "a secret in code.py"),
         ("mkdir -p web/node_modules/a; touch web/node_modules/a/b", "files", "packages in web/node_modules/"),
         ("truncate -s 11M dump", "files", "over 10 MB in dump"),
+        ("git mv web app", "done", ""),
         ("touch .env.example Makefile; echo AKIAIOSFODNN7EXAMPLE >>code.py", "done", ""),
     ],
 )
 def test_what_a_unit_may_not_land_unasked(project, line, reason, named):
-    repository = Repository(project, {"ci.sh": "exit 0", "tests/a.py": "a", "code.py": ""})
+    repository = Repository(project, {"ci.sh": "exit 0", "tests/a.py": "a", "code.py": "", "web/.env": "A=1"})
     project.shell(line, more=f'{LANDS}check = "sh ci.sh"\nprotect = ["{{tests,spec}}/**"]')
     project.run(code=75 if named else 0)
     assert reasons(project) == {"a": reason}
@@ -118,6 +119,70 @@ def test_what_a_unit_may_not_land_unasked(project, line, reason, named):
         project.ctl("approve", "work:a")
         project.run()
     assert repository.changes("all")
+
+
+def test_approval_lands_ignored_files_that_were_added_on_purpose(project):
+    repository = Repository(project, {})
+    project.shell("touch small.cache; truncate -s 11M big.cache; git add -f *.cache", more=LANDS)
+    project.run(code=75)
+    project.ctl("approve", "work:a")
+    project.run()
+    assert repository.changes("all") == ["big.cache", "small.cache"]
+
+
+def test_an_approved_change_to_a_protected_file_does_not_cover_the_next(project):
+    repository, edits = Repository(project, {"ci.sh": ""}), 'echo "# $FANSUP_ATTEMPT" >ci.sh; exec "$@"'
+    with Provider(lambda request: Answer()) as provider:
+        project.agents(provider, more=f'{LANDS}check = "sh ci.sh"', program=["sh", "-c", edits, "sh", *AGENT])
+        project.run(code=75)
+        project.ctl("approve", "work:a")
+        project.run()
+        project.ctl("send", "work:a", "More.")
+        project.run(code=75)
+    assert (reasons(project), repository.show("all", "ci.sh")) == ({"a": "protected"}, "# 2")
+
+
+@pytest.mark.parametrize(
+    ("key", "reason"), [("approve = true", "approval"), ('protect = ["*.txt"]', "protected")]
+)
+@pytest.mark.parametrize("when", ["while it runs", "when it is done and cleaned"])
+def test_a_safeguard_that_is_added_late_holds_what_has_yet_to_land(project, key, reason, when):
+    repository, line = Repository(project, {}), f"(cd $TEST_PROJECT; {UNTIL_GO}); {WRITES}"
+    if when == "while it runs":
+        project.shell(line, more=LANDS)
+        run = project.start()
+        project.until(running=1)
+        project.shell(line, more=LANDS + key)
+        project.ctl("reload")
+        project.touch("go")
+        assert run.wait() == 75
+    else:
+        project.touch("go")
+        project.shell(line, more="worktree = true")
+        project.run()
+        project.fansup("clean")
+        project.shell(line, more=LANDS + key)
+        project.run(code=75)
+    assert reasons(project) == {"a": reason}
+    project.ctl("approve", "work:a")
+    project.run()
+    assert (repository.changes("all"), project.lines("ran.log")) == (["a.txt"], ["a"])
+
+
+def test_restoring_a_rejected_unit_accepts_only_what_it_was_blocked_for(project):
+    Repository(project, {})
+    project.shell("echo KEY=1 >.env", more=HELD)
+    project.run(code=75)
+    project.ctl("cancel", "work:a")
+    project.ctl("approve", "work:a")
+    project.run(code=75)
+    assert reasons(project) == {"a": "approval"}
+
+
+def test_a_warning_is_shown_before_the_approval(project):
+    Repository(project, {})
+    project.shell("echo KEY=1 >.env", more="worktree = true\napprove = true")
+    assert "a secret in .env" in project.run(code=75)
 
 
 def test_without_land_a_secret_only_warns_and_it_blocks_once_land_is_added(project):

@@ -19,7 +19,8 @@ from fansup.plan.jobs.programs import as_argv
         ("make test && npm test && pytest tests/", []),
         ("python -m pytest conftest.py", []),
         ("python test_a.py && node a.test.js", []),
-        ("python src/item.py", []),
+        ("python src/item.py; python lib/src/item.py; bash -n a.sh", []),
+        ('sh "$PWD/ci.sh"', ["ci.sh"]),
         ("echo 'never closed", []),
     ],
 )

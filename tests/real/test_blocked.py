@@ -45,7 +45,7 @@ def test_claude_is_blocked_for_a_denied_command_and_the_args_that_it_names_allow
         assert tomllib.loads(args) == {"args": ["--allowedTools", "Bash(python3:*)"]}
         plan(project, "claude", provider, f"{keys}\n{args}")
         project.ctl("send", "work", "It is allowed now.")
-        project.run()
+        assert "To renew" not in project.run() + project.run()
     assert (repository.changes("all"), project.units()["work"]["warning"]) == (["made.txt"], None)
 
 

@@ -130,6 +130,21 @@ def test_the_closing_question_waits_for_its_own_agent_and_takes_no_fallback(proj
     assert {request.model.split("-")[1] for request in provider.requests} == {"opus"}
 
 
+def test_a_closing_question_that_cannot_get_through_blocks_and_does_not_fail(project):
+    with Provider(
+        lambda request: Overloaded() if "BLOCKED" in request.user_text else Answer("More?")
+    ) as provider:
+        project.agents(provider, retry="base = 0.02\nattempts = 2")
+        project.run(code=75)
+        assert (project.units()["work:a"]["reason"], project.units()["work:a"]["error"]) == (
+            "question",
+            "More?",
+        )
+        project.ctl("approve", "work:a")
+        project.run()
+    assert project.results() == {"work:a": "More?"}
+
+
 def test_an_empty_answer_with_no_output_tokens_is_retried(project):
     replies = iter([Answer("", output_tokens=0), Answer("Here.")])
     with Provider(lambda request: next(replies)) as provider:

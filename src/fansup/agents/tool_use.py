@@ -11,7 +11,7 @@ _SHELL = re.compile(r"bash|(power|run_)?shell(_command)?|exec_command", re.IGNOR
 _EDITING = re.compile(r"(multi|notebook)?_?edit|write(_file)?|replace|create|(apply_)?patch", re.IGNORECASE)
 _PATHS = "file_path", "filePath", "path", "notebook_path"
 _IN_A_PATCH = re.compile(r"^\*\*\* (?:Add File|Update File|Delete File|Move to): (.+)", re.MULTILINE)
-_WORD = re.compile(r"""&&|>>?|[;|&\n]|"[^"\n]*"|'[^'\n]*'|[^\s;|&<>()]+""")
+_WORD = re.compile(r"""&&|>>?|[;|&\n()]|"[^"\n]*"|'[^'\n]*'|[^\s;|&<>()]+""")
 _WRITES_ALL = frozenset({"touch", "tee", "rm", "mv", "truncate"})
 _WRITES_LAST = frozenset({"cp", "install", "ln", "rsync"})
 _LONGEST_COMMAND, _MOST_PATHS = 20_000, 10_000
@@ -31,23 +31,24 @@ class ToolUse:
         """What the agent last tried to ask with a tool. Nobody was there to answer."""
         self.denied: dict[str, str] = {}
         """The latest denied call of each tool."""
-        self.written: dict[str, None] = {}
-        """The paths that calls have tried to write to. They may be relative to the agent's directory."""
+        self.written: dict[str, bool] = {}
+        """The paths that calls have tried to write to, each with whether the call removes it."""
         self._latest: dict[str, str] = {}
 
     def called(self, tool: str, inputs: object, detail: str) -> None:
         fields, self._latest[tool] = record(inputs), detail
-        paths: list[str] = []
+        written: dict[str, bool] = {}
         if _ASKING.fullmatch(tool):
             questions = records(fields.get("questions")) or [fields]
             self.question = " ".join(string(one.get("question")) for one in questions).strip() or detail
         elif is_shell(tool):
-            paths += _written_by(string(fields.get("command")) or detail)
+            written = dict(_written_by(string(fields.get("command")) or detail))
         elif is_editing(tool):
-            paths += (string(one.get(key)) for one in (fields, *records(inputs)) for key in _PATHS)
+            paths = [string(one.get(key)) for one in (fields, *records(inputs)) for key in _PATHS]
             paths += _IN_A_PATCH.findall(string(fields.get("patchText")) or string(inputs))
+            written = dict.fromkeys(filter(None, paths), False)
         if len(self.written) < _MOST_PATHS:
-            self.written |= dict.fromkeys(filter(None, paths))
+            self.written |= written
 
     def deny(self, tool: str, detail: str = "") -> bool:
         """Returns False for a tool that asks the user, which every CLI denies when it runs unattended."""
@@ -58,27 +59,29 @@ class ToolUse:
         return True
 
 
-def _written_by(command: str) -> Iterator[str]:
+def _written_by(command: str) -> Iterator[tuple[str, bool]]:
     """Find the paths that a shell line plainly writes to. What a script or a build writes cannot be seen."""
-    folder, words, is_redirected = "", list[str](), False
+    folders, words, is_redirected = [""], list[str](), False
     for word in [*_WORD.findall(command[:_LONGEST_COMMAND]), ";"]:
         if word in (">", ">>"):
             is_redirected = True
-        elif word not in ("&&", ";", "|", "&", "\n"):
+        elif word not in ("&&", ";", "|", "&", "\n", "(", ")"):
             word = word.strip("\"'")
             if is_redirected:
-                yield os.path.join(folder, word)
+                yield os.path.join(folders[-1], word), False
             else:
                 words.append(word)
             is_redirected = False
         else:
             program, *arguments = words or [""]
-            names = [os.path.join(folder, one) for one in arguments if not one.startswith("-")]
+            names = [os.path.join(folders[-1], one) for one in arguments if not one.startswith("-")]
             is_in_place = program in ("sed", "perl") and any(re.match(r"-\w*i", one) for one in arguments)
-            if program == "cd" and names:
-                folder = names[0]
+            if program == "cd":
+                folders[-1] = names[0] if names and "$" not in names[0] else ""
             elif program in _WRITES_ALL or is_in_place:
-                yield from names
-            elif program in _WRITES_LAST:
-                yield from names[-1:]
+                yield from ((name, program in ("rm", "mv")) for name in names)
+            elif program in _WRITES_LAST and names[1:]:
+                yield names[-1], False
+            # A subshell has a directory of its own.
+            folders = [*folders, folders[-1]] if word == "(" else (word == ")" and folders[:-1]) or folders
             words, is_redirected = [], False

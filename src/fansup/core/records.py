@@ -246,6 +246,9 @@ class Concern(_Record, frozen=True):
     """Only the wording of the answer suggests it."""
     awaits_check: bool = False
     """The concern is void if the unit has changed files and passes its check."""
+    paths: tuple[str, ...] = ()
+    digest: str = ""
+    """The files and folders that a commit is faulted for, and a digest of what they hold."""
 
 
 class Review(_Record, frozen=True):
@@ -265,9 +268,15 @@ class Review(_Record, frozen=True):
     """What the latest commit has that needs a person."""
     blocked_for: Concern | None = None
     waived: tuple[Concern, ...] = ()
+    """The findings that a person has accepted. Each holds only while its files stay the same."""
     is_approved: bool = False
     approved_head: str | None = None
     """The commit that was approved. A later turn that leaves it as it is needs no new approval."""
+
+    @property
+    def is_accepted(self) -> bool:
+        """For a unit that goes on, whether that is a person's doing."""
+        return self.is_approved or self.blocked_for is not None
 
 
 class RanWith(_Record, frozen=True):

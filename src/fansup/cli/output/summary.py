@@ -52,9 +52,18 @@ def needing_you(options: RunOptions, units: Iterable[Unit], is_live: bool) -> It
         title = (
             f"{plural(len(group), 'unit')} {'needs' if len(group) == 1 else 'need'} you, blocked for {reason}"
         )
-        yield from _listing(title, grouped((unit.error or "", unit) for unit in group))
+        yield from _listing(title, grouped((_need_of(unit), unit) for unit in group))
         ids = [unit.id for unit in group]
         yield from (f"  {line}" for line in blocked.remedies(options, reason, ids, is_live))
+
+
+def _need_of(unit: Unit) -> str:
+    """Whoever approves a unit should see its warnings first."""
+    return (
+        f"{unit.error}, but {unit.warning}"
+        if unit.reason is Reason.APPROVAL and unit.warning
+        else unit.error or ""
+    )
 
 
 def _listing(title: str, groups: list[tuple[str, list[Unit]]]) -> Iterator[str]:

@@ -34,8 +34,18 @@ class Failures(SchedulerPart):
 
     def fail(self, unit: Unit, failure: Failure) -> None:
         self.queue.take(unit)
-        self.queue.put(unit, failure)
-        self.queue.move(unit, Move.FAIL)
+        review = unit.review
+        if review.is_asking:
+            self.queue.put(
+                unit, replace(review, is_asking=False), replace(unit.follow_ups, between_turns=False)
+            )
+        if review.is_asking and review.doubt and not unit.trial_of:
+            # Only the closing question has failed. The unit has its answer, which a person can judge.
+            self.queue.put(unit, replace(unit.review, blocked_for=review.doubt))
+            self.block(unit, review.doubt.reason, review.doubt.message)
+        else:
+            self.queue.put(unit, failure)
+            self.queue.move(unit, Move.FAIL)
 
     def block(self, unit: Unit, reason: Reason, message: str) -> None:
         self.queue.take(unit)
@@ -44,7 +54,7 @@ class Failures(SchedulerPart):
 
     def escalate_or_fail(self, unit: Unit, failure: Failure, feedback: Feedback | None = None) -> None:
         """`feedback` takes the place of any that the unit's agent has not replied to yet."""
-        if (floor := self.router.stronger(unit)) is None:
+        if unit.review.is_asking or (floor := self.router.stronger(unit)) is None:
             self.fail(unit, failure)
             return
         self.queue.put(unit, failure)

@@ -156,9 +156,11 @@ class Steering(SchedulerPart):
     def approve(self, unit: Unit) -> None:
         """Accept a finished unit's work despite what it was blocked for. It goes on without its agent."""
         review, concern = unit.review, unit.review.blocked_for
-        is_approved = review.is_approved or unit.reason in (None, Reason.APPROVAL)
-        review = replace(review, doubt=None, is_approved=is_approved)
-        if concern and concern.reason is not Reason.APPROVAL:
+        is_approved = unit.state is State.DONE or concern is None or concern.reason is Reason.APPROVAL
+        review = replace(review, doubt=None, is_approved=review.is_approved or is_approved)
+        if concern and concern.reason is Reason.OUTSIDE:
+            review = replace(review, outside=())
+        elif concern in review.findings and concern not in review.waived:
             review = replace(review, waived=(*review.waived, concern))
         if unit.state is State.DONE:
             self.queue.put(unit, replace(review, approved_head=unit.checkout.head))

@@ -52,7 +52,10 @@ class Approvals(EnginePart):
 
     def _has_finished(self, unit: Unit) -> bool:
         attempts = self.store.journal.attempts(unit.id)
-        return unit.work.by_hand or bool(attempts and attempts[-1].outcome == Outcome.DONE)
+        if self.config.phase_of(unit).spec.worktree and not unit.checkout.branch:
+            return False  # `redo --clean` has set that work aside.
+        has_answered = unit.review.blocked_for or (attempts and attempts[-1].outcome == Outcome.DONE)
+        return unit.work.by_hand or bool(has_answered)
 
     def delay(self, units: list[Unit], seconds: float) -> None:
         """Keep these units where they are for a moment, in which the user can undo a decision."""

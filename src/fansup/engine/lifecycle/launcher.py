@@ -16,6 +16,7 @@ from fansup.common.time import now
 from fansup.core.events import AttemptStarted
 from fansup.core.model import Unit
 from fansup.core.outcomes import LocalOutcome, LocalVerdict, Outcome, Verdict
+from fansup.core.states import Reason
 from fansup.engine.attempt import invocation
 from fansup.engine.attempt.beginning import Fresh, HandOver, Resume, beginning_of
 from fansup.engine.attempt.monitor import AttemptMonitor
@@ -128,6 +129,8 @@ class Launcher(EnginePart):
         follows_up = bool(unit.follow_ups.texts or unit.review.is_asking) and isinstance(
             beginning_of(unit, job), Resume
         )
+        if follows_up and self._is_only_allowed_more(unit, job):
+            self.scheduler.records.put(unit, replace(unit.ran_with, definition=job.definition))
         definition = (follows_up and unit.ran_with.definition) or job.definition
         changed, edited = (
             unit.ran_with.definition not in (None, definition),
@@ -149,6 +152,18 @@ class Launcher(EnginePart):
             return None
         self.scheduler.records.put(unit, replace(unit.checkout, cwd=str(job.cwd), branch=None))
         return unit.checkout.cwd
+
+    def _is_only_allowed_more(self, unit: Unit, job: Job) -> bool:
+        """Whether the unit was blocked for a denial, and still has the same prompt and model."""
+        blocked_for = unit.review.blocked_for
+        if not (job.prompt and blocked_for and blocked_for.reason is Reason.DENIED):
+            return False
+        begun = [one for one in self.store.journal.attempts(unit.id) if not one.continues]
+        with suppress(OSError, IndexError):
+            given = (self.config.folder.step(unit.id, begun[-1].number) / "prompt").read_bytes()
+            is_same = (given + b"\n\n").startswith(job.prompt.encode(errors="replace") + b"\n\n")
+            return is_same and begun[-1].model == job.model
+        return False
 
     def _spawn(self, monitor: AttemptMonitor, job: Job, env: dict[str, str], prompt: str | None) -> None:
         unit, attempt, child = monitor.unit, monitor.attempt, monitor.child

@@ -88,7 +88,7 @@ class Lives(EnginePart):
             return LocalVerdict(LocalOutcome.PREPARED)
 
         if isinstance(entry, Unpark):
-            is_accepted = unit.review.blocked_for or unit.review.is_approved
+            is_accepted = unit.review.is_accepted
             if unit.work.stage is Stage.CHECK and not (is_accepted or self._is_as_it_ran(context)):
                 return LocalVerdict(LocalOutcome.NOT_STARTED)
             context.result = Result.stored(self.store.journal, unit.id)
@@ -127,6 +127,8 @@ class Lives(EnginePart):
         if unit.checkout.branch and self._reaches(context, Stage.COMMIT):
             await stages.commit(context)
         if not (unit.work.by_hand or unit.checkout.landing or unit.work.stage is Stage.WRITE):
+            if unit.is_parked:
+                await stages.find_protected(context)
             acceptance.hold_if_need_be(context, is_checked=True, is_committed=True)
         if unit.checkout.branch and spec.land and self._reaches(context, Stage.LAND):
             if self.config.only and not self.config.only(unit.id):

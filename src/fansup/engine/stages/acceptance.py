@@ -32,35 +32,32 @@ def note_writes(context: StageContext, monitor: AttemptMonitor) -> None:
         return
     strays = _in_the_checkout(context, monitor) if unit.checkout.branch else ()
     outside = tuple(dict.fromkeys([*review.outside, *strays]))[:_MOST_OUTSIDE]
-    has_edited = review.has_edited or any(
-        _has_changed(path, monitor.attempt.started_at) for path in _written(monitor)
-    )
+    has_edited = review.has_edited or any(_written(monitor))
     context.scheduler.records.put(unit, replace(review, has_edited=has_edited, outside=outside))
 
 
 def _written(monitor: AttemptMonitor) -> Iterator[Path]:
-    for name in monitor.reader.tools.written:
-        with suppress(ValueError):
-            if not (path := Path(os.path.realpath(Path(monitor.attempt.cwd, name)))).is_char_device():
+    """A call counts only if its file has really changed, because the CLI may have denied it."""
+    for name, removes in monitor.reader.tools.written.items():
+        with suppress(OSError, ValueError):
+            path = Path(os.path.realpath(Path(monitor.attempt.cwd, name)))
+            # A file that was deleted shows only in the time of its folder.
+            witness = path.parent if removes and not path.exists() else path
+            if (
+                witness.stat().st_ctime >= monitor.attempt.started_at - _CLOCK_SLACK
+                and not path.is_char_device()
+            ):
                 yield path
 
 
 def _in_the_checkout(context: StageContext, monitor: AttemptMonitor) -> Iterator[str]:
-    """A call counts only if its file has really changed, because the CLI may have denied it."""
     config = context.config
     own = [path.resolve() for path in (path_of(config.folder, context.unit), config.folder.path)]
     tops = [checkout_around(folder.resolve()) for folder in (config.plan.root, context.job.cwd)]
     for path in _written(monitor):
         top = next((top for top in tops if top and path.is_relative_to(top)), None)
-        if top and not any(map(path.is_relative_to, own)) and _has_changed(path, monitor.attempt.started_at):
+        if top and not any(map(path.is_relative_to, own)):
             yield one_line(str(path.relative_to(top)), 200)
-
-
-def _has_changed(path: Path, since: float) -> bool:
-    """A file that was deleted shows only in the time of its folder."""
-    with suppress(OSError):
-        return (path if path.exists() else path.parent).stat().st_ctime >= since - _CLOCK_SLACK
-    return False
 
 
 def note_answer(context: StageContext, monitor: AttemptMonitor, is_unparsed: bool) -> None:
@@ -113,8 +110,8 @@ def hold_if_need_be(
 ) -> None:
     """Raise `Ended` if the unit has to be asked, sent back or blocked."""
     unit, spec, records = context.unit, context.phase.spec, context.scheduler.records
-    review, checkout = unit.review, unit.checkout
-    if not (review.doubt or review.outside or review.findings or spec.approve or unit.work.warnings):
+    review, checkout, safeguards = unit.review, unit.checkout, context.safeguards
+    if not (review.doubt or review.outside or review.findings or safeguards.approve or unit.work.warnings):
         return
     has_changed = bool(checkout.changed_files) if checkout.branch else review.has_edited
     standing = Standing(
@@ -123,9 +120,9 @@ def hold_if_need_be(
         has_proven_work=is_committed and has_changed and bool(spec.check),
         is_committed=is_committed,
         lands=bool(spec.land),
-        needs_approval=bool(spec.approve),
+        needs_approval=bool(safeguards.approve),
         head=checkout.head if checkout.changed_files else None,
-        accepted=spec.accept or (),
+        accepted=safeguards.accept or (),
     )
     decision = decide(review, standing)
     if decision.asks:

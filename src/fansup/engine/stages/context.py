@@ -15,6 +15,7 @@ from fansup.engine.units.results import Result
 from fansup.journal.rows import Attempt
 from fansup.plan.jobs.job import Job
 from fansup.plan.phase import PhasePlan
+from fansup.plan.schema import PhaseSpec
 
 STEP_TIMEOUT = 3600.0
 """How long `setup` and `check` may take, in a phase that sets no `timeout`."""
@@ -48,6 +49,11 @@ class StageContext:
     @property
     def phase(self) -> PhasePlan:
         return self.config.phase_of(self.unit)
+
+    @property
+    def safeguards(self) -> PhaseSpec:
+        """The phase as it is now. A reload's `approve`, `protect` and `accept` hold for running units too."""
+        return self.config.plan.phases.get(self.unit.phase, self.phase).spec
 
     @property
     def timeout(self) -> float:

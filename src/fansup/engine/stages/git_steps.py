@@ -18,6 +18,7 @@ from fansup.core.model import Unit
 from fansup.core.records import Concern
 from fansup.core.states import Reason
 from fansup.engine.stages.step import StepFailed, StepRunner
+from fansup.engine.worktrees.findings import Finding
 from fansup.engine.worktrees.git import GIT_TIMEOUT
 from fansup.engine.worktrees.notes import record_of
 from fansup.engine.worktrees.paths import folder_in, path_of
@@ -73,8 +74,9 @@ async def commit(steps: StepRunner, unit: Unit, origin: Path, message: str, **op
         "branch": unit.checkout.branch,
     }
     made = await run_git(steps, "commit", **where, base=unit.checkout.base, message=message, **options)
-    findings = tuple(
-        Concern(one, one_line(made[one])) for one in (Reason.PROTECTED, Reason.FILES) if made.get(one)
+    findings = (
+        *_concerns(Reason.PROTECTED, made.get("protected")),
+        *_concerns(Reason.FILES, made.get("files")),
     )
     steps.scheduler.records.put(unit, replace(unit.review, findings=findings))
     checkout = replace(
@@ -89,6 +91,25 @@ async def commit(steps: StepRunner, unit: Unit, origin: Path, message: str, **op
     )
     for warning in made["run_warnings"]:
         steps.events.warn(one_line(warning))
+
+
+async def find_protected(steps: StepRunner, unit: Unit, **options: object) -> None:
+    """Look at the unit's branch again, which needs no worktree."""
+    checkout = unit.checkout
+    found = await run_git(
+        steps, "diff", path=checkout.repository, base=checkout.base, head=checkout.head, **options
+    )
+    others = (one for one in unit.review.findings if one.reason is not Reason.PROTECTED)
+    steps.scheduler.records.put(
+        unit, replace(unit.review, findings=(*_concerns(Reason.PROTECTED, found), *others))
+    )
+
+
+def _concerns(reason: Reason, finding: Finding | None) -> list[Concern]:
+    if finding is None:
+        return []
+    paths = tuple(map(one_line, finding["paths"]))
+    return [Concern(reason, one_line(finding["message"]), paths=paths, digest=finding["digest"])]
 
 
 async def run_git(steps: StepRunner, name: str, **arguments: object) -> Any:

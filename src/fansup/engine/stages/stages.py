@@ -18,7 +18,7 @@ from fansup.core.states import Reason
 from fansup.engine.stages import git_steps
 from fansup.engine.stages.context import StageContext, commit_message
 from fansup.engine.stages.step import Ended, Rejected, StepFailed
-from fansup.engine.worktrees.paths import is_in_worktree, path_of
+from fansup.engine.worktrees.paths import checkout_around, is_in_worktree, path_of
 from fansup.plan.items.globs import choices_of
 from fansup.plan.jobs.check_scripts import scripts_of
 from fansup.plan.jobs.programs import as_argv
@@ -90,9 +90,14 @@ async def confirm_resolved(context: StageContext) -> None:
 
 
 async def find_worktree(context: StageContext) -> None:
-    """The worktree has moved or gone since the agent started. If it is gone, the agent has to work again."""
+    """The worktree has moved or gone since the agent started. If it is gone, the agent has to work again.
+
+    Work that a person has accepted is on its branch, because `clean` removes no other.
+    """
+    unit = context.unit
+    is_on_branch = unit.review.is_accepted and unit.checkout.head
     with _rejecting():
-        if not path_of(context.config.folder, context.unit).exists():
+        if not (is_on_branch or path_of(context.config.folder, unit).exists()):
             raise StepFailed("its worktree", "is gone")
         await add_worktree(context)
 
@@ -155,23 +160,33 @@ async def check(context: StageContext) -> None:
 
 async def commit(context: StageContext) -> None:
     message = commit_message(context.scheduler, context.unit, context.job, context.result)
-    unit, job, top = context.unit, context.job, path_of(context.config.folder, context.unit)
-    prefix = os.path.relpath(unit.checkout.cwd or top, top)
+    unit, job, review = context.unit, context.job, context.unit.review
+    to_mend = (one for one in review.findings if one.reason is Reason.FILES and one not in review.waived)
+    faulted = [path for one in to_mend for path in one.paths] if context.attempt else []
+    options = {"checked": bool(job.check), "faulted": faulted, **_what_to_protect(context)}
+    await git_steps.commit(context.steps, unit, job.cwd, message, **options)
+
+
+async def find_protected(context: StageContext) -> None:
+    """The unit's work was committed in an earlier run, and `protect` may have been added since."""
+    checkout = context.unit.checkout
+    if context.safeguards.protect and checkout.repository and checkout.base and checkout.head:
+        await git_steps.find_protected(context.steps, context.unit, **_what_to_protect(context))
+
+
+def _what_to_protect(context: StageContext) -> dict[str, list[str]]:
+    """The plan's globs and the check's scripts, from the top of the worktree."""
+    unit, job = context.unit, context.job
+    prefix = os.path.relpath(job.cwd, checkout_around(job.cwd) or job.cwd)
     # The plan's root is at this place in the worktree, unless the unit works in another repository.
     root = os.path.normpath(os.path.join(prefix, os.path.relpath(context.config.plan.root, job.cwd)))
     root = prefix if root.startswith("..") else root
-    globs = (os.path.join(root, one) for glob in context.phase.spec.protect or () for one in choices_of(glob))
+    globs = (os.path.join(root, one) for glob in context.safeguards.protect or () for one in choices_of(glob))
     scripts = (os.path.join(prefix, one) for one in scripts_of(job.check or (), as_text(unit.item)))
-    await git_steps.commit(
-        context.steps,
-        unit,
-        job.cwd,
-        message,
-        checked=bool(job.check),
-        protect=[one for one in map(os.path.normpath, globs) if not one.startswith(("..", "/"))],
-        scripts=list(map(os.path.normpath, scripts)),
-        is_mending=any(one.reason is Reason.FILES for one in unit.review.findings),
-    )
+    return {
+        "protect": [one for one in map(os.path.normpath, globs) if not one.startswith(("..", "/"))],
+        "scripts": list(map(os.path.normpath, scripts)),
+    }
 
 
 async def write_output(context: StageContext) -> None:

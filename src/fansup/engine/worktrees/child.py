@@ -7,6 +7,7 @@ from collections.abc import Callable
 from fansup.common.errors import UserError
 from fansup.engine.worktrees.commit import commit
 from fansup.engine.worktrees.create import create
+from fansup.engine.worktrees.findings import protected_on_branch
 from fansup.engine.worktrees.landing import advance, show, stack
 from fansup.engine.worktrees.merges import catch_up, stage_resolved, start_over
 from fansup.engine.worktrees.notes import note_changes, note_setup
@@ -16,6 +17,7 @@ _CALLS: dict[str, Callable[..., object]] = {
     "setup-status": note_setup,
     "status": note_changes,
     "commit": commit,
+    "diff": protected_on_branch,
     "merge": catch_up,
     "reset": start_over,
     "add": stage_resolved,

@@ -8,7 +8,7 @@ from pathlib import Path
 from fansup.common.errors import UserError
 from fansup.common.text import some_of
 from fansup.engine.worktrees.create import relink
-from fansup.engine.worktrees.findings import protected, unfit_to_land, untrack_ignored
+from fansup.engine.worktrees.findings import MOVED, changes_between, protected, unfit_to_land, untrack_ignored
 from fansup.engine.worktrees.git import GITLINK, SYMLINK, Git
 from fansup.engine.worktrees.merges import has_markers, stage_resolved
 from fansup.engine.worktrees.notes import Notes, record_of, stash_of
@@ -27,11 +27,11 @@ def commit(
     checked: bool = False,
     protect: Sequence[str] = (),
     scripts: Sequence[str] = (),
-    is_mending: bool = False,
+    faulted: Sequence[str] = (),
 ) -> dict[str, object]:
     """Returns how many files the unit changed, its warnings and findings, and any warnings for the whole run.
 
-    `protect` and `scripts` start at the worktree's top. `is_mending` says that the last commit had findings.
+    `protect` and `scripts` start at the worktree's top. `faulted` are the files that the agent was to mend.
     """
     worktree, git = Path(path), Git(Path(path))
     # Without its link, git would find the repository around the state folder, which is the user's checkout.
@@ -54,8 +54,8 @@ def commit(
         "--all",
         *(["--sparse"] if git.ask("config", "--bool", "core.sparseCheckout") == "true" else []),
     )
-    if is_mending:
-        untrack_ignored(git, base)
+    if faulted:
+        untrack_ignored(git, base, faulted)
     warnings = [*_withhold_links(git, base), *_find_conflict_markers(git, base)]
     if git.ask("diff", "--cached", "--quiet") is None or git.commit_of("MERGE_HEAD"):
         git.with_identity().run("commit", "--quiet", "--message", message)
@@ -63,7 +63,8 @@ def commit(
     warnings += [*filter(None, [notes.warning]), *beyond_git_add(git, base), *_on_other_branches(git)]
     if not git.is_ancestor(base, "HEAD"):
         warnings.append(f"its branch no longer holds the commit that it started from, {base[:12]}")
-    changed, letters = _changes(git, base)
+    changes = changes_between(git, base, "HEAD")
+    changed = {path for path, (status, _) in changes.items() if status != MOVED}
     extra: set[str] = set()
     for step, left in ("setup", notes.left_by_setup(worktree)), ("check", from_check):
         folders = tuple(path for path in left if path.endswith("/"))
@@ -81,21 +82,9 @@ def commit(
         "base": base,
         "warnings": warnings + of_the_unit,
         "run_warnings": of_the_run,
-        "protected": protected(git, base, letters, protect, scripts),
-        "files": unfit_to_land(git, base, letters),
+        "protected": protected(git, base, "HEAD", changes, protect, scripts),
+        "files": unfit_to_land(git, base, changes),
     }
-
-
-def _changes(git: Git, base: str) -> tuple[set[str], dict[str, str]]:
-    """The changed files, with a rename as one, and git's letter for every path that is affected."""
-    changed, letters = set(), {}
-    words = iter(git.paths("diff", "--name-status", "--find-renames", base, "HEAD", "--"))
-    for letter in words:
-        if letter.startswith("R"):
-            letters[next(words)] = "D"
-        changed.add(path := next(words))
-        letters[path] = letter[0]
-    return changed, letters
 
 
 def _on_other_branches(git: Git) -> Iterator[str]:

@@ -1,14 +1,19 @@
 """What a unit's commit holds that needs a person: a protected path, or a file that must not land."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import TypedDict
 
 from fansup.common.text import some_of
 from fansup.engine.worktrees.git import Git
 
+Changes = Mapping[str, tuple[str, str]]
+MOVED = "moved"
 LARGEST_FILE = 10_000_000
+_MOST_PATHS = 100
 _LARGEST_TO_SEARCH = 1_000_000
 _PACKAGES = re.compile(r"(?:.*?/)??(?:node_modules|bower_components|site-packages|\.venv|\.tox)/")
 _SECRET_NAME = re.compile(
@@ -22,26 +27,63 @@ _SECRET = re.compile(
 _MADE_UP = re.compile(rb"(?i)example|fake|dummy|test|(.)\1{5}|123456|abcdef")
 
 
+class Finding(TypedDict):
+    message: str
+    paths: list[str]
+    digest: str
+
+
+def changes_between(git: Git, base: str, head: str) -> dict[str, tuple[str, str]]:
+    """Git's status and the new blob of each path that differs. A rename's old path has the status `moved`."""
+    changes = {}
+    words = iter(git.paths("diff", "--raw", "--no-abbrev", "--find-renames", base, head, "--"))
+    for entry in words:
+        *_, blob, status = entry.split()
+        if status.startswith("R"):
+            changes[next(words)] = MOVED, ""
+        changes[next(words)] = status, blob
+    return changes
+
+
+def _finding(verb: str, clauses: list[str], paths: list[str], changes: Changes) -> Finding | None:
+    if not paths:
+        return None
+    files, folders = set(paths), tuple(path for path in paths if path.endswith("/"))
+    blobs = [(path, blob) for path, (_, blob) in changes.items() if path in files or path.startswith(folders)]
+    digest = hashlib.sha256(ascii(blobs).encode()).hexdigest()[:16]
+    return Finding(message=f"it {verb} {', and '.join(clauses)}", paths=paths[:_MOST_PATHS], digest=digest)
+
+
 def protected(
-    git: Git, base: str, changes: Mapping[str, str], globs: Sequence[str], scripts: Sequence[str]
-) -> str:
-    """`changes` has git's letter for each path. The check runs `scripts`; a new one does not count."""
+    git: Git, base: str, head: str, changes: Changes, globs: Sequence[str], scripts: Sequence[str]
+) -> Finding | None:
+    """The check runs `scripts`. A new one does not count, since it may be what the unit was to write."""
     pathspecs = (f":(glob){glob}" for glob in globs)
-    paths = git.paths("diff", "--name-only", "--no-renames", base, "HEAD", "--", *pathspecs) if globs else []
-    run = [path for path in scripts if changes.get(path, "A") not in "AR" and path not in paths]
-    found = [f"{some_of(paths, 10)}, which is protected"] if paths else []
-    found += [f"{some_of(run)}, which its check runs"] if run else []
-    return f"it changed {', and '.join(found)}" if found else ""
+    paths = git.paths("diff", "--name-only", "--no-renames", base, head, "--", *pathspecs) if globs else []
+    run = [
+        path for path in scripts if path in changes and changes[path][0][0] not in "AR" and path not in paths
+    ]
+    clauses = [f"{some_of(paths, 10)}, which is protected"] if paths else []
+    clauses += [f"{some_of(run)}, which its check runs"] if run else []
+    return _finding("changed", clauses, paths + run, changes)
 
 
-def unfit_to_land(git: Git, base: str, changes: Mapping[str, str]) -> str:
+def protected_on_branch(
+    path: str, base: str, head: str, protect: list[str], scripts: list[str]
+) -> Finding | None:
+    """The same for work that was committed under an earlier plan. `path` is the repository."""
+    git = Git(Path(path))
+    return protected(git, base, head, changes_between(git, base, head), protect, scripts)
+
+
+def unfit_to_land(git: Git, base: str, changes: Changes) -> Finding | None:
     folders, secrets, large = dict[str, None](), [], []
-    for path, letter in changes.items():
-        if letter == "D":
+    for path, (status, _) in changes.items():
+        if status in ("D", MOVED, "R100"):
             continue
         if folder := _PACKAGES.match(path):
             folders[folder[0]] = None
-        elif letter in "AR" and _SECRET_NAME.fullmatch(PurePosixPath(path).name):
+        elif status == "A" and _SECRET_NAME.fullmatch(PurePosixPath(path).name):
             secrets.append(path)
         elif not (git.folder / path).is_symlink():
             with suppress(OSError):
@@ -57,8 +99,8 @@ def unfit_to_land(git: Git, base: str, changes: Mapping[str, str]) -> str:
         "installed packages in": packages,
         "over 10 MB in": large,
     }
-    found = [f"{what} {some_of(paths, 10)}" for what, paths in kinds.items() if paths]
-    return f"it adds {', and '.join(found)}" if found else ""
+    clauses = [f"{what} {some_of(paths, 10)}" for what, paths in kinds.items() if paths]
+    return _finding("adds", clauses, secrets + packages + large, changes)
 
 
 def _stored_size(git: Git, commit: str, path: str) -> int:
@@ -71,8 +113,10 @@ def _new_secrets(git: Git, base: str, path: str) -> Iterator[bytes]:
     return (secret for secret in found if secret.decode() not in before)
 
 
-def untrack_ignored(git: Git, base: str) -> None:
-    """An agent that may not run git can only have a file ignored, so take such files out of its commit."""
+def untrack_ignored(git: Git, base: str, faulted: Sequence[str]) -> None:
+    """An agent that may not run git can only have a faulted file ignored, so take that out of its commit."""
+    folders = tuple(path for path in faulted if path.endswith("/"))
     added = set(git.paths("diff", "--cached", "--name-only", "--no-renames", "--diff-filter=A", base, "--"))
-    if paths := added.intersection(git.paths("ls-files", "--cached", "--ignored", "--exclude-standard")):
+    ignored = added.intersection(git.paths("ls-files", "--cached", "--ignored", "--exclude-standard"))
+    if paths := [path for path in ignored if path in faulted or path.startswith(folders)]:
         git.run("update-index", "--force-remove", "-z", "--stdin", paths=paths)

@@ -21,8 +21,19 @@ _TEST = re.compile(r"test_.*\.py|.*(_test|_spec|\.test|\.spec)\.(?!(ba)?sh$)\w+|
 def scripts_of(argv: Sequence[str], item: str) -> list[str]:
     """Return the paths of its programs and of its interpreters' scripts, from the check's directory."""
     named = set(map(os.path.normpath, re.findall(r"""[^\s"',]+""", item))) | {os.path.normpath(item)}
-    paths = (os.path.normpath(path) for path in _scripts(argv, "") if not os.path.isabs(path))
-    return [path for path in paths if path not in named and not _TEST.fullmatch(os.path.basename(path))]
+
+    def is_named(path: str) -> bool:
+        return any(
+            f"/{path}".endswith(f"/{name}") or os.path.splitext(path)[0].endswith(f"/{name}")
+            for name in named
+        )
+
+    paths = (
+        os.path.normpath(re.sub(r"^\$\{?PWD\}?/", "", path))
+        for path in _scripts(argv, "")
+        if not os.path.isabs(path)
+    )
+    return [path for path in paths if not is_named(path) and not _TEST.fullmatch(os.path.basename(path))]
 
 
 def _scripts(argv: Sequence[str], folder: str) -> Iterator[str]:
@@ -34,7 +45,7 @@ def _scripts(argv: Sequence[str], folder: str) -> Iterator[str]:
     for number, word in enumerate(arguments):
         if name.endswith("sh") and re.fullmatch(r"-\w*c", word):
             yield from _in_a_line("".join(arguments[number + 1 : number + 2]), folder)
-        if re.fullmatch(r"-\w*c|-m|--check|--test", word) or (word == "-e" and not name.endswith("sh")):
+        if re.fullmatch(r"-\w*c|-[mn]|--check|--test", word) or (word == "-e" and not name.endswith("sh")):
             return
         if not word.startswith("-") and word not in ("run", "pipefail"):
             yield os.path.join(folder, word)
