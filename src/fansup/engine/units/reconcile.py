@@ -19,12 +19,13 @@ from fansup.core.events import Noticed
 from fansup.core.history import with_dropped
 from fansup.core.model import Unit
 from fansup.core.records import Spending, Stage
-from fansup.core.states import SETTLED, Reason, State
+from fansup.core.states import Reason, State
 from fansup.engine.run.part import EnginePart
 from fansup.engine.units.adoption import Adoption
 from fansup.engine.units.inputs import InputTracker
 from fansup.engine.units.jobs import JobFactory, Units
 from fansup.engine.units.plan_diff import Changes, Differ
+from fansup.engine.units.upgrades import Upgrades
 from fansup.engine.worktrees.paths import after_move, next_path_of
 from fansup.plan.jobs.job import Job
 from fansup.plan.phase import PhasePlan
@@ -42,6 +43,7 @@ class Reconciler(EnginePart):
     def __post_init__(self) -> None:
         config, scheduler = self.config, self.scheduler
         self._stored = self.jobs.gone = {unit.id: self._located(unit) for unit in self.store.journal.units()}
+        self.planned = Upgrades(config, self.events, self._stored, self.adoption.open).planned
         self._differ = Differ(
             active=scheduler.units,
             stored=self._stored,
@@ -305,26 +307,6 @@ class Reconciler(EnginePart):
         self.scheduler.restore(journal.trips(), now)
         spenders = (unit.spent for unit in self._stored.values() if unit.attempts)
         self.scheduler.spend(Spending.total([journal.health_checks().spent, *spenders]))
-
-    def planned(self) -> Iterator[Unit]:
-        """Take the units out of the plan, so that a large run does not hold them twice in memory."""
-        for name in self.config.plan.order:
-            units, former = self.config.plan.units.pop(name, []), self.config.plan.phases[name].former
-            yield from (self._as_stored(unit, former.get(unit.id)) for unit in units) if former else units
-
-    def _as_stored(self, unit: Unit, former: Unit | None) -> Unit:
-        """Unquoting a git path changes its unit's id. A unit that has run keeps the old id, and its work."""
-        stored, options = self._stored.get(former.id) if former else None, self.config.options
-        if not (former and stored) or stored.gone:
-            return unit
-        is_asked_for = options.rerun_changed or (options.retry_failed and stored.state is State.FAILED)
-        if stored.id not in self.adoption.open and (stored.state not in SETTLED or is_asked_for):
-            return unit
-        self.events.warn(
-            f"{unit.phase} has units that ran with a path in git's quoting, and they keep those ids. "
-            "--rerun-changed runs them with the real path."
-        )
-        return former
 
     def _located(self, unit: Unit) -> Unit:
         """A unit whose directory is gone is set up again. A done one keeps a path, for later phases."""
