@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from fansup.plan.answers import DEEPEST
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer
+from tests.project import UNTIL_GO, eventually
 from tests.simulator.scripts import in_turn
 
 FINDINGS = {
@@ -89,6 +91,9 @@ def test_only_a_change_to_what_the_schema_says_makes_a_unit_changed(project):
         ('{"items": {"$ref": "#/$defs/none"}}', "/$defs/none"),
         ('{"$ref": "other.json"}', "fetches no other schema"),
         ('"array"', "is not a JSON Schema"),
+        ('{"minimum": NaN}', "cannot be read as JSON"),
+        ('{"const": "\\ud800"}', "cannot be read as JSON"),
+        pytest.param('{"items":' * 900 + "{}" + "}" * 900, "is nested over", id="deep"),
     ],
 )
 def test_a_bad_schema_starts_nothing(project, text, cause):
@@ -144,3 +149,54 @@ def test_a_flag_is_used_only_for_a_schema_that_its_provider_takes(project, schem
     project.plan("".join(map(phase.format, ["claude", "codex", "gemini"])))
     phases = json.loads(project.fansup("check", "plan.toml", "--json").stdout)["phases"]
     assert [word for one in phases for word in one["first"]["command"] if word.endswith("-schema")] == flags
+
+
+def node(kind):
+    children = {"type": "array", "items": {"$ref": "#"}}
+    return {"properties": {"kind": {"const": kind}, "children": children}, "required": ["kind"]}
+
+
+def tree(depth, leaf):
+    return {"kind": "e", "children": [tree(depth - 1, leaf)]} if depth else {"kind": leaf}
+
+
+def test_a_misfit_whose_reasons_would_fill_the_memory_goes_back_like_any_other(project):
+    project.write("schema.json", json.dumps({"anyOf": list(map(node, "abcde"))}))
+    wrong = project.write("1", json.dumps(tree(14, "z")))
+    project.write("2", json.dumps(tree(14, "a")))
+    project.shell('cat "${FANSUP_FEEDBACK:-/dev/null}" >>told; cat $FANSUP_ATTEMPT', more=WITH_SCHEMA)
+    project.run()
+
+    assert "some part of it is wrong" in project.lines("told")[0]
+    assert "does not fit" in project.ctl("done", "work:a", "--result", wrong, code=2)
+    assert project.results() == {"work:a": tree(14, "a")}
+
+
+def test_an_answer_that_takes_too_long_to_check_fails_only_its_unit_and_holds_up_no_other(project):
+    backtracks = {"pattern": r"^(a+)+(?=b)\1$"}
+    project.write("schema.json", json.dumps({"items": {"not": backtracks}}))
+    slow = project.write("slow", json.dumps(["a" * 17] * 100_000))
+    project.write("quick", "[]")
+    line = f"[ $FANSUP_ITEM = slow ] || {{ {UNTIL_GO}; }}; cat $FANSUP_ITEM"
+    project.shell(line, ["slow", "quick"], WITH_SCHEMA)
+    run = project.start()
+    eventually(lambda: project.stored().units[0].work.activity == "reading its answer")
+    project.touch("go")
+    project.until(done=1, running=1)
+
+    assert run.wait() == 1
+    unit = project.units()["work:slow"]
+    assert (unit["state"], unit["attempts"]) == ("failed", 1)
+    assert "checking the answer against schema.json takes over" in unit["error"]
+    assert "of processor time" in project.ctl("done", "work:slow", "--result", slow, code=2)
+
+
+@pytest.mark.parametrize(("depth", "state"), [(DEEPEST, "done"), (DEEPEST + 1, "failed"), (960, "failed")])
+def test_an_answer_may_be_nested_only_as_deeply_as_later_phases_can_take(project, depth, state):
+    project.write("schema.json", json.dumps({"type": "array"}))
+    project.write("answer", "[" * depth + "]" * depth)
+    later = '[[phase]]\nname = "b"\nfor_each.phase = "work"\ncommand = ["echo", "{{ source }}"]'
+    project.shell("cat answer", more=f"{WITH_SCHEMA}schema_retries = 0\n{later}")
+    project.run(code=int(state == "failed"))
+
+    assert {unit["state"] for unit in project.units().values()} == {state}

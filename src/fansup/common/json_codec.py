@@ -45,5 +45,14 @@ def as_text(value: object, indent: int = 0) -> str:
     return value if isinstance(value, str) else msgspec.json.format(encode(value), indent=indent).decode()
 
 
+def nests_deeper(value: object, most: int) -> bool:
+    level = [value]
+    for _ in range(most + 1):
+        if not (containers := [one for one in level if isinstance(one, list | dict)]):
+            return False
+        level = [part for one in containers for part in (one.values() if isinstance(one, dict) else one)]
+    return True
+
+
 def decoder(kind: type[T] | Any = Any) -> Callable[[str | bytes], T]:
     return msgspec.json.Decoder(kind, float_hook=parse_number).decode

@@ -2,67 +2,67 @@
 
 import difflib
 import json
-from collections.abc import Iterable
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from fansup.common.encoding import Warn, with_lf
 from fansup.common.errors import UserError
-from fansup.common.json_codec import encode
+from fansup.common.json_codec import encode, nests_deeper
 from fansup.common.json_schema import KEYWORDS, subschemas
 from fansup.common.text import one_line
+from fansup.plan.answers import DEEPEST, NoJson
 from fansup.plan.toml.reader import read_text
 from fansup.plan.units.ids import digest
 
-_MOST_REASONS, _LONGEST_REASON = 10, 300
-_plain = msgspec.json.Decoder(float_hook=float).decode
-"""The validator takes no subclass of float, such as a number that keeps its spelling."""
+_SECONDS, _SECONDS_FOR_REASONS, _SECONDS_ON_THE_LOOP = 5.0, 1.0, 0.25
 _ANNOTATIONS = {"title", "description"}
+
+
+class Uncheckable(NoJson):
+    """The validator passed a limit before it could tell whether the answer fits."""
 
 
 class AnswerSchema:
     def __init__(self, path: Path, name: str, warn: Warn) -> None:
         """Raises UserError for a file that is no schema, or that refers to anything outside itself."""
-        import jsonschema_rs
+        from fansup.plan.validator import OverLimit, ask
 
         self.path, self.name = path, name
         schema = _parse(with_lf(read_text(path, name, warn)), name)
+        self._whole = encode(schema)
         try:
-            self._validator = jsonschema_rs.validator_for(schema, retriever=_fetch_nothing)
-        except jsonschema_rs.ValidationError as error:
-            if "retrieving it failed" in error.message:
-                target = one_line(
-                    error.message.partition(" is not present")[0].removeprefix("Resource "), 200
-                )
-                raise UserError(
-                    f"{name} refers to {target}, and fansup fetches no other schema. Copy it into `$defs`."
-                ) from None
-            where = _pointer(error.instance_path)
-            raise UserError(f"{name} is not a valid JSON Schema: {where}{_short(error.message)}.") from None
-        except ValueError as error:
-            raise UserError(f"{name} is not a valid JSON Schema: {error}.") from None
+            faults = ask("compile", self._whole, b"", _SECONDS)
+        except OverLimit as error:
+            raise UserError(f"reading {name} {error}. Simplify it.") from None
+        if faults:
+            raise UserError(f"{name} {faults[0]}")
         self.value: dict[str, Any] = {key: part for key, part in schema.items() if key != "$schema"}
         """The schema as an agent gets it. Claude refuses a `$schema` that names a recent draft."""
         self.text, self.digest = encode(self.value).decode(), digest(schema)
         _doubt(schema, name, warn)
 
     def objections(self, answer: object) -> list[str]:
-        """The first few reasons why an answer does not fit."""
+        """The first few reasons why an answer does not fit. Raises Uncheckable."""
+        from fansup.plan.validator import OverLimit, ask, is_on_the_loop
+
+        text, most = encode(answer), _SECONDS_ON_THE_LOOP if is_on_the_loop() else _SECONDS
         try:
-            errors = self._validator.iter_errors(_plain(encode(answer)))
-            return [
-                _pointer(one.instance_path) + _short(one.message) for one in islice(errors, _MOST_REASONS)
-            ]
-        except ValueError as error:
-            return [f"it cannot be checked: {error}"]
+            reasons = ask("verdict", self._whole, text, most)
+        except OverLimit as error:
+            raise Uncheckable(f"checking the answer against {self.name} {error}") from None
+        # Reasons can cost far more than the verdict, since each branch of each `anyOf` has its own.
+        with suppress(OverLimit):
+            for question in ("first reason", "reasons") if reasons else ():
+                reasons = ask(question, self._whole, text, min(most, _SECONDS_FOR_REASONS)) or reasons
+        return reasons
 
 
 def _parse(text: str, name: str) -> dict[str, Any]:
     try:
         schema = json.loads(text)
+        # Python's decoder also accepts NaN and half of a surrogate pair, which the validator cannot be sent.
+        json.dumps(schema, allow_nan=False, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         raise UserError(
             f"{name}:{error.lineno}: this is not valid JSON: {error.msg}, in column {error.colno}."
@@ -71,11 +71,9 @@ def _parse(text: str, name: str) -> dict[str, Any]:
         raise UserError(f"{name} cannot be read as JSON: {error}.") from None
     if not isinstance(schema, dict):
         raise UserError(f'{name} is not a JSON Schema, which is an object such as {{"type": "array"}}.')
+    if nests_deeper(schema, DEEPEST):
+        raise UserError(f"{name} is nested over {DEEPEST} deep. Move its inner parts into `$defs`.")
     return schema
-
-
-def _fetch_nothing(uri: str) -> Any:
-    raise LookupError(uri)
 
 
 def _doubt(schema: dict[str, Any], name: str, warn: Warn) -> None:
@@ -87,14 +85,3 @@ def _doubt(schema: dict[str, Any], name: str, warn: Warn) -> None:
     for key in sorted(unknown)[:100]:
         if close := difflib.get_close_matches(key, KEYWORDS, n=1, cutoff=0.8):
             warn(f'{name}: "{one_line(key, 40)}" is no keyword, so it is ignored. Did you mean "{close[0]}"?')
-
-
-def _pointer(path: Iterable[str | int]) -> str:
-    place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
-    return f"at {one_line(place, 100)}, " if place else ""
-
-
-def _short(message: str) -> str:
-    """A message begins with the whole value, and ends with what is wrong with it."""
-    half = _LONGEST_REASON // 2
-    return one_line(message if len(message) <= _LONGEST_REASON else f"{message[:half]}…{message[-half:]}")

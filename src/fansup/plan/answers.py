@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from fansup.common.json_codec import encode, parse_number
+from fansup.common.json_codec import nests_deeper, parse_number
 from fansup.common.text import some_of
 from fansup.plan.items.files import lines
 from fansup.plan.templates.jinja import as_text
@@ -22,6 +22,8 @@ _SURROGATE = re.compile(r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA
 _OPEN_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+', re.DOTALL)
 _MORE_WORDS = re.compile(r"[^\w\n]*+\w")
 _FIRST_WINDOW, _LONGEST_TOKEN = 256, 16
+DEEPEST = 250
+"""The journal, the socket and the templates each recurse into a value, and must have the stack for it."""
 
 
 class NoJson(Exception):
@@ -65,12 +67,15 @@ def _find(answer: str) -> Found:
     text = _SURROGATE.sub(lambda escape: "?" if escape[1] else escape[0], span := _locate(answer))
     try:
         value = json.loads(text, object_pairs_hook=record, parse_float=parse_number, strict=False)
-        encode(value)
     except RecursionError:
         raise NoJson("the JSON in the answer is nested too deeply") from None
+    if nests_deeper(value, DEEPEST):
+        raise NoJson("the JSON in the answer is nested too deeply")
     warning = None
     if repeated:
         warning = f"its JSON has {some_of([*repeated])} twice in one object, and only the last value is kept"
+    elif text != span:
+        warning = 'its JSON has half of a surrogate pair, which is no text and is kept as "?"'
     elif (
         span is not answer
         and len(rows := answer.split("\n")) > 1

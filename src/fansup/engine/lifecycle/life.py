@@ -4,13 +4,18 @@ A unit enters it whenever the gate gives it a slot, and leaves by `Completion.co
 depends on how far it had come, so the same code serves a first attempt, a retry and a restart after a kill.
 """
 
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import anyio
 
+from fansup.common.errors import UserError
 from fansup.common.records import replace
+from fansup.common.threads import start_thread
 from fansup.common.time import now
 from fansup.core.model import Unit
 from fansup.core.outcomes import COULD_NOT_RUN, LocalOutcome, LocalVerdict, Outcome, Verdict
@@ -34,12 +39,14 @@ from fansup.engine.units.jobs import JobFactory
 from fansup.engine.units.results import Misfit, Result
 from fansup.engine.worktrees.paths import is_in_worktree
 from fansup.journal.rows import Attempt, Intent
+from fansup.plan.answer_schema import Uncheckable
 from fansup.plan.answers import NoJson
 from fansup.plan.jobs.job import BadInput, FileGone
 
 Entry = Prepare | Start | Attempt | Unpark
 """Why a unit has a slot. An `Attempt` is one that an earlier supervisor started."""
-_QUICK_TO_PARSE = 16_000
+_QUICK_TO_PARSE, _QUICK_TO_VALIDATE = 16_000, 0.02
+"""The loop waits for an answer of up to this many characters, and for its validation this many seconds."""
 _NO_REPLY = (
     Outcome.FAILED,
     LocalOutcome.FAILED,
@@ -199,17 +206,25 @@ class Lives(EnginePart):
             raise
 
     async def _parse(self, context: StageContext, text: str | Path) -> None:
-        """A long answer is searched for its JSON in a thread, so that the loop goes on meanwhile."""
+        """An answer that is long, or slow to validate, is read in a thread while the loop goes on."""
         context.result = answer = Result(text)
         parse, parsed = partial(Result.of, text, context.phase), None
+        is_short = answer.size < _QUICK_TO_PARSE
+        work: Callable[[], Result] = parse
+        is_quick = is_short or not context.phase.wants_json
+        if is_short and context.phase.answer_schema:
+            validation = start_thread(parse)
+            work, is_quick = validation.result, bool(wait([validation], _QUICK_TO_VALIDATE).done)
         try:
-            if not context.phase.wants_json or answer.size < _QUICK_TO_PARSE:
-                parsed = parse()
+            if is_quick or (is_short and not self.config.is_supervisor):
+                parsed = work()
             else:
                 self._may_go_on(context)
                 self.scheduler.records.doing(context.unit, "reading its answer")
-                async with self._one_parser:
-                    parsed = await in_thread(parse, lambda: context.steps.intent)
+                async with nullcontext() if is_short else self._one_parser:
+                    parsed = await in_thread(work, lambda: context.steps.intent)
+        except Uncheckable as error:
+            raise UserError(f"{error}. Simplify the schema; `fansup logs` shows the answer") from None
         except NoJson as error:
             reasons = "\n".join(
                 f"- {one}" for one in (error.reasons if isinstance(error, Misfit) else [error])
