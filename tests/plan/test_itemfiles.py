@@ -63,6 +63,8 @@ def test_encodings_and_line_ends_change_nothing(encoding, end, numbered):
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "a:3: a NUL byte, so this is binary data"),
         ("Zoë\n".encode("utf-16-le"), "a:1: .* UTF-16 without a byte-order mark"),
         ("one\n".encode("utf-16-be"), "a:1: .* UTF-16 without a byte-order mark"),
+        ("Zoë\n".encode("utf-8-sig") + b"caf\xe9", "a:1: it is marked as Unicode, but"),
+        ("修正".encode("utf-16")[:-1], "a:1: it is marked as Unicode, but"),
         ("バグを修正\n".encode("shift_jis"), "a:1: this is not UTF-8, .* for_each.encoding"),
     ],
 )

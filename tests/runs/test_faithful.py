@@ -60,6 +60,36 @@ def test_the_numbers_of_an_answer_keep_their_spelling_and_their_units_keep_their
     assert "0 new, 0 changed, 0 gone" in project.run()
 
 
+@pytest.mark.parametrize(
+    ("line", "split", "said"),
+    [
+        (r"printf 'caf\351\n'", "lines", "bytes that were not UTF-8"),
+        (r"""printf '["caf\351"]'""", "json", "bytes that were not UTF-8"),
+        (r"""printf %s '["\ud83d"]'""", "json", "half of a surrogate pair"),
+    ],
+)
+def test_what_is_no_text_is_not_replaced_in_silence(project, line, split, said):
+    later = f'[[phase]]\nname = "b"\nshell = "true"\nfor_each = {{ phase = "work", split = "{split}" }}'
+    project.shell(line, more=later)
+
+    assert said in project.run()
+
+
+def test_a_planner_that_names_its_field_otherwise_is_still_followed(project):
+    tasks = [
+        {"id": "b", "depends_on": ["a"], "done": "no"},
+        {"id": "a", "done": "No"},
+        {"id": "c", "done": "yes"},
+    ]
+    each = 'for_each = { phase = "work", split = "json", after = "needs", where = "not item.done" }'
+    later = f'[[phase]]\nname = "b"\n{each}\nshell = "cat >>ran.log"\nprompt = "{{{{ item.id }}}}"'
+    project.write("tasks", json.dumps(tasks))
+    project.shell("cat tasks", more=later, run="concurrency = 1")
+
+    assert 'what their "depends_on" lists' in project.run()
+    assert "".join(project.lines("ran.log")) == "ab"
+
+
 def test_a_key_that_an_answer_has_twice_brings_a_warning(project):
     project.shell("""echo '{"bug": 1, "bug": 2}'""", more='result = "json"')
 

@@ -1,5 +1,6 @@
 """Text from the bytes of a file, in whichever encoding an editor or a spreadsheet saved it."""
 
+import codecs
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from fansup.common.text import one_line
 Warn = Callable[[str], None]
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_MARKS = codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _SIGNATURES = (
     (b"PK\x03\x04", "a workbook (.xlsx, .ods) or a zip archive"),
     (b"\xd0\xcf\x11\xe0", "an Office document (.xls, .doc)"),
@@ -33,6 +35,10 @@ def decode_text(data: bytes, name: str, warn: Warn, remedy: str = "save it as UT
     readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     # The library's best match would be cp1252 for valid UTF-8 that is rich in symbols, such as "1–½".
     reading = min(readings, key=lambda one: _ENCODINGS.index(one.encoding), default=None)
+    if data.startswith(_MARKS) and (reading is None or reading.encoding == "cp1252"):
+        raise UserError(
+            f"{name}:1: it is marked as Unicode, but is cut off or has other bytes. Save it again."
+        )
     if reading is None:
         raise UserError(f"{name}:1: this is not UTF-8, UTF-16 or Windows-1252. If it is text, {remedy}.")
     # Windows' `copy a+b` still ends a file with the Ctrl-Z of DOS.

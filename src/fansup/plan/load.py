@@ -78,7 +78,7 @@ class Plan:
                     FeedbackKind.LANDING: phase.spec.land_retries,
                     **({FeedbackKind.SCHEMA: phase.spec.schema_retries} if phase.answer_schema else {}),
                 },
-                has_dependencies=bool(phase.for_each and phase.for_each.after),
+                has_dependencies=phase.has_dependencies,
                 sets_up=phase.spec.worktree or phase.spec.setup is not None,
             )
         return list(nodes.values())

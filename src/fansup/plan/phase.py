@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
+from fansup.common.encoding import Warn
 from fansup.common.errors import UserError
 from fansup.core.choices import COMMAND, Choice, Trigger
 from fansup.core.model import Unit
@@ -25,9 +26,12 @@ from fansup.plan.templates.jinja import RAW
 from fansup.plan.templates.phase_templates import WHERE, PhaseTemplates
 from fansup.plan.templates.template import AWAITED, EARLIER, UNKNOWN, Context
 from fansup.plan.templates.views import MORE_FIELDS, UNIT_FIELDS
+from fansup.plan.units.former import Difference, StoredRun
 from fansup.plan.units.ids import digest
 from fansup.plan.units.matrix import Matrix
+from fansup.plan.units.sieve import Sieve
 
+AFTER = "for_each.after"
 _UNFINISHED = dict.fromkeys(UNIT_FIELDS + MORE_FIELDS, UNKNOWN)
 _SOME_UNFINISHED = [_UNFINISHED]
 _RESULTS = frozenset({*EARLIER, "after", "result"})
@@ -78,12 +82,19 @@ class PhasePlan:
             self._when_fault,
             {"when": spec.when},
         )
-        self.is_off = not self.when_awaits and not self.is_wanted({"vars": vars})
+        is_on, was_on = (True, True) if self.when_awaits else self._decide_when({"vars": vars})
+        self.is_off = not is_on
         """The phase's `when` is false, whatever other phases answer."""
-        self.former: dict[str, Unit] = {}
-        """For a unit whose item an earlier release misread, the unit as that release made it."""
+        self.former = Difference(adds_all=is_on and not was_on, drops_all=was_on and not is_on)
+        self.stored_run: StoredRun | None = None
+        """It is set if an earlier release began the run."""
         self._warned_of_prompts = False
         self.templates = PhaseTemplates(spec, self.for_each, self.earlier, self.error)
+        after = self.for_each and self.for_each.after
+        self.after = self._compile_after(after) if after and after.startswith("item.") else None
+        """`for_each.after`, if it is an expression. It gives JSON."""
+        self.has_dependencies = bool(after)
+        """A checklist may turn out to have some without `after`."""
         self.choices = [self._choice(agents, spec, (), written.env or {}, self.error)]
         for number, fallback in enumerate(spec.fallback or ()):
             on = tuple(dict.fromkeys(fallback.on or (Trigger.LIMIT, Trigger.OUTAGE)))
@@ -111,6 +122,16 @@ class PhasePlan:
         except UserError as error:
             raise self.error("schema", str(error)) from None
 
+    def _compile_after(self, expression: str) -> PhaseTemplates:
+        def fault(key: str, message: str) -> JobError:
+            return self.error(key, message.replace("line 1 of the template: ", "").removesuffix(RAW).strip())
+
+        written = {AFTER: f"{{{{ ({expression}) | tojson }}}}"}
+        templates = PhaseTemplates(self.spec, self.for_each, self.earlier, fault, written)
+        if name := min(templates.names - {"item", "vars"}, default=None):
+            raise self.error(AFTER, f"it sees only `item` and `vars`, and not `{name}`.")
+        return templates
+
     def _when_fault(self, key: str, message: str) -> JobError:
         if re.match('"(item|source|matrix|repeat)" is not defined', message):
             message = "it sees only `vars` and `phases`. To choose among items, use for_each.where."
@@ -122,7 +143,13 @@ class PhasePlan:
         return not self.when.names.isdisjoint(EARLIER)
 
     def is_wanted(self, context: Context) -> bool:
-        return self.when.one("when", context, self.name) != ""
+        is_on, was_on = self._decide_when(context)
+        return self.stored_run.is_wanted(self.name, is_on) if self.stored_run and is_on != was_on else is_on
+
+    def _decide_when(self, context: Context) -> tuple[bool, bool]:
+        return Sieve(self.when, "when", lambda: [context], partial(self.warn, "when")).keeps(
+            context, self.name
+        )
 
     def _choice(
         self,
@@ -218,8 +245,8 @@ class PhasePlan:
     def filters_cells(self) -> bool:
         return not self.templates.uses(WHERE).isdisjoint(("matrix", "repeat"))
 
-    def keeps_item(self, context: Context, who: str) -> bool:
-        return self.filters_cells or self.keeps(context, who)
+    def sieve(self, peers: Callable[[], Iterable[Context]], warn: Warn) -> Sieve:
+        return Sieve(self.templates, WHERE, peers, lambda message: warn(str(self.error(WHERE, message))))
 
     def unit(self, id: str, position: int, context: Context, source: str | None = None) -> Unit:
         """The unit for an item. With a matrix or repeats, `trials.multiply` makes the real ones from it."""
@@ -337,7 +364,7 @@ def _check_for_each(each: schema.ForEach, error_at: ErrorAt) -> None:
         ("encoding", each.file, "a `file`"),
         ("delimiter", format == "csv", "a .csv or .tsv `file`"),
         ("header", format == "csv", "a .csv or .tsv `file`"),
-        ("at", format in ("json", "yaml") or each.split == "json", "JSON or YAML"),
+        ("at", format in ("json", "sarif", "yaml") or each.split == "json", "JSON or YAML"),
         ("after", not each.glob and (not each.phase or each.split == "json"), "a list of records"),
     ):
         if getattr(each, key) is not None and not fits:

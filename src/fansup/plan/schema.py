@@ -184,11 +184,12 @@ class ForEach(Table):
     glob: Annotated[str | None, doc("Files that match; folders, if it ends in `/`.")] = None
     file: Annotated[str | None, doc("A file of items.")] = None
     format: Annotated[
-        Literal["lines", "csv", "json", "jsonl", "yaml", "checklist"] | None,
+        Literal["lines", "csv", "json", "jsonl", "yaml", "checklist", "sarif"] | None,
         doc("How `file` or `command` is read. Unset means by the suffix, or else as lines."),
     ] = None
     at: Annotated[
-        Annotated[str, Meta(min_length=1)] | None, doc("A dotted path to the array, in JSON or YAML.")
+        Annotated[str, Meta(min_length=1)] | None,
+        doc("The path to the array in JSON or YAML, such as `runs[0].results`."),
     ] = None
     encoding: Annotated[str | None, doc("The encoding of `file`, such as `cp1251`, if it needs saying.")] = (
         None
@@ -202,7 +203,10 @@ class ForEach(Table):
     split: Annotated[Literal["lines", "json"] | None, doc("With `phase`: split each result.")] = None
     id: Annotated[str | None, doc("The field that names a record. Unset means `id`, if it has one.")] = None
     where: Annotated[str | None, doc("An expression that keeps an item.")] = None
-    after: Annotated[str | None, doc("The field that lists the ids of the items to do first.")] = None
+    after: Annotated[
+        str | None,
+        doc("The field, or an `item.` expression, that lists the ids of the items to do first."),
+    ] = None
     allow_empty: Annotated[bool, doc("Having no items is not an error.")] = False
 
     def __post_init__(self) -> None:

@@ -20,6 +20,7 @@ _BY_SUFFIX = {
     "json": "json",
     "jsonl": "jsonl",
     "ndjson": "jsonl",
+    "sarif": "sarif",
     "yaml": "yaml",
     "yml": "yaml",
 }
@@ -59,7 +60,17 @@ def parse_items(
             if text.count(",") >= MOST_UNITS and not source.at:
                 with suppress(msgspec.DecodeError, RecursionError):
                     refuse_too_many(msgspec.json.decode(text, type=list[msgspec.Raw]), name)
-            return enumerate(read_json(text, name, source.at), 1)
+            items = read_json(text, name, source.at)
+            if (
+                not source.at
+                and items
+                and isinstance(items[0], dict)
+                and {"tool", "results"} <= items[0].keys()
+            ):
+                warn(f'{name} is SARIF, and each run is an item. For its findings, set format = "sarif".')
+            return enumerate(items, 1)
+        case "sarif":
+            return enumerate(read_json(text, name, source.at or "runs[*].results"), 1)
         case "jsonl":
             refuse_too_many(lines(text) if text.count("\n") >= MOST_UNITS else (), name)
             return ((number, decode(line, name, number)) for number, line in lines(text))

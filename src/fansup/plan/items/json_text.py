@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NoReturn
 
 from fansup.common.errors import UserError
+from fansup.plan.items.numerals import Numeral
 from fansup.plan.items.paths import NoArray, array_at
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -29,7 +30,7 @@ def _record(pairs: list[tuple[str, object]]) -> dict[str, object]:
 def fraction(typed: str) -> float | str:
     """A number that would print differently, such as version 1.10, stays text."""
     number = float(typed)
-    return number if repr(number) == typed else typed
+    return number if repr(number) == typed else Numeral(typed)
 
 
 def integer(typed: str) -> int | str:

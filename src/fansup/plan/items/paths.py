@@ -1,11 +1,14 @@
 """Finding the array of items in nested data, by `for_each.at` or because there is only one."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from fansup.common.text import one_line, some_of, suggest
+
+_SUBSCRIPT = re.compile(r"""\[(?:(\d+|\*?)|"([^"]*)"|'([^']*)')\]""")
 
 
 class NoArray(Exception):
@@ -44,7 +47,17 @@ def _arrays(whole: Any) -> Iterator[str]:
 
 
 def _follow(whole: Any, at: str) -> Any:
-    value, words = whole, at.removeprefix(".").split(".")
+    """A key that has brackets as it stands outranks reading them as a subscript."""
+    try:
+        return _walk(whole, whole, at.removeprefix(".").split("."), at)
+    except NoArray:
+        dotted = _SUBSCRIPT.sub(lambda found: f".{found[found.lastindex or 0] or '*'}", at.removeprefix("$"))
+        if dotted == at:
+            raise
+    return _walk(whole, whole, dotted.replace("..", ".").removeprefix(".").split("."), at)
+
+
+def _walk(whole: Any, value: Any, words: list[str], at: str) -> Any:
     while words:
         # A key may itself contain dots, as in "v1.2".
         keys = (".".join(words[:count]) for count in range(1, len(words) + 1))
@@ -52,9 +65,14 @@ def _follow(whole: Any, at: str) -> Any:
             value, words = value[key], words[key.count(".") + 1 :]
         elif isinstance(value, list) and words[0].isdecimal() and float(words[0]) < len(value):
             value, words = value[int(words[0])], words[1:]
+        elif isinstance(value, list | None) and words == ["*"]:
+            words = []
+        elif isinstance(value, list) and words[0] == "*":
+            return [item for part in value for item in _walk(whole, part, words[1:], at)]
         else:
             remedy = suggest(words[0], value if isinstance(value, dict) else (), advice(whole))
             raise NoArray(f'for_each.at names "{one_line(words[0], 80)}", which is not there. {remedy}')
-    if not isinstance(value, list):
+    # Programs in Go write an empty array as null.
+    if not isinstance(value, list | None):
         raise NoArray(f'"{one_line(at, 80)}" is not an array. {advice(whole)}')
-    return value
+    return [] if value is None else value

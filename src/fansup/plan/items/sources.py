@@ -1,7 +1,9 @@
 """Where a phase's items come from: a list, a file, a glob or a command."""
 
+import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -15,6 +17,7 @@ from typing import IO, Any, NamedTuple
 
 from fansup.common.encoding import Warn, decode_text, with_lf
 from fansup.common.errors import UserError
+from fansup.common.text import one_line
 from fansup.plan.items.files import format_of, lines, parse_items, read_items
 from fansup.plan.items.globs import Glob, TooManyChoices
 from fansup.plan.jobs.programs import as_argv
@@ -50,7 +53,7 @@ def key_of(source: ForEach) -> str:
 
 def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], warn: Warn) -> Items:
     """`fields` are those that the plan expects a record to have."""
-    noun = "item" if format_of(source) == "json" else "line"
+    noun = "item" if format_of(source) in ("json", "sarif") else "line"
     if source.items is not None:
         return Items(_bounded(enumerate(map(plain, source.items), start=1)), "item", "the list is empty")
     if source.file is not None:
@@ -76,7 +79,9 @@ def gather(source: ForEach, root: Path, state: Path, fields: Collection[str], wa
     assert source.command is not None
     argv, is_lines = as_argv(source.command), format_of(source) == "lines"
     name = f"the output of {argv[0]}"
-    text = _printed_by(argv, name, root, warn, source.allow_empty, is_lines)
+    text, code, said = _printed_by(argv, name, root, warn, is_lines)
+    if code:
+        _judge_exit(source, root, text, code, said, warn)
     placed = _bounded(parse_items(text, name, source, fields, warn)) if text.strip() else []
     items = Items(placed, noun, f"the command printed no {'lines' if is_lines else 'items'}")
     return _unquoted(items, root) if is_lines else items
@@ -149,7 +154,41 @@ def _nameable(paths: Iterable[str]) -> Iterator[str]:
         yield path
 
 
-def _printed_by(argv: list[str], name: str, root: Path, warn: Warn, allow_empty: bool, is_lines: bool) -> str:
+def _judge_exit(source: ForEach, root: Path, printed: str, code: int, said: str, warn: Warn) -> None:
+    """Raise, unless this exit code only says whether the command found something."""
+    failure = f"it exited {code}{said and ': '}{said}."
+    if not printed.strip():
+        if code != 1 or said:
+            raise ItemError(f"{failure} Try it in {root}.")
+        # Tools like grep exit 1 with no output when nothing matches.
+        if not source.allow_empty:
+            raise ItemError(
+                "it exited 1 and printed nothing. If that means no items, set for_each.allow_empty."
+            )
+    elif code != 1 or not _is_a_whole_report(source, printed):
+        line = source.command if isinstance(source.command, str) else shlex.join(source.command or ())
+        accepting = json.dumps(f"{line} || test $? = {code}", ensure_ascii=False)
+        raise ItemError(
+            f"{failure} Try it in {root}. If that code only means that it found something, "
+            f"write command = {accepting}."
+        )
+    elif said:
+        warn(f'for_each.command exited 1, as a linter with findings does, and said "{one_line(said, 200)}".')
+
+
+def _is_a_whole_report(source: ForEach, printed: str) -> bool:
+    """A linter exits 1 if it has findings. A crash leaves no whole JSON, or an object with an error."""
+    format = format_of(source)
+    if format != "sarif" and not (format == "json" and (source.at or printed.lstrip().startswith("["))):
+        return False
+    try:
+        return any(True for _ in parse_items(printed, "", source, (), lambda _: None))
+    except UserError:
+        return False
+
+
+def _printed_by(argv: list[str], name: str, root: Path, warn: Warn, is_lines: bool) -> tuple[str, int, str]:
+    """The command's output, its exit code, and the last line of its errors."""
     with tempfile.TemporaryFile() as errors, _start(argv, root, errors) as process:
         assert process.stdout
         timer = threading.Timer(COMMAND_TIMEOUT, _end, [process])
@@ -164,18 +203,8 @@ def _printed_by(argv: list[str], name: str, root: Path, warn: Warn, allow_empty:
             timer.cancel()
         if process.returncode == -signal.SIGKILL:
             raise ItemError(f"it did not end within {COMMAND_TIMEOUT}s. Save its output, and use `file`.")
-        if process.returncode:
-            errors.seek(0)
-            said = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            # Tools like grep exit 1 with no output when nothing matches.
-            if process.returncode == 1 and not (printed.strip() or said):
-                if allow_empty:
-                    return ""
-                raise ItemError(
-                    "it exited 1 and printed nothing. If that means no items, set for_each.allow_empty."
-                )
-            raise ItemError(f"it exited {process.returncode}{said and ': '}{said}. Try it in {root}.")
-        return printed
+        errors.seek(0)
+        return printed, process.returncode, errors.read().decode(errors="replace").strip().rpartition("\n")[2]
 
 
 def _start(argv: list[str], root: Path, errors: IO[bytes]) -> subprocess.Popen[bytes]:

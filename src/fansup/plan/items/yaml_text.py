@@ -5,6 +5,7 @@ Only the parser's events are used, so no tag can make an object, and aliases can
 
 import re
 from collections.abc import Iterator
+from itertools import count
 from typing import Any, NoReturn
 
 import yaml
@@ -45,7 +46,8 @@ def read_yaml(text: str, name: str, at: str | None, warn: Warn) -> Iterator[tupl
         raise UserError(f"{name}: YAML cannot hold a control character. Remove it.") from None
     except NoArray as error:
         raise UserError(f"{name}: {error}") from None
-    return zip(items.lines, map(_plain, items), strict=True)
+    # A path with `*` joins several lists, and then an item goes by its index.
+    return zip(getattr(items, "lines", None) or count(1), map(_plain, items), strict=False)
 
 
 class _List(list[Any]):

@@ -15,6 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from fansup.common.field_names import field_name
 from fansup.common.json_codec import Number, as_written
 from fansup.common.text import suggest
+from fansup.plan.items.numerals import Numeral
 from fansup.plan.schema import LARGEST_TEXT
 from fansup.plan.templates.views import View
 
@@ -43,6 +44,8 @@ def _encodable(value: object) -> object:
         return str(value)
     if isinstance(value, Number):
         return as_written(value)
+    if isinstance(value, str):
+        return str(value)
     if isinstance(value, View):
         return dict(value)
     return list(value) if isinstance(value, Iterable) else str(value)
@@ -106,7 +109,7 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 def _is_repeat(text: object, times: object) -> bool:
-    return isinstance(text, str | list | tuple) and isinstance(times, int)
+    return type(text) is not Numeral and isinstance(text, str | list | tuple) and isinstance(times, int)
 
 
 def _size(value: Any) -> int:

@@ -9,8 +9,9 @@ from fansup.common.text import one_line, suggest
 from fansup.plan import schema
 from fansup.plan.jobs.job import ErrorAt, caused_by
 from fansup.plan.jobs.programs import as_argv, shell_script
+from fansup.plan.templates.conditions import Condition
 from fansup.plan.templates.jinja import RAW
-from fansup.plan.templates.template import EARLIER, Context, Template, TemplateError, condition
+from fansup.plan.templates.template import EARLIER, Context, Template, TemplateError
 
 WHERE = "for_each.where"
 _STEPS = ("setup", "check", "probe")
@@ -100,7 +101,7 @@ class PhaseTemplates:
         if not isinstance(value, str):
             return [Template(text) for text in (value.values() if isinstance(value, dict) else value)]
         if key in (WHERE, "when"):
-            return [condition(value, "filled" if key == "when" else "")]
+            return [Condition(value, "filled" if key == "when" else "")]
         if key in _STEPS:
             return [Template(word, literal=True) for word in as_argv(value)]
         return [Template(value, literal=key == "prompt" and not self._spec.template)]

@@ -46,6 +46,8 @@ class Template:
         """The phases that the template names, as in `phases.review`."""
         self.fields: set[str] = set()
         """The fields that the template names, as in `item.path`."""
+        self.spelt_fields: set[str] = set()
+        """The same fields, as the template spells them."""
         self.of_the_matrix: set[str] = set()
         """The names that it reads, as in `matrix.model`, or `*` if it may read any."""
         self._vars: set[str] = set()
@@ -60,7 +62,7 @@ class Template:
             with cpu_limit(_CPU_SECONDS + len(source) * _SECONDS_A_CHARACTER):
                 tree = environment().parse(source)
                 self.names = meta.find_undeclared_variables(tree)
-                self._template = environment().from_string(tree)
+                self._template = environment().from_string(self._prepared(tree))
         except jinja2.TemplateSyntaxError as error:
             cause = (error.message or "").rstrip(".")
             raise TemplateError(f"line {error.lineno} of the template: {cause}. {RAW}") from None
@@ -72,7 +74,12 @@ class Template:
             phase for name in self.names & EARLIER for phase in _looked_up(tree, name)
         } - RECORD_METHODS
         self._vars, self.of_the_matrix = _looked_up(tree, "vars"), _of_the_matrix(tree)
-        self.fields = set(map(field_name, _looked_up(tree, "item")))
+        self.spelt_fields = _looked_up(tree, "item")
+        self.fields = set(map(field_name, self.spelt_fields))
+
+    def _prepared(self, tree: nodes.Template) -> nodes.Template:
+        """A subclass may rewrite the template before it is compiled."""
+        return tree
 
     def awaits(self, context: Context) -> bool:
         """Whether this is a preflight rendering, and the template uses a value that only the run has."""
@@ -132,7 +139,10 @@ class Template:
                 remedy = suggest(name, values, f"Set it under [vars], or with --var {name}=VALUE.")
                 return f"vars.{name} is not set. {remedy}"
         if isinstance(error, TypeError) and "str" in cause and re.search("int|float", cause):
-            return f"{cause}. Values from a table are text; make a number of one with `| int` or `| float`."
+            return (
+                f"{cause}. Values from a table are text, and so is 2.50 from a file; "
+                "make a number of one with `| int` or `| float`."
+            )
         return cause if cause.endswith((".", "?")) else f"{cause}."
 
 
@@ -159,16 +169,3 @@ def _of_the_matrix(tree: nodes.Template) -> set[str]:
 @lru_cache(maxsize=64)
 def compiled(source: str, literal: bool = False) -> Template:
     return Template(source, literal=literal)
-
-
-def condition(expression: str, test: str = "") -> Template:
-    """Make a template that gives "1" where the expression holds, and nothing otherwise."""
-    if "{{" in expression:
-        raise TemplateError('write the expression without braces, as in "item.size > 10".')
-    try:
-        tested = f"({expression}) is {test}" if test else expression
-        return Template(f"{{% if {tested} %}}1{{% endif %}}")
-    except TemplateError as error:
-        raise TemplateError(
-            str(error).removesuffix(RAW).partition(": ")[2] + "Mend the expression."
-        ) from None

@@ -1,20 +1,23 @@
 """The units that are known before the run: those of every phase that no other phase feeds."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from fansup.common.field_names import field_name
 from fansup.common.records import replace
 from fansup.common.text import one_line, plural
 from fansup.core.model import Unit
-from fansup.plan.items.checklists import Ticked
+from fansup.plan.items.checklists import Task
+from fansup.plan.items.files import format_of
+from fansup.plan.items.numerals import without_numerals
 from fansup.plan.items.sources import ItemError, Items, gather, key_of
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import MOST_UNITS, TOO_MANY, ForEach
 from fansup.plan.units.dependencies import link
 from fansup.plan.units.ids import MissingId, digest, name_of
 from fansup.plan.units.trials import multiply
+
+_WITH_NUMBERS = frozenset({"json", "jsonl", "sarif", "yaml"})
 
 
 def as_planned(unit: Unit) -> Unit:
@@ -45,7 +48,11 @@ def plan_units(phases: Iterable[PhasePlan], state: Path, stored: list[Unit] | No
             if room < 0:
                 raise phase.error("for_each", f"with the phases above, {TOO_MANY}")
     for phase, items in gathered.items():
-        kept[phase.name] = units = multiply(phase, _units(phase, items), {"vars": phase.vars})
+        as_read: dict[str, object] = {}
+        units, context = _units(phase, items, as_read), {"vars": phase.vars}
+        kept[phase.name] = units = multiply(
+            phase, units, context, phase.former, phase.warnings.append, as_read
+        )
         if phase.filters_cells and phase.for_each and not (units or phase.for_each.allow_empty):
             raise phase.error(
                 "for_each", "`where` keeps no unit. Mend that, or set for_each.allow_empty = true."
@@ -55,6 +62,9 @@ def plan_units(phases: Iterable[PhasePlan], state: Path, stored: list[Unit] | No
 
 def _items(phase: PhasePlan, each: ForEach, state: Path) -> Items:
     fields = phase.templates.fields | {field_name(name) for name in (each.id, each.after) if name}
+    fields |= phase.after.fields if phase.after else set()
+    if format_of(each) == "sarif" and not (each.format or each.at):
+        phase.former.adds_all, phase.former.drops_all = True, not phase.former.adds_all
     try:
         items = gather(each, phase.root, state, fields, phase.warnings.append)
     except ItemError as error:
@@ -62,46 +72,68 @@ def _items(phase: PhasePlan, each: ForEach, state: Path) -> Items:
     return items
 
 
-def _units(phase: PhasePlan, items: Items | None) -> list[Unit]:
+def _units(phase: PhasePlan, items: Items | None, as_read: dict[str, object]) -> list[Unit]:
+    """Fills `as_read` for `trials.multiply`."""
     each = phase.for_each
     if not (each and items):
         return [phase.unit(phase.name, 0, {"vars": phase.vars})]
-    key, noun = key_of(each), items.noun
-    units: list[Unit] = []
+    key, noun, format = key_of(each), items.noun, format_of(each)
+    units: dict[str, Unit] = {}
     places: dict[str, int] = {}
-    left_out: set[str] = set()
-    id_field = each.id or ("title" if each.format == "checklist" else None)
-    for place, item in items.placed:
+    every: dict[str, object] = {}
+    id_field = each.id or ("title" if format == "checklist" else None)
+    sieve = phase.sieve(
+        lambda: ({"item": _seen(read), "vars": phase.vars} for _, read in items.placed), phase.warnings.append
+    )
+    for place, read in items.placed:
+        task, where = read if type(read) is Task else None, f"{noun} {place}"
+        item = task.item if task else without_numerals(read) if format in _WITH_NUMBERS else read
         context = {"item": item, "vars": phase.vars}
-        if type(item) is Ticked or (
-            each.where is not None and not phase.keeps_item(context, f"{noun} {place}")
-        ):
-            if each.after:
-                with suppress(MissingId):
-                    left_out.add(name_of(item, id_field))
-            continue
+        is_kept = was_kept = not (task and task.is_ticked)
+        if is_kept and each.where is not None and not phase.filters_cells:
+            seen = context if read is item else {"item": _seen(read), "vars": phase.vars}
+            is_kept, was_kept = sieve.keeps(seen, where, None if read is item else context)
         try:
             name = name_of(item, id_field)
         except MissingId as error:
-            raise phase.error("for_each.id", f"{noun} {place}: {error}") from None
+            if not is_kept:
+                continue
+            raise phase.error("for_each.id", f"{where}: {error}") from None
+        phase.former.note(id := phase.id_of(name), is_kept, was_kept and not (task and task.was_skipped))
+        if not is_kept:
+            every.setdefault(name, task or item)
+            continue
         if "\0" in name:
-            raise phase.error(key, f"{noun} {place} holds a NUL, which no process can be given. Remove it.")
+            raise phase.error(key, f"{where} holds a NUL, which no process can be given. Remove it.")
         if name in places:
-            clash = f"{noun} {place} is a duplicate of {noun} {places[name]}"
+            clash = f"{where} is a duplicate of {noun} {places[name]}"
+            # Nobody can edit what a linter prints, and some report one finding twice.
+            if (each.command or format == "sarif") and isinstance(item, dict) and item == every[name]:
+                phase.warn(key, f"{clash}, and they are run once.")
+                continue
             guess = _warning_about(phase, "for_each.format")
-            raise phase.error(key, f"{clash}. {guess}" if guess else clash + _clash(name, item))
-        places[name] = place
-        units.append(phase.unit(phase.id_of(name), len(units), context))
+            raise phase.error(key, f"{clash}. {guess}" if guess else clash + _clash(name, task or item))
+        every.pop(name, None)  # A ticked task of the same title must not decide this one's place.
+        places[name], every[name], units[name] = place, task or item, phase.unit(id, len(units), context)
+        if read is not item and phase.filters_cells:
+            as_read[id] = _seen(read)
+        if task and task.had_less_body:
+            phase.former.reread.add(id)
         if (quoted := items.quoted.get(place)) and not phase.matrix.is_used:
-            phase.former[units[-1].id] = replace(units[-1], id=phase.id_of(quoted), item=quoted)
+            phase.former.renamed[id] = replace(units[name], id=phase.id_of(quoted), item=quoted)
     if not units and not each.allow_empty:
         cause = "`where` keeps no item" if items.placed else items.if_empty
-        if items.placed and all(type(item) is Ticked for _, item in items.placed):
+        if items.placed and all(type(read) is Task and read.is_ticked for _, read in items.placed):
             cause = "every task is ticked"
-        if guess := _warning_about(phase, "for_each.header"):
+        if guess := _warning_about(phase, "for_each.header") or _warning_about(phase, "are not run"):
             raise phase.error(key, f"{cause}. {guess}")
         raise phase.error(key, f"{cause}. Mend that, or set for_each.allow_empty = true.")
-    return link(phase, each.after, dict(zip(places, units, strict=True)), left_out) if each.after else units
+    return link(phase, units, every, phase.warnings.append)
+
+
+def _seen(read: object) -> object:
+    """An item as `where` sees it."""
+    return read.fields if type(read) is Task else read
 
 
 def _warning_about(phase: PhasePlan, key: str) -> str | None:
@@ -110,6 +142,8 @@ def _warning_about(phase: PhasePlan, key: str) -> str | None:
 
 
 def _clash(name: str, item: object) -> str:
+    if isinstance(item, Task):
+        return f': both are "{one_line(name, 60)}", and a task goes by its title. Reword or number one.'
     if name == f"#{digest(item)}":
         return ". Remove one, or add a field that tells them apart."
     other_way = ", or name a field that tells them apart in for_each.id" if isinstance(item, dict) else ""

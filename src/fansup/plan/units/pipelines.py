@@ -12,9 +12,12 @@ from fansup.plan.items.paths import NoArray, advice, array_at
 from fansup.plan.jobs.job import JobError
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import TOO_MANY
+from fansup.plan.templates.jinja import as_text
 from fansup.plan.templates.template import Context
 from fansup.plan.units.dependencies import link
+from fansup.plan.units.former import Difference
 from fansup.plan.units.ids import MissingId, digest, name_after, name_of, name_of_part
+from fansup.plan.units.sieve import Sieve
 from fansup.plan.units.trials import multiply
 
 
@@ -23,25 +26,33 @@ def derive(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], N
 
     `room` is how many more units the run can hold.
     """
+    former = Difference(adds_all=phase.former.adds_all)
     try:
-        units = _units(phase, _items(phase, source, room // phase.matrix.size, warn), source, warn)
-        units = multiply(phase, units, {"source": source, "vars": phase.vars})
+        units = _units(phase, _items(phase, source, room // phase.matrix.size, warn), source, former, warn)
+        units = multiply(phase, units, {"source": source, "vars": phase.vars}, former, warn)
     except JobError as error:
         units = [_failed(phase, name_after(source["id"]), None, 0, source, error)]
-    if not (cell := source.get("matrix")):
-        return units
-    # A phase that grades the cells' work has to be counted by those cells.
-    return [replace(one, matrix=cell | (one.matrix or {}), trial_of=one.trial_of or one.id) for one in units]
+    if cell := source.get("matrix"):
+        # A phase that grades the cells' work has to be counted by those cells.
+        units = [
+            replace(one, matrix=cell | (one.matrix or {}), trial_of=one.trial_of or one.id) for one in units
+        ]
+    return phase.stored_run.fed(phase.name, source["id"], units, former) if phase.stored_run else units
 
 
-def _units(phase: PhasePlan, items: list[object], source: Context, warn: Callable[[str], None]) -> list[Unit]:
+def _units(
+    phase: PhasePlan, items: list[object], source: Context, former: Difference, warn: Callable[[str], None]
+) -> list[Unit]:
     each = phase.for_each
     assert each
     units: list[Unit] = []
     seen: set[str] = set()
     taken: set[str] = set()
+    sieve = phase.sieve(
+        lambda: ({"item": item, "source": source, "vars": phase.vars} for item in items), warn
+    )
     for position, item in enumerate(items):
-        if not (unit := _unit(phase, item, position, source, taken)):
+        if not (unit := _unit(phase, item, position, source, taken, sieve, former)):
             continue
         if (content := digest(item, as_spelt=True)) in seen:
             warn(f"{one_line(source['id'], 80)} gave the same item twice; {phase.name} runs it once.")
@@ -54,13 +65,13 @@ def _units(phase: PhasePlan, items: list[object], source: Context, warn: Callabl
     try:
         named, every = (
             {name_of(unit.item, each.id): unit for unit in units},
-            {name_of(i, each.id) for i in items},
+            {name_of(item, each.id): item for item in [*items, *(unit.item for unit in units)]},
         )
     except MissingId as error:
         raise phase.error("for_each.id", f"an item of {one_line(source['id'], 80)}: {error}") from None
     if len(named) < len(units):
         raise phase.error("for_each.after", f"{one_line(source['id'], 80)} gave two items the same id.")
-    return link(phase, each.after, named, every)
+    return link(phase, named, every, warn)
 
 
 def _items(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], None]) -> list[object]:
@@ -78,6 +89,11 @@ def _items(phase: PhasePlan, source: Context, room: int, warn: Callable[[str], N
         raise phase.error("for_each.at", f"for {who}: {error}") from None
     if how == "json" and items and items[0] is value and _holds_an_array(value):
         warn(f"An answer for {phase.name} is an object, so it makes one unit. {advice(value)}")
+    if how and "\ufffd" in as_text(result):
+        warn(
+            f"The result of {who} has U+FFFD, which stands for bytes that were not UTF-8, and the items of "
+            f"{phase.name} have it in their place. If it is a command's, pipe it through `iconv -t UTF-8`."
+        )
     if len(items) > room:
         raise phase.error("for_each", f"with the items of {who}, {TOO_MANY}")
     return items
@@ -87,13 +103,22 @@ def _holds_an_array(value: object) -> bool:
     return isinstance(value, dict) and any(isinstance(part, list) for part in value.values())
 
 
-def _unit(phase: PhasePlan, item: object, position: int, source: Context, taken: set[str]) -> Unit | None:
+def _unit(
+    phase: PhasePlan,
+    item: object,
+    position: int,
+    source: Context,
+    taken: set[str],
+    sieve: Sieve,
+    former: Difference,
+) -> Unit | None:
     each, source_id = phase.for_each, source["id"]
     assert each
     context = {"item": item, "source": source, "vars": phase.vars}
     name = name_of_part(source_id, item) if each.split else name_after(source_id)
     try:
-        if not phase.keeps_item(context, source_id):
+        is_kept, was_kept = (True, True) if phase.filters_cells else sieve.keeps(context, source_id)
+        if not (is_kept or was_kept):
             return None
         # Two different items with one `id` must both run, so the second is named by all that it holds.
         if each.id and phase.id_of(by_field := name_of_part(source_id, item, each.id)) not in taken:
@@ -101,8 +126,11 @@ def _unit(phase: PhasePlan, item: object, position: int, source: Context, taken:
         # Two items that differ only as 1.1 and 1.10 have the same usual digest.
         if phase.id_of(name) in taken:
             name = name_of_part(source_id, digest(item, as_spelt=True))
-        return phase.unit(_id(phase, name, source), position, context, source_id)
+        former.note(id := _id(phase, name, source), is_kept, was_kept)
+        return phase.unit(id, position, context, source_id) if is_kept else None
     except MissingId as error:
+        if not is_kept:
+            return None
         message = f"an item of {one_line(source_id, 80)}: {error}"
         return _failed(phase, name, item, position, source, phase.error("for_each.id", message))
     except JobError as error:
