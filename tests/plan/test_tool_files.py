@@ -40,6 +40,11 @@ SPEC_KIT = """\
 - [ ] T007 [P] [US1] Cut the pegs
 - [ ] T008 [P] [US1] Sand them (depends on T004-T006)
 - [ ] T009 [US1] Join them
+
+## Key
+
+- **[P]**: needs no other task
+- [P] marks work for a second pair of hands
 """
 CHECKLIST = 'file = "tasks.md", format = "checklist"'
 

@@ -21,7 +21,8 @@ _TASK = re.compile(
     rf"(?P<indent>[ \t]*+){BULLET}[ \t]+\[(?P<mark>[ \xa0xX~/-])\](?P<star>\\?\*)?[ \t\xa0]+(?P<title>\S.*)"
 )
 _MEANT_AS_TASK = re.compile(rf"[\s>]*+(?:{BULLET}|[•–—])?\s*+\[\s*+[^\s\]]?\s*+\](?![(\[:])\s*\S")
-_OPEN_BOX = re.compile(rf"(?:[\s>#|*_`•–—]|{BULLET})*+\[\s*+[^\s\]xX]?\s*+\](?![(\[:])|\s*+\|.*\|\s*+\[ \]")
+_OPEN_BOX = re.compile(rf"(?:[\s>#|*_•–—]|{BULLET})*+\[\s*+[^\s\]xXP\d]?\s*+\](?![(\[:])|\s*+\|.*\|\s*+\[ \]")
+"""spec-kit explains its [P] in a list, and a digit in brackets is a footnote. Neither is a box."""
 _NUMBER = re.compile(r"[*_`\[]*+(T\d{3,}[a-z]?|\d+(?:\.\d+)+|\d+(?=\.))(?![^\W_])")
 _PARALLEL = re.compile(r"\S+(?:\s+[*`]*\[[^\]]*\][*`]*)*?\s+[*`]*\[P\]")
 _DEPENDS_ON = re.compile(r"\bdepends on:?((?:[\s,&*`]|\band\b|T\d+[a-z]?|[-–])++)", re.IGNORECASE)
