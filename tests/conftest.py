@@ -4,6 +4,7 @@ from uuid import uuid4
 import pytest
 from hypothesis import settings
 
+from fansup.common import masking
 from tests.project import Project
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -20,6 +21,12 @@ def project(tmp_path):
     project = Project(tmp_path.resolve() / "project")
     yield project
     project.close()
+
+
+@pytest.fixture(autouse=True)
+def _no_known_credentials():
+    """A plan that one test loads must not have its keys masked in another."""
+    masking.forget()
 
 
 @pytest.fixture(autouse=True)

@@ -30,6 +30,7 @@ from fansup.agents.meter import Charge, size
 from fansup.classify.classify import classify_error, classify_output, is_only_error
 from fansup.classify.rules import Rule, apply_rules
 from fansup.common.json_fields import Record, parse_json, record, records, string
+from fansup.common.masking import masked_start
 from fansup.common.text import EXCERPT_LENGTH, condense, excerpt
 from fansup.core.outcomes import NO_RESULT, RETRIED, Basis, Outcome, Verdict
 
@@ -181,10 +182,10 @@ class StreamReader(Reader):
 
     def called(self, tool: str, inputs: object) -> list[AgentEvent]:
         tool, detail = condense(tool, _ACTIVITY) or "tool", _detail(inputs)
-        self.tools.called(tool, inputs, detail[:EXCERPT_LENGTH])
+        self.tools.called(tool, inputs, detail)
         self.tool_calls += 1
         self.repeats.called(tool, inputs, self._now)
-        self.doing(f"{tool} {detail[:EXCERPT_LENGTH]}")
+        self.doing(f"{tool} {detail}")
         return [Called(tool, condense(detail))]
 
     def returned(self, output: object, failed: bool, took: float = 0) -> list[AgentEvent]:
@@ -202,7 +203,7 @@ class StreamReader(Reader):
         return [Noted(excerpt(note)), Refused(outcome if outcome in RETRIED else Outcome.TRANSIENT)]
 
     def denied(self, tool: str, inputs: object = None) -> None:
-        if self.tools.deny(condense(tool, _ACTIVITY) or "tool", _detail(inputs)[:EXCERPT_LENGTH]):
+        if self.tools.deny(condense(tool, _ACTIVITY) or "tool", _detail(inputs)):
             self.warn("denied", condense(f"tools were denied: {', '.join(self.tools.denied)}"))
 
     def warn(self, subject: str, warning: str) -> None:
@@ -230,7 +231,7 @@ def _detail(inputs: object) -> str:
     fields = record(inputs)
     paths = ", ".join(string(one.get("path")) for one in records(inputs))
     values: Iterable[object] = (*map(fields.get, _TELLING_INPUTS), *fields.values(), inputs, paths)
-    return next(filter(None, map(string, values)), "")
+    return masked_start(next(filter(None, map(string, values)), ""), EXCERPT_LENGTH)
 
 
 def _is_before(timestamp: str, since: float) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from fansup.common.json_fields import record, records, string
+from fansup.common.masking import mask
 
 _ASKING = re.compile(r"ask_?user(_?question)?|request_user_input|question", re.IGNORECASE)
 _SHELL = re.compile(r"bash|(power|run_)?shell(_command)?|exec_command", re.IGNORECASE)
@@ -40,7 +41,7 @@ class ToolUse:
         written: dict[str, bool] = {}
         if _ASKING.fullmatch(tool):
             questions = records(fields.get("questions")) or [fields]
-            self.question = " ".join(string(one.get("question")) for one in questions).strip() or detail
+            self.question = mask(" ".join(string(one.get("question")) for one in questions)).strip() or detail
         elif is_shell(tool):
             written = dict(_written_by(string(fields.get("command")) or detail))
         elif is_editing(tool):

@@ -1,5 +1,6 @@
 """The `fansup` command. Each subcommand imports what it needs when it runs, so that `--help` stays quick."""
 
+import io
 import os
 import sys
 
@@ -28,6 +29,7 @@ from fansup.cli.commands import (
 from fansup.cli.commands import map as map_
 from fansup.cli.commands import open as open_
 from fansup.common.errors import UserError
+from fansup.common.masking import learn, mask
 from fansup.common.text import escape_controls
 
 _BY_PURPOSE = {
@@ -68,6 +70,7 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    learn(os.environ)
     try:
         code = fansup.main(prog_name="fansup", standalone_mode=False)
         sys.stdout.flush()
@@ -80,7 +83,8 @@ def main() -> None:
         )
         code = 2
     except click.ClickException as error:
-        error.show()
+        error.show(shown := io.StringIO())
+        click.echo(mask(shown.getvalue()), err=True, nl=False)
         code = 2
     except click.Abort:
         code = 130

@@ -3,12 +3,14 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import click
 import msgspec
 
 from fansup.agents.registry import load_registry
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.common.text import escape_controls, one_line
 from fansup.core.exit_codes import WORK_LEFT
 from fansup.engine.run.options import RunOptions
@@ -19,9 +21,15 @@ _READY = b"ready\n"
 
 
 def _spawn(options: RunOptions) -> subprocess.Popen[bytes]:
+    """The variables go through a pipe, because other users can read a command line."""
+    public = msgspec.json.encode(replace(options, vars={})).decode()
     # -P keeps the user's directory off the import path.
-    argv = [sys.executable, "-P", "-m", "fansup", "supervise", msgspec.json.encode(options).decode()]
-    return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True)
+    argv = [sys.executable, "-P", "-m", "fansup", "supervise", public]
+    supervisor = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+    assert supervisor.stdin
+    with suppress(BrokenPipeError), supervisor.stdin as pipe:
+        pipe.write(msgspec.json.encode(options.vars))
+    return supervisor
 
 
 def _is_ready(supervisor: subprocess.Popen[bytes]) -> bool:
@@ -66,6 +74,7 @@ def supervise_in_background(encoded: str) -> int:
     from fansup.engine.startup import supervise
 
     options = msgspec.json.decode(encoded, type=RunOptions)
+    options.vars = msgspec.json.decode(sys.stdin.buffer.read(), type=dict[str, str])
 
     def ready() -> None:
         """Send further output to the log, because the user's terminal may close at any time from now on."""

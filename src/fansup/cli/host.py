@@ -37,7 +37,7 @@ def _carry_on(options: RunOptions) -> None:
     with Journal.read(options.folder) as journal:
         variables = journal.get("vars", dict[str, str]) or {}
     argv = [sys.executable, "-P", "-m", "fansup", "run", "--detach", f"--state-dir={options.folder.path}"]
-    argv += [f"--var={name}={value}" for name, value in variables.items()]
+    argv += [f"--var={name}" for name in variables]
     for key, value in options.flags.items():
         argv += [] if value is None else [f"--{key.partition('.')[2].replace('_', '-')}={value}"]
     # With a pipe, this would wait for every process that has inherited it.

@@ -48,13 +48,33 @@ def _all_of(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return apply
 
 
-def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str | None]:
+    """A name that comes without a value gets None."""
+    variables = {}
     for pair in pairs:
-        if "=" not in pair.lstrip("="):
-            raise click.BadParameter(f"{pair!r}: write NAME=VALUE.")
+        name, sign, value = pair.partition("=")
+        if not name:
+            raise click.BadParameter("write NAME=VALUE.")
         if pair != pair.encode(errors="replace").decode():
-            raise click.BadParameter(f"{pair!r} is not UTF-8.")
-    return dict(pair.split("=", 1) for pair in pairs)
+            raise click.BadParameter(f"{name!r} is not UTF-8.")
+        variables[name] = value if sign else None
+    return variables
+
+
+def with_last_values(plan: str, state_dir: str | None, given: dict[str, str | None]) -> dict[str, str]:
+    """Give each `--var` that has no value the one that the run last had."""
+    last: dict[str, str] = {}
+    if None in given.values():
+        from fansup.journal.database import Journal
+        from fansup.journal.folder import RunFolder
+
+        if (folder := RunFolder.of(Path(plan), Path(state_dir) if state_dir else None)).has_run:
+            with Journal.read(folder) as journal:
+                last = journal.get("vars", dict[str, str]) or {}
+    for name, value in given.items():
+        if value is None and name not in last:
+            raise UserError(f"--var {name}: write NAME=VALUE. The last run of {plan} had no value for it.")
+    return {name: last[name] if value is None else value for name, value in given.items()}
 
 
 state_dir = click.option("--state-dir", type=click.Path(), help="The run's folder, if not .fansup/PLAN-STEM.")
@@ -87,7 +107,7 @@ def settings(function: F) -> F:
 
 
 def variables(function: F) -> F:
-    help = "Set vars.NAME for templates."
+    help = "Set vars.NAME for templates. NAME alone keeps the run's last value."
     return click.option("--var", "vars", multiple=True, metavar="NAME=VALUE", callback=_variables, help=help)(
         function
     )

@@ -1,8 +1,13 @@
-"""Users' and agents' text, made safe to show, shortened, matched, or turned into names."""
+"""Users' and agents' text, made safe to show, shortened, matched, or turned into names.
+
+`one_line`, `condense` and `excerpt` are how such text gets into fansup's own words, so they mask credentials.
+"""
 
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Sequence
+
+from fansup.common.masking import mask, masked_start
 
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -13,7 +18,8 @@ def escape_controls(text: str) -> str:
 
 
 def one_line(text: str, width: int | None = None) -> str:
-    line = escape_controls(text[: 2 * width] if width else text).replace("\n", "\\n").replace("\t", " ")
+    text = masked_start(text, 2 * width) if width else mask(text)
+    line = escape_controls(text).replace("\n", "\\n").replace("\t", " ")
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
 
 
@@ -51,12 +57,12 @@ def strip_escapes(text: str) -> str:
 
 
 def condense(text: str, width: int = LINE_WIDTH) -> str:
-    return _cut(" ".join(strip_escapes(text[:EXCERPT_LENGTH]).split()), width)
+    return _cut(masked_start(" ".join(strip_escapes(text[:EXCERPT_LENGTH]).split()), 2 * width), width)
 
 
 def excerpt(text: str) -> str:
     """Clean a text and cut it to the length that a log shows."""
-    return _cut(strip_escapes(text[: 2 * EXCERPT_LENGTH]).strip("\n"), EXCERPT_LENGTH)
+    return _cut(mask(strip_escapes(text[: 2 * EXCERPT_LENGTH]).strip("\n")), EXCERPT_LENGTH)
 
 
 def _cut(text: str, width: int) -> str:

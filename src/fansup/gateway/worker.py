@@ -12,6 +12,7 @@ import sys
 import msgspec
 
 from fansup.agents.base import Refused
+from fansup.common.masking import learn
 from fansup.common.time import now
 from fansup.gateway.listener import Report
 from fansup.gateway.messages import Closed, Inbox, News, Opened, Order, Pace, Setup, line
@@ -82,4 +83,5 @@ if __name__ == "__main__":
     # Unbuffered, so that the orders behind the first line stay in the pipe.
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as orders:
         first = msgspec.json.decode(orders.readline(), type=Setup)
+    learn(os.environ)
     asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), first))

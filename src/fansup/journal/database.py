@@ -15,6 +15,8 @@ import msgspec
 
 from fansup.common.errors import UserError
 from fansup.common.json_codec import decoder, encode
+from fansup.common.masking import masked_words
+from fansup.common.records import replace
 from fansup.core.history import Earlier
 from fansup.core.model import Unit
 from fansup.core.states import State
@@ -251,7 +253,10 @@ class Journal:
             db.executemany(
                 "INSERT INTO attempts VALUES (?, ?, ?, ?) ON CONFLICT (unit, number)"
                 " DO UPDATE SET outcome = excluded.outcome, record = excluded.record",
-                ((*key, attempt.outcome, _json(attempt)) for key, attempt in self._attempts.items()),
+                (
+                    (*key, attempt.outcome, _json(replace(attempt, argv=masked_words(attempt.argv))))
+                    for key, attempt in self._attempts.items()
+                ),
             )
             db.executemany(
                 "REPLACE INTO results VALUES (?, ?, ?, ?)", ((id, *row) for id, row in self._results.items())

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec import structs
 
+from fansup.common.masking import learn
 from fansup.core.choices import Choice, Trigger
 from fansup.plan import schema
 from fansup.plan.agents import Agent, Agents
@@ -124,7 +125,8 @@ class AgentPlan:
         else:
             key, command = "shell", as_argv(spec.shell)
         launcher, args = (templates.each(one, context, who) for one in ("launcher", "args"))
-        return Launch(launcher, key, command, model, args, templates.env(context, who))
+        learn(env := templates.env(context, who))
+        return Launch(launcher, key, command, model, args, env)
 
     def own_command(
         self, context: Context, who: str, model: str | None, key: str = "agent.command"

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fansup.common.errors import UserError
+from fansup.common.masking import learn, learn_value
 from fansup.core.custom_agents import CustomAgent
 from fansup.core.model import Unit
 from fansup.core.phases import PhaseState
@@ -101,10 +102,12 @@ def load(
     With the `stored` units of a run, no `for_each.command` is run: its phase keeps the units that it has.
     """
     file = TomlFile(path)
+    learn(vars or {})
     document = file.convert(schema.Document)
     if not document.phase:
         raise file.error(("phase",), "there are none. Add a [[phase]] table.")
     layers = resolve(file, document, saved, flags or {}, environ)
+    _learn_credentials(document, layers)
     root = Path(os.path.realpath(path.parent / os.path.expanduser(layers.values.run.root)))
     _check_settings(layers, root)
     check_rules(file, document.rule)
@@ -149,6 +152,17 @@ def read_rules(
     if agent != PLAIN and agent not in agents:
         raise UserError(agents.unknown(agent))
     return rules, agents.get(agent, agents.plain).custom
+
+
+def _learn_credentials(document: schema.Document, layers: Layers) -> None:
+    """Templated values are learnt as each unit is rendered."""
+    shared = [layers.values.run, *document.phase]
+    choices = [choice for table in shared for choice in table.fallback or ()]
+    agents = [*layers.config.agents.values(), *document.agents.values()]
+    for tables in shared, choices, agents:
+        learn({"env": [table.env for table in tables]})
+    if url := layers.values.notify.url:
+        learn_value(url.partition("://")[2])
 
 
 def _check_settings(layers: Layers, root: Path) -> None:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from fansup.common.masking import learn
 from fansup.common.text import one_line
 from fansup.plan.toml.reader import TomlFile
 
@@ -42,6 +43,7 @@ def resolve_vars(file: TomlFile, planned: dict[str, Any], given: Mapping[str, st
             raise file.error(
                 ("vars", name), f'give --var {name} {kind}, as here, not "{one_line(text, 60)}".'
             )
+    learn(values)
     return values
 
 

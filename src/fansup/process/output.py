@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from fansup.common.masking import MARGIN, mask
+
 CHUNK = 1 << 20
 LONGEST_LINE = 32 << 20
 TAIL = 64 << 10
+_LONGEST_KEY = 4096
 
 
 def size(path: Path) -> int:
@@ -24,6 +27,14 @@ def tail(path: Path, length: int = TAIL) -> str:
     with path.open("rb") as file:
         file.seek(max(0, total - length))
         return file.read(length).decode(errors="replace")
+
+
+def masked_tail(path: Path, length: int = TAIL) -> str:
+    """The end of a file, for fansup to quote. A key that the cut would go through is hidden too."""
+    masked = mask(tail(path, length + _LONGEST_KEY)).encode()
+    # Masking shortens the text, so the start of what was read could otherwise come into view.
+    doubtful = MARGIN if size(path) > length + _LONGEST_KEY else 0
+    return masked[doubtful:][-length:].decode(errors="ignore")
 
 
 class Lines:

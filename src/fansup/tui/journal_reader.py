@@ -4,6 +4,7 @@ from contextlib import ExitStack, suppress
 
 from fansup.common.errors import UserError
 from fansup.common.json_codec import as_text
+from fansup.common.masking import learn, mask
 from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.journal.database import Journal
@@ -25,6 +26,7 @@ class JournalReader:
     def _open(self) -> Journal:
         if self._journal is None:
             self._journal = self._closing.enter_context(Journal.read(self.folder))
+            learn(self._journal.get("vars", dict[str, str]) or {})
         return self._journal
 
     def close(self) -> None:
@@ -60,6 +62,6 @@ class JournalReader:
     def prompt(self, id: str, attempt: int) -> str:
         path = self.folder.step(id, attempt) / "prompt"
         with suppress(OSError), path.open("rb") as file:
-            text = file.read(LONGEST_TEXT).decode(errors="replace")
+            text = mask(file.read(LONGEST_TEXT).decode(errors="replace"))
             return f"{text}\n… The rest is in {path}" if file.read(1) else text
         return ""

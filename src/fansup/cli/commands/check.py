@@ -30,6 +30,7 @@ def check(
     from fansup.engine.run.options import RunOptions
     from fansup.engine.worktrees.branch_checks import check_branches
 
+    rest["vars"] = parameters.with_last_values(rest["plan"], rest["state_dir"], rest["vars"])
     options = RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest)
     config = read_config(options, load_registry(), thorough=True)
     check_branches(config.plan)

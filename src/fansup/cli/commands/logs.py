@@ -10,6 +10,7 @@ import click
 
 from fansup.cli import parameters
 from fansup.common.errors import UserError
+from fansup.common.masking import learn
 from fansup.common.text import escape_controls, one_line, plural
 
 if TYPE_CHECKING:
@@ -106,6 +107,7 @@ def _print(
     from fansup.process.locks import is_held
 
     with Journal.read(folder) as journal:
+        learn(journal.get("vars", dict[str, str]) or {})
         attempt = (
             None if step else next((one for one in journal.attempts(unit.id) if one.number == number), None)
         )

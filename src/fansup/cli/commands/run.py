@@ -40,6 +40,7 @@ def run(
     """
     from fansup.engine.run.options import RunOptions
 
+    rest["vars"] = parameters.with_last_values(rest["plan"], rest["state_dir"], rest["vars"])
     options = RunOptions(flags=parameters.flags(concurrency, stagger, on_limit), **rest)
     parameters.refuse_other_version(options.folder, options.plan)
     if detach:

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from fansup.cli.output.json import forecast_shape
+from fansup.common.masking import mask, masked_words
 from fansup.common.text import one_line, plural, some_of
 from fansup.common.time import format_duration
 from fansup.core.model import Unit
@@ -37,8 +38,8 @@ def shape(config: RunConfig) -> dict[str, Any]:
             key: {"value": _public(key, value), "source": source} for key, value, source in plan.layers.each()
         },
         "forecast": forecast and forecast_shape(forecast),
-        "warnings": [notice.message for notice in notices if notice.warning],
-        "notices": [notice.message for notice in notices if not notice.warning],
+        "warnings": [mask(notice.message) for notice in notices if notice.warning],
+        "notices": [mask(notice.message) for notice in notices if not notice.warning],
     }
 
 
@@ -50,6 +51,10 @@ def _public(key: str, value: Any) -> object:
         return plural(len(value), "choice")
     if key == "run.env":
         return ", ".join(f"{name}=…" for name in value)
+    if isinstance(value, str):
+        return mask(value)
+    if isinstance(value, list):
+        return masked_words(value)
     return float(value) if isinstance(value, Duration) else msgspec.to_builtins(value)
 
 
@@ -89,19 +94,19 @@ def _first_unit(config: RunConfig, phase: PhasePlan, known: Unit | None) -> dict
             return None
         adapter = config.adapter(job)
         call = with_schema(call_of(phase, job), adapter, phase, job, "SCHEMA-FILE")
-        return command_line(
-            adapter, job, replace(call, schema=call.schema and "SCHEMA"), "PROMPT", "PROMPT-FILE"
-        )
+        call = replace(call, schema=call.schema and "SCHEMA")
+        return masked_words(command_line(adapter, job, call, "PROMPT", "PROMPT-FILE"))
 
     # If the prompt needs results that are not in yet, show its template and not a rendering with gaps.
     awaits = phase.source or phase.fans_in or "after" in phase.templates.names
+    prompt = phase.spec.prompt if phase.spec.prompt and awaits else job.prompt
     return {
         "agent": job.agent if command(job) else None,
         "model": job.model,
         "command": command(job),
         "cwd": one_line(str(phase.spec.cwd if phase.templates.awaits("cwd", context) else job.cwd)),
         "pool": known and known.target.pool,
-        "prompt": phase.spec.prompt if phase.spec.prompt and awaits else job.prompt,
+        "prompt": prompt and mask(prompt),
         "inputs": phase.spec.inputs if phase.templates.awaits("inputs", context) else job.inputs,
         "fallback": [
             {

@@ -11,6 +11,7 @@ import click
 
 from fansup.agents.base import AgentEvent, Called, Noted, Reader, Returned, Said
 from fansup.agents.registry import adapter_of, load_registry
+from fansup.common.masking import mask
 from fansup.common.text import escape_controls, excerpt, one_line
 from fansup.core.choices import describe_agent
 from fansup.core.model import Unit
@@ -38,7 +39,7 @@ class Transcript:
         _show(one_line(f"Attempt {attempt.number} of {unit.attempts}, by {who}{earlier}"))
         if (folder / "prompt").exists():
             prompt = (folder / "prompt").read_text("utf-8", "replace").rstrip("\n")
-            _show(textwrap.indent(prompt, "> ", lambda _: True) + "\n")
+            _show(textwrap.indent(mask(prompt), "> ", lambda _: True) + "\n")
         return cls(attempt, adapter.reader(), folder)
 
     def copy(self, whole: bool = False) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fansup.agents.base import Adapter, Call
 from fansup.agents.prompts import Defused, defuse
+from fansup.common.masking import mask
 from fansup.core.model import Unit
 from fansup.core.records import FeedbackKind
 from fansup.core.scheduler import HEALTH_CHECK
@@ -86,7 +87,7 @@ def prompt(
     if job.prompt is None or not adapter.structured:
         return None if job.prompt is None else Defused(job.prompt, None)
     continuing, told, shape = isinstance(beginning, Resume), unit.follow_ups, schema and _SHAPE.format(schema)
-    news = beginning.brief if isinstance(beginning, HandOver) else _news(unit, continuing)
+    news = mask(beginning.brief if isinstance(beginning, HandOver) else _news(unit, continuing))
     # A text agent may have printed something before it had stored the prompt, so it gets all of it again.
     whole = not continuing or (adapter.prints_text and not told.between_turns)
     if whole:

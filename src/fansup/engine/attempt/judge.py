@@ -13,6 +13,7 @@ from fansup.agents.base import SIGNAL_CODES, Ending, Reader
 from fansup.agents.loop_detection import LOOP
 from fansup.classify.rules import Rule
 from fansup.common.cpu_limit import TooSlow, cpu_limit
+from fansup.common.masking import mask
 from fansup.common.text import excerpt
 from fansup.common.time import format_duration
 from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
@@ -66,7 +67,7 @@ def judge(facts: ExitFacts, reader: Reader, rules: Sequence[Rule] = ()) -> Verdi
     code = _TERMINATED if cut_off or exit.code is None else exit.code
     code = 0 if (cut_off or intent) and finished else code
     if facts.through_launcher:
-        if not (cut_off or intent or finished) and (by_slurm := slurm_verdict(stderr, code)):
+        if not (cut_off or intent or finished) and (by_slurm := slurm_verdict(mask(stderr), code)):
             return by_slurm
         stderr = without_routine(stderr)
     ending = Ending(

@@ -197,7 +197,8 @@ class AttemptMonitor:
         """A plain command's last line is the best that can be shown of what it is doing."""
         if printed and self._heard_at >= self._shown_at and now.mono > self._shown_at + _LAST_LINE_EVERY:
             self._shown_at = now.mono
-            text = output.tail(self.child.stdout, 400).strip() or output.tail(self.child.stderr, 400).strip()
+            tails = (output.masked_tail(path, 400).strip() for path in (self.child.stdout, self.child.stderr))
+            text = next(filter(None, tails), "")
             self._show(one_line(re.split(r"[\r\n]", text)[-1], 200))
 
     def report(self, event: AgentEvent, now: Now) -> None:

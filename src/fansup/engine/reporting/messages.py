@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
+from fansup.common.masking import mask
 from fansup.common.text import amount, condense, dollars, one_line, plural, some_of
 from fansup.common.time import countdown, format_duration
 from fansup.core import events
@@ -126,6 +127,10 @@ def describe_trouble(trouble: Trouble) -> str:
 
 def narrate(event: events.Event) -> str | None:
     """None for an event that is too frequent for a log."""
+    return (text := _in_words(event)) and mask(text)
+
+
+def _in_words(event: events.Event) -> str | None:
     match event:
         case events.RunStarted(plan, counts, settings):
             total = sum(counts.values())

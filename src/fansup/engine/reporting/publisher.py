@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from fansup.common.masking import mask
+from fansup.common.records import replace
 from fansup.common.time import Now, now
 from fansup.core.events import (
     AttemptEnded,
@@ -108,7 +110,7 @@ class Publisher(EnginePart):
             store.journal.put("spent", self._seconds)
             store.journal.put("learnt", self.scheduler.pacing(settled=True))
         store.commit()
-        events, self.events[:] = self.events[:], []
+        events, self.events[:] = list(map(_masked, self.events)), []
         for event in events:
             self._tell(event)
         self.server.publish(overview, store.unpublished, list(filter(_is_worth_showing, events)))
@@ -129,6 +131,11 @@ class Publisher(EnginePart):
             left = None if overview.ends_at is None else max(0, overview.ends_at - at.wall)
             spent = overview.tokens, overview.cost_usd, overview.cost_estimated
             self._tell(Progressed(overview.counts, overview.why, left, *spent))
+
+
+def _masked(event: Event) -> Event:
+    """Any part may write a notice. The texts of other events were masked where they entered the run."""
+    return replace(event, message=mask(event.message)) if isinstance(event, Noticed) else event
 
 
 def _is_worth_showing(event: Event) -> bool:

@@ -1,13 +1,18 @@
 """What a call of `fansup run` asks for."""
 
+import re
 import shlex
+from itertools import starmap
 from pathlib import Path
 
 from msgspec import Struct
 
-from fansup.common.text import one_line
+from fansup.common.masking import is_credential, looks_random, mask
+from fansup.common.text import escape_controls
 from fansup.common.time import format_duration
 from fansup.journal.folder import RunFolder
+
+_FIELD = re.compile(r'"([^"]+)"\s*:\s*"([^"]*)"')
 
 
 class RunOptions(Struct, kw_only=True):
@@ -37,13 +42,22 @@ class RunOptions(Struct, kw_only=True):
             "fansup",
             verb,
             self.plan,
-            *arguments,
+            *map(mask, arguments),
             *(["--state-dir", self.state_dir] if self.state_dir else []),
         ]
         if verb == "run":
-            words += [word for name, value in self.vars.items() for word in ("--var", f"{name}={value}")]
+            words += [word for name, value in self.vars.items() for word in ("--var", _setting(name, value))]
             for key, value in self.flags.items():
                 if value is not None:
                     text = format_duration(value) if isinstance(value, float) else str(value)
                     words += ["--" + key.partition(".")[2].replace("_", "-"), text]
-        return one_line(shlex.join(words))
+        # The paths are not masked, because a password may be the name of one of their folders.
+        return escape_controls(shlex.join(words)).replace("\n", "\\n").replace("\t", " ")
+
+
+def _setting(name: str, value: str) -> str:
+    """A name alone stands for the run's last value, so a value that may be secret need not be printed."""
+    both = f"{name}={value}"
+    has_fields = value.startswith(("{", "[")) and any(starmap(is_credential, _FIELD.findall(value)))
+    is_secret = is_credential(name, value) or looks_random(value) or has_fields or mask(both) != both
+    return name if is_secret else both

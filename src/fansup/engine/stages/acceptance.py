@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fansup.agents.text import BY_DIRECTORY
 from fansup.agents.tool_use import is_shell
+from fansup.common.masking import mask, masked_end
 from fansup.common.records import replace
 from fansup.common.text import one_line
 from fansup.core.acceptance import Answer, Denial, Standing, after_reply, decide, doubt_of
@@ -65,7 +66,7 @@ def note_answer(context: StageContext, monitor: AttemptMonitor, is_unparsed: boo
     if not adapter.structured:
         return
     permissions, text = context.job.permissions, monitor.answer
-    text = output.tail(text) if isinstance(text, Path) else text
+    text = output.masked_tail(text) if isinstance(text, Path) else masked_end(text, output.TAIL)
     is_json = phase.wants_json and not is_unparsed and text.rstrip().endswith(("}", "]", "```"))
     denials = (
         Denial(
@@ -94,7 +95,7 @@ def note_reply(context: StageContext, reply: str) -> None:
     unit, doubt = context.unit, context.unit.review.doubt
     context.scheduler.records.stop_asking(unit)
     context.scheduler.records.put(unit, replace(unit.review, doubt=None))
-    if doubt and (concern := after_reply(doubt, reply)):
+    if doubt and (concern := after_reply(doubt, mask(reply))):
         raise _blocked(concern)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fansup.common.errors import UserError
+from fansup.common.masking import masked_start
 from fansup.common.text import one_line
 from fansup.core.model import Unit
 from fansup.core.scheduler import Scheduler
@@ -80,4 +81,4 @@ def commit_message(scheduler: Scheduler, unit: Unit, job: Job | None, result: Re
     except UserError as error:
         warning = f"its commit is named by its id, because of {error}"
     scheduler.records.warn(unit, "message", warning)
-    return (message or "").strip()[:_LONGEST_MESSAGE] or one_line(unit.id, 200)
+    return masked_start((message or "").strip(), _LONGEST_MESSAGE) or one_line(unit.id, 200)

@@ -13,6 +13,7 @@ import anyio
 
 from fansup.agents.base import Adapter, AgentEvent, Called, Returned, Said
 from fansup.common.errors import UserError
+from fansup.common.masking import mask
 from fansup.common.text import condense, plural, strip_escapes
 from fansup.core.choices import describe_agent
 from fansup.core.model import Unit
@@ -93,7 +94,9 @@ def write_brief(
         if feedback and feedback.kind is FeedbackKind.SCHEMA
         else "What the last failed check printed"
     )
-    check = f"### {what}\n\n{_end_of(str(feedback), _FOR_THE_CHECK)}" if feedback and feedback.text else ""
+    check = (
+        f"### {what}\n\n{_end_of(mask(str(feedback)), _FOR_THE_CHECK)}" if feedback and feedback.text else ""
+    )
     title = "### What was said and run\n\n"
     room = LONGEST - sum(_size(part) + 2 for part in (opening, files, title, check, closing))
     record = title + "\n".join(_both_ends(steps, room)) if steps else ""
@@ -108,12 +111,14 @@ def _ending(attempt: Attempt, folder: Path) -> Iterator[str]:
     """The receiver has no use for the words of a limit, but needs those of a failure."""
     if attempt.outcome == "failed":
         yield f"- It failed: {condense(attempt.evidence)}"
-        if attempt.exit_code and (errors := output.tail(folder / "stderr", _LONGEST_SAYING).strip()):
+        if attempt.exit_code and (errors := output.masked_tail(folder / "stderr", _LONGEST_SAYING).strip()):
             yield f"  Its errors ended with: {_indented(strip_escapes(errors))}"
 
 
 def _printed(step: Path, most: int) -> str:
-    return "\n".join(output.tail(step / name, most // 2).strip() for name in ("stdout", "stderr")).strip()
+    return "\n".join(
+        output.masked_tail(step / name, most // 2).strip() for name in ("stdout", "stderr")
+    ).strip()
 
 
 def _events(adapter: Adapter, stdout: Path) -> Iterator[AgentEvent]:

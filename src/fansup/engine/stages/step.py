@@ -13,6 +13,7 @@ from pathlib import Path
 import anyio
 
 from fansup.common.errors import UserError
+from fansup.common.masking import mask
 from fansup.common.text import one_line
 from fansup.common.time import format_duration, now
 from fansup.core.events import EventQueue
@@ -44,7 +45,9 @@ class Rejected(Ended):
     """The unit's work will not do as it is, and its agent may mend it."""
 
     def __init__(self, kind: FeedbackKind, reason: str, feedback: str, advice: str = "") -> None:
-        super().__init__(LocalVerdict(LocalOutcome.REJECTED, reason, Feedback(kind, feedback), advice))
+        super().__init__(
+            LocalVerdict(LocalOutcome.REJECTED, mask(reason), Feedback(kind, mask(feedback)), advice)
+        )
 
 
 class StepFailed(UserError):
@@ -104,7 +107,7 @@ class StepRunner:
             await self.wait_out(shortage)
         tails = (
             "[The start is left out.]\n" * (output.size(path) > _FEEDBACK)
-            + output.tail(path, _FEEDBACK).strip()
+            + output.masked_tail(path, _FEEDBACK).strip()
             for path in (child.stdout, child.stderr)
         )
         how = f"exited {exit.code}" if exit.code else "was killed"

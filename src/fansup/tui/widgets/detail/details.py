@@ -2,6 +2,7 @@
 
 import shlex
 
+from fansup.common.masking import masked_start, masked_words
 from fansup.common.text import amount, dollars, one_line, plural, some_of
 from fansup.core.choices import describe_agent
 from fansup.core.model import Unit
@@ -94,12 +95,17 @@ class UnitDetails:
     def command_and_prompt(self, unit: Unit, attempt: Attempt | None, width: int) -> list[Line]:
         """The command and the prompt of an attempt."""
         if attempt is None:
-            item = None if unit.item is None else str(unit.item)[:_LONGEST_COMMAND]
+            item = None if unit.item is None else masked_start(str(unit.item), _LONGEST_COMMAND)
             note = wrap("Its command and its prompt are here once it has started.", width, "muted")
             return [*_labelled("item", item, width), *note]
         prompt = self._ui.journal.prompt(unit.id, attempt.number).rstrip("\n")
         return [
-            *wrap(shlex.join(attempt.argv)[:_LONGEST_COMMAND], width, "accent", Span("$ ", "muted")),
+            *wrap(
+                shlex.join(masked_words(attempt.argv))[:_LONGEST_COMMAND],
+                width,
+                "accent",
+                Span("$ ", "muted"),
+            ),
             *_labelled("directory", attempt.cwd, width),
             *_labelled("branch", unit.checkout.branch, width),
             *_labelled(
