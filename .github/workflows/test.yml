@@ -38,7 +38,7 @@ jobs:
           python-version: "3.13"
       - uses: actions/setup-node@v4
         with:
-          node-version: 20
+          node-version: 22
       # The tests keep the real agents in a network namespace, which Ubuntu denies to users by default.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: tests/real/install-packages

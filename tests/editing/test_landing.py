@@ -23,7 +23,7 @@ WAIT_IN_THE_QUEUE = (
 APPENDER = f"""
 cat >"$TEST_PROJECT/prompt-$FANSUP_ITEM-$FANSUP_ATTEMPT.log"
 if [ $FANSUP_ATTEMPT = 1 ]; then {TOGETHER}; echo $FANSUP_ITEM >>notes.txt
-elif [ -z "$STUBBORN" ]; then sed -i '/^[<=>]\\{{7\\}}/d' notes.txt; fi
+elif [ -z "$STUBBORN" ]; then sed '/^[<=>]\\{{7\\}}/d' notes.txt >both; mv both notes.txt; fi
 echo Done.
 """
 
