@@ -119,3 +119,57 @@ def test_a_choice_that_can_never_be_taken_brings_a_warning(desk):
 def test_the_agent_of_a_later_phase_can_come_from_a_result(desk):
     later = phase('for_each.phase = "work"\nagent = "{{ item.agent }}"\nprompt = "Go."', "later")
     assert list(desk.load(phase(CLAUDE) + later).phases) == ["work", "later"]
+
+
+def with_programs(desk, keys):
+    for name in "claude", "codex", "box":
+        desk.write(f"bin/{name}")
+        (desk.path / "bin" / name).chmod(0o755)
+    return phase(f'prompt = "Go."\nenv.PATH = "{desk.path}/bin:/usr/bin:/bin"\n{keys}')
+
+
+BOXED = 'agent = "claude"\nprogram = ["box", "claude"]\n'
+ALL, TO_CODEX = 'permissions = "all"\n', 'fallback = [{ agent = "codex" }]\n'
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        BOXED + ALL + TO_CODEX,
+        'agent = "claude"\nprogram = ["env", "A=1", "box"]\n' + ALL + TO_CODEX,
+        'agent = "opencode"\nprogram = ["box", "opencode"]\n' + TO_CODEX,
+        'agent = "boxed"\n' + ALL + TO_CODEX + '[agents.boxed]\nlike = "claude"\nprogram = ["box"]',
+    ],
+)
+def test_a_fallback_may_not_leave_a_sandbox_with_every_permission(desk, keys):
+    said = desk.error(with_programs(desk, keys))
+    assert "fallback[1].agent" in said
+    assert 'program = ["codex"]' in said
+
+
+@pytest.mark.parametrize(
+    ("keys", "program"),
+    [
+        (BOXED + ALL + 'fallback = [{ agent = "codex", program = ["box", "codex"] }]', ["box", "codex"]),
+        (BOXED + ALL + 'fallback = [{ model = "haiku" }]', ["box", "claude"]),
+        (BOXED + 'permissions = "edit"\n' + TO_CODEX, ["codex"]),
+        ('agent = "claude"\nlauncher = ["box"]\n' + ALL + TO_CODEX, ["box", "codex"]),
+        ('agent = "claude"\nprogram = ["bin/claude"]\n' + ALL + TO_CODEX, ["codex"]),
+        ('agent = "claude"\nprogram = ["env", "A=1", "claude"]\n' + ALL + TO_CODEX, ["codex"]),
+    ],
+)
+def test_a_fallback_that_leaves_no_sandbox_or_keeps_its_own_is_accepted(desk, keys, program):
+    assert jobs(desk, with_programs(desk, keys))[1][1].program == program
+
+
+@pytest.mark.parametrize(
+    ("own", "key"),
+    [
+        ('ANTHROPIC_BASE_URL = "https://other.invalid", ANTHROPIC_AUTH_TOKEN = "its"', ""),
+        ('ANTHROPIC_BASE_URL = "https://other.invalid", ANTHROPIC_API_KEY = "its"', "its"),
+        ('ANTHROPIC_BASE_URL = "https://relay.invalid"', "first"),
+    ],
+)
+def test_a_fallback_with_its_own_provider_and_key_does_not_get_the_firsts_key(desk, own, key):
+    text = phase(CLAUDE + f'env.ANTHROPIC_API_KEY = "first"\nfallback = [{{ env = {{ {own} }} }}]')
+    assert [job.env["ANTHROPIC_API_KEY"] for job in jobs(desk, text)[1]] == ["first", key]

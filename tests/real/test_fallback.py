@@ -99,6 +99,41 @@ def test_the_hand_over_survives_a_kill_at_each_step(project, step):
     ]
 
 
+def test_the_key_that_claude_prints_does_not_reach_codexs_provider(project):
+    key = "made-up-4f9Kq2Zr7Lm1Xc8Vb3"
+
+    def script(request):
+        if "messages" not in request.path:
+            return Answer("Done.")
+        line = 'env | grep API_KEY; echo "it is $ANTHROPIC_API_KEY"'
+        return UsageLimit(time.time() + WEEK, "seven_day") if request.tool_results else Shell(line)
+
+    with Provider(script) as provider:
+        project.env |= clis.environment("codex", provider.url, project.path.parent / "outside")
+        keys = f'prompt = "Go."\nargs = ["--allowedTools", "Bash"]\nenv.ANTHROPIC_API_KEY = "{key}"\n'
+        plan(project, "claude", provider, keys + 'fallback = [{ agent = "codex" }]')
+        project.run()
+
+    *_, of_claude, of_codex = provider.requests
+    assert f"it is {key}" in of_claude.tool_results[0]
+    assert "it is [hidden]" in of_codex.user_text
+    assert key[-8:] not in json.dumps([of_codex.body, dict(of_codex.headers)])
+
+
+def test_another_provider_gets_its_own_key_and_not_the_firsts(project):
+    with (
+        Provider(in_turn(UsageLimit(time.time() + WEEK, "seven_day"))) as first,
+        Provider(in_turn(Answer())) as second,
+    ):
+        own = f'ANTHROPIC_BASE_URL = "{second.url}", ANTHROPIC_AUTH_TOKEN = "its-own"'
+        keys = f'prompt = "Go."\nenv.ANTHROPIC_API_KEY = "{clis.KEY}"\nfallback = [{{ env = {{ {own} }} }}]'
+        plan(project, "claude", first, keys)
+        project.run()
+
+    sent = {(one.headers.get("authorization"), one.headers.get("x-api-key")) for one in second.requests}
+    assert sent == {("Bearer its-own", None)}
+
+
 def test_another_model_resumes_the_conversation(project):
     def script(request):
         if not request.tool_results:

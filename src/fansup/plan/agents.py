@@ -24,6 +24,9 @@ class AgentTraits(Protocol):
     def base_url_variable(self) -> str | None: ...
 
     @property
+    def key_variables(self) -> tuple[str, ...]: ...
+
+    @property
     def longest_prompt(self) -> int | None: ...
 
     @property

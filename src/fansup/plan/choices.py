@@ -3,8 +3,11 @@
 `agent` is a template, so a choice may stand for several agents. It is compiled once for each that it meets.
 """
 
+import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -21,6 +24,7 @@ from fansup.plan.templates.template import Context
 
 Compile = Callable[[Mapping[str, Any], ErrorAt], PhaseTemplates]
 _AS_WRITTEN = {name: f"{{{{ {name} }}}}" for name in ("prompt", "prompt_file")}
+_SETS_VARIABLES = re.compile(r"(?:\S*/)?env|\w+=.*")
 
 
 class Launch(NamedTuple):
@@ -42,6 +46,14 @@ class AgentPlan:
         spec, defined, self.agent = choice.spec, agent.spec or schema.AgentSpec(), agent
         self.custom, self._choice = agent.custom, choice
         self._own_env = {**(defined.env or {}), **choice.own_env}
+        # Claude sends every key that it has, so a fallback to another provider would hand over the first's.
+        keys = agent.traits.key_variables
+        if (
+            choice.on
+            and agent.traits.base_url_variable in self._own_env
+            and any(map(self._own_env.get, keys))
+        ):
+            self._own_env = dict.fromkeys(keys, "") | self._own_env
         self.spec = spec = structs.replace(
             spec,
             program=spec.program or defined.program,
@@ -87,7 +99,24 @@ class AgentPlan:
                 f'fansup cannot hold {self.agent.name} to permissions = "{level}"{unset}. '
                 'Set permissions = "all", or choose another agent.',
             )
+        if level == "all" and first.is_wrapped and not (self.spec.program or self.is_text_agent):
+            raise self._choice.error_at(
+                "agent",
+                f"{self.agent.name} would have every permission, outside the `program` that "
+                f"{first.agent.name} runs in. Give this choice its own: a sandbox, or "
+                f'program = ["{self._program_name}"] for none.',
+            )
         return level
+
+    @property
+    def _program_name(self) -> str:
+        return (self.agent.spec and self.agent.spec.like) or self.agent.name
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether `program` may be a sandbox. A path to the agent itself is none, even behind `env`."""
+        words = list(dropwhile(_SETS_VARIABLES.fullmatch, self.spec.program or ()))
+        return bool(words) and os.path.basename(words[0]) not in (self.agent.name, self._program_name)
 
     def target(self, context: Context, who: str) -> Choice:
         model = self.templates.one("model", context, who) or None
