@@ -68,6 +68,7 @@ def test_the_upstream_is_the_one_that_the_agent_would_have_used(endpoint, agent,
         ("copilot", {}, "name that in `api`"),
         ("codex", {}, "its login"),
         ("codex", {"env": KEY, "files": {".codex/.env": "export https_proxy=http://p"}}, "https_proxy"),
+        ("codex", {"env": KEY, "files": {".codex/.env": "OPENAI_PROJECT=proj_1"}}, "OPENAI_PROJECT"),
         ("codex", {"env": KEY, "args": ["-p", "work"]}, "profile"),
         ("codex", {"env": KEY, "args": ["-c", "model_provider=ollama"]}, "ollama"),
         (

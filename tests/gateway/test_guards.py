@@ -61,6 +61,20 @@ def test_nothing_goes_upstream_without_the_token_and_a_known_tag(rig):
     assert not seen
 
 
+@pytest.mark.parametrize(
+    ("header", "own"), [("x-fansup-token", ""), ("openai-project", ""), ("openai-project", "proj_1")]
+)
+def test_a_token_in_a_header_is_checked_and_does_not_go_upstream(rig, header, own):
+    seen = []
+    rig.start(Answer(), side=lambda request: seen.append(request.headers) or Raw(200))
+    tokens = "", rig.gateway.token[:-1], rig.gateway.token
+
+    statuses = [status_of(rig, "GET", "/-/a/x", {header: f"{token} {own}".strip()}) for token in tokens]
+
+    assert statuses == [404, 404, 200]
+    assert [headers.get(header) for headers in seen] == [own or None]
+
+
 def test_a_request_cannot_choose_its_upstream(rig):
     seen = []
     rig.start(Answer(), side=lambda request: seen.append(request.path) or Raw(200))

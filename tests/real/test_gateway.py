@@ -5,7 +5,9 @@ import json
 import subprocess
 import time
 from collections import Counter
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from fansup.journal.database import Journal
@@ -13,6 +15,7 @@ from fansup.simulator.replies import (
     Answer,
     Overloaded,
     OverloadedInStream,
+    Shell,
     Throttled,
     ToolCall,
     Tools,
@@ -177,6 +180,48 @@ def test_codex_with_its_own_provider_goes_through_the_command(tmp_path):
 
     assert "Fine." in ended.stdout, ended.stderr
     assert "1 overloaded" in ended.stderr
+
+
+@pytest.mark.parametrize(("is_built_in", "own"), [(False, ""), (True, ""), (True, "proj_1")])
+def test_codex_has_the_token_on_no_command_line_and_the_provider_never_sees_it(
+    project, tmp_path, is_built_in, own
+):
+    lines = []
+
+    def script(request):
+        for process in project.processes():
+            with suppress(psutil.Error):
+                lines.append(" ".join(process.cmdline()))
+        return Answer("Fine.") if request.tool_results else Shell('echo "project=$OPENAI_PROJECT."')
+
+    with Provider(script) as provider:
+        in_a_plan(project, "codex", provider, tmp_path / "cli", 'permissions = "all"')
+        project.env |= {"TEST_PROJECT": str(project.path), "OPENAI_PROJECT": own}
+        if is_built_in:
+            config, address = (
+                tmp_path / "cli/home/.codex/config.toml",
+                f'openai_base_url = "{provider.url}/v1"',
+            )
+            config.write_text(config.read_text().replace('model_provider = "simulated"', address))
+        project.run()
+
+    with Journal.read(project.folder) as journal:
+        port, token = journal.get("gateway", tuple[int, str])
+    assert any(f"127.0.0.1:{port}/-/" in line for line in lines)
+    assert token not in " ".join(lines) + str([dict(request.headers) for request in provider.requests])
+    assert [request.headers.get("openai-project", "") for request in provider.requests] == [own, own]
+    assert f"project={own}." in provider.requests[-1].tool_results[0]
+
+
+def test_claude_searches_for_tools_behind_the_gateway_too(tmp_path):
+    with Provider(in_turn(Answer("Fine."))) as provider:
+        run(
+            [*GATEWAY, clis.program("claude"), "-p"],
+            clis.environment("claude", provider.url, tmp_path),
+            tmp_path,
+        )
+
+    assert "ToolSearch" in [tool["name"] for tool in provider.requests[-1].body["tools"]]
 
 
 def test_claudes_own_fallback_is_not_defeated(project, tmp_path):

@@ -14,6 +14,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fansup.agents import gateway_token
 from fansup.agents.base import Adapter, gives, read_settings, values
 from fansup.agents.codex import Codex
 from fansup.agents.gemini import Gemini
@@ -93,15 +94,34 @@ def _of_codex(home: Path, env: Env, args: Sequence[str]) -> Endpoint:
     _refuse_hidden_settings([home / ".env"], env)
     provider = string(config.get("model_provider")) or "openai"
     if provider != "openai":
-        key, upstream = (
-            f"model_providers.{provider}.base_url",
-            _at(config, "model_providers", provider, "base_url"),
-        )
+        upstream = _at(config, "model_providers", provider, "base_url")
         if not (upstream and re.fullmatch(r"[\w-]+", provider)):
             raise NotProxied(f"the address of its provider {provider} is not known")
-    else:
-        key, upstream = "openai_base_url", _at(config, "openai_base_url") or _codex_host(home, env, config)
-    return Endpoint(upstream, arguments=lambda url: ["-c", f"{key}={json.dumps(url)}"])
+        table, variable = f"model_providers.{provider}", gateway_token.OWN_VARIABLE
+        header = {f"{table}.env_http_headers.{gateway_token.OWN_HEADER}": variable}
+        return _codex_endpoint(upstream, f"{table}.base_url", header, variable)
+    upstream, variable = (
+        _at(config, "openai_base_url") or _codex_host(home, env, config),
+        gateway_token.PROJECT_VARIABLE,
+    )
+    _refuse_hidden_settings([home / ".env"], {}, variable)
+    # The commands that Codex runs get the variable as it was, or they would send the token to OpenAI.
+    project = env.get(variable, "").strip()
+    for_commands = _at(config, "shell_environment_policy", "set", variable) or project
+    restored = {f"shell_environment_policy.set.{variable}": for_commands}
+    return _codex_endpoint(upstream, "openai_base_url", restored, variable, project)
+
+
+def _codex_endpoint(upstream: str, key: str, more: Env, variable: str, own_value: str = "") -> Endpoint:
+    """Codex takes the address as the setting `key`, and the token from `variable`."""
+
+    def arguments(url: str) -> list[str]:
+        settings = {**more, key: gateway_token.without_token(url)}
+        return [word for name, value in settings.items() for word in ("-c", f"{name}={json.dumps(value)}")]
+
+    return Endpoint(
+        upstream, lambda url: {variable: f"{gateway_token.token_of(url)} {own_value}".rstrip()}, arguments
+    )
 
 
 def _codex_host(home: Path, env: Env, config: Record) -> str:

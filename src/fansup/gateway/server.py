@@ -1,7 +1,7 @@
 """The gateway's HTTP server, and who gets past it.
 
 A request's path is `/TOKEN/TAG/...`. The token keeps out the machine's other users and web pages, the tag
-says whose request it is, and the rest is the path at the upstream.
+says whose request it is, and the rest is the path at the upstream. The token may come in a header instead.
 """
 
 import asyncio
@@ -20,11 +20,13 @@ import anyio
 import httpx
 import uvicorn
 
+from fansup.agents.gateway_token import IN_A_HEADER, take_token
 from fansup.common.errors import UserError
 from fansup.core.policy import Backoff
 from fansup.gateway.address import BACKLOG
 from fansup.gateway.apis import api_of
 from fansup.gateway.exchange import Declined, Exchange, Receive, Send
+from fansup.gateway.headers import by_name
 from fansup.gateway.listener import GatewayListener
 from fansup.gateway.relay import Relay
 from fansup.gateway.upstream import Upstream
@@ -111,7 +113,7 @@ class Gateway:
             await exchange.decline(Declined(500, f"internal error ({type(error).__name__})."))
 
     async def _forward(self, exchange: Exchange) -> None:
-        tag, path, upstream = self._resolve(exchange.path)
+        tag, path, upstream = self._resolve(exchange)
         try:
             url = upstream.url(path + b"?" + exchange.query if exchange.query else path)
         except httpx.InvalidURL:
@@ -137,8 +139,13 @@ class Gateway:
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
 
-    def _resolve(self, path: bytes) -> tuple[str, bytes, Upstream]:
-        token, _, rest = path.removeprefix(b"/").partition(b"/")
+    def _resolve(self, exchange: Exchange) -> tuple[str, bytes, Upstream]:
+        token, _, rest = exchange.path.removeprefix(b"/").partition(b"/")
+        if token == IN_A_HEADER.encode():
+            token, exchange.raw_headers = take_token(exchange.raw_headers)
+            exchange.headers = by_name(exchange.raw_headers)
+            if not token:
+                raise Declined(404, "the request has no token. Pass the whole environment on to the agent.")
         quoted, slash, rest = rest.partition(b"/")
         tag = unquote(quoted, errors="surrogateescape")
         address = (

@@ -117,7 +117,7 @@ def _endpoint(agent: "Adapter", api: str, command: tuple[str, ...], is_stated: b
     elif program == agent.name and not (is_stated and api == "gemini"):
         try:
             own = find_endpoint(agent, api, os.environ, None, command[1:], os.getcwd())
-            return replace(own, variables=usual.variables)
+            return replace(own, variables=lambda url: usual.variables(url) | own.variables(url))
         except NotProxied as reason:
             parameters.warn(f"{program} runs without the gateway, because {reason}.")
             return replace(usual, variables=lambda url: {})

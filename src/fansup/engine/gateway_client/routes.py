@@ -18,6 +18,7 @@ from fansup.agents.endpoints import (
     has_own_fallback,
 )
 from fansup.common.errors import UserError
+from fansup.common.masking import learn_value
 from fansup.common.time import Now
 from fansup.core.choices import Trigger
 from fansup.core.events import EventQueue
@@ -70,6 +71,7 @@ class RunGateway:
         if "{" not in (upstream := by_variable("anthropic", {**os.environ, **dict(planned)}).upstream):
             self._check(upstream)
         self._address = _listen(journal)
+        learn_value(self._address.token)
         journal.put("gateway", (self._address.port, self._address.token))
         self._process = GatewayProcess(self._address, scheduler.policy.backoff, self._environ)
 
