@@ -16,6 +16,7 @@ import pytest
 from fansup.simulator.demo import AGENT
 from fansup.simulator.provider import Provider
 from fansup.simulator.replies import Answer, ToolCall, Tools, UsageLimit
+from fansup.tui.journal_reader import JournalReader
 from tests.editing.repository import Repository
 from tests.project import UNTIL_GO, eventually, toml
 
@@ -142,6 +143,19 @@ def test_a_command_that_prints_a_key_does_not_show_it_as_its_activity(project):
         lambda: [one for unit in project.stored().units if "[" in (one := unit.work.activity)]
     )
     assert activity[0].startswith("[hidden]")
+
+
+def test_a_prompt_reaches_its_agent_whole_and_is_shown_masked(project):
+    with Provider(lambda request: Answer()) as provider:
+        project.agents(provider)
+        plan = project.path / "plan.toml"
+        plan.write_text(plan.read_text().replace("{{ item }}", "Use {{ vars.token }}."))
+        project.run("--var", f"token={KEYS['var']}")
+
+    assert provider.requests[0].user_text == f"Use {KEYS['var']}."
+    assert "> Use [hidden]." in project.fansup("logs", "plan.toml", "work:a", "--text").stdout
+    with closing(JournalReader(project.folder)) as cockpit:
+        assert cockpit.prompt("work:a", 1) == "Use [hidden]."
 
 
 def test_the_feedback_file_of_a_command_is_masked(project):

@@ -8,7 +8,7 @@ from fansup.common.resources import bundled
 
 _PAGES = (
     *("guide", "cockpit", "editing", "landing", "comparisons", "follow-ups", "blocked", "ci", "skill"),
-    *("hooks", "recovery", "fallback", "accounts", "gateway", "clusters"),
+    *("hooks", "recovery", "fallback", "accounts", "credentials", "gateway", "clusters"),
     *("plans", "commands", "agents", "benchmarks", "architecture"),
 )
 """The pages are in the README's order, with the guides first and the reference last."""

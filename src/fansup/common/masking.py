@@ -132,7 +132,8 @@ def mask(text: str) -> str:
     if len(text) < _SHORTEST:
         return text
     spans = _known_in(text) if _anchors else []
-    if _any_word().search(text):
+    # One search for all words is quicker in a short text, and a search for each in a long one.
+    if len(text) > MARGIN or _any_word().search(text):
         spans += _shapes_in(text)
     if not spans:
         return text

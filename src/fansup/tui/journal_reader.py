@@ -61,6 +61,8 @@ class JournalReader:
 
     def prompt(self, id: str, attempt: int) -> str:
         path = self.folder.step(id, attempt) / "prompt"
+        with suppress(UserError):
+            self._open()  # The journal has the variables that are to be masked.
         with suppress(OSError), path.open("rb") as file:
             text = mask(file.read(LONGEST_TEXT).decode(errors="replace"))
             return f"{text}\n… The rest is in {path}" if file.read(1) else text
