@@ -51,6 +51,7 @@ def test_json_has_the_done_units_in_plan_order(finished):
         "tokens": 0,
         "matrix": None,
         "repeat": 1,
+        "changed": False,
         "id": "count:n",
         "phase": "count",
         "item": {"id": "n", "from": 1},

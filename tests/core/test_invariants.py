@@ -13,8 +13,9 @@ from fansup.core.events import EventQueue, OutageBegan, OutageEnded
 from fansup.core.model import Progress, Unit
 from fansup.core.outcomes import Basis, LocalOutcome, LocalVerdict, Outcome, Usage, Verdict, Window
 from fansup.core.phases import PhaseState
-from fansup.core.records import Feedback, FeedbackKind
+from fansup.core.records import Concern, Feedback, FeedbackKind
 from fansup.core.scheduler import HealthCheck, Idle, Prepare, Scheduler, Start
+from fansup.core.states import Reason
 from tests.core.simulation import EPOCH, policy
 
 ACCOUNTS = [("claude", "opus"), ("claude", "sonnet"), ("claude", ""), ("codex", "")]
@@ -168,7 +169,8 @@ class Run(RuleBasedStateMachine):
     def is_cut_off(self, n, how):
         feedback = Feedback(list(FeedbackKind)[n % 3], "why") if how is LocalOutcome.REJECTED else None
         unit = self.running.pop(n % len(self.running))
-        self.scheduler.ended(unit.id, LocalVerdict(how, "why", feedback), self.now)
+        concern = Concern(Reason.QUESTION, "why") if how is LocalOutcome.BLOCKED else None
+        self.scheduler.ended(unit.id, LocalVerdict(how, "why", feedback, concern=concern), self.now)
         self.decide()
 
     @precondition(lambda self: self.running)

@@ -64,8 +64,9 @@ def test_under_a_limit_half_as_many_requests_are_refused_and_nearly_as_many_serv
     paced, unpaced = (hasty(limits, claude(tries), adaptive=on).run(until=3000) for on in (True, False))
     assert paced.refused < unpaced.refused / 2
     assert paced.account.accepted > 0.9 * unpaced.account.accepted
-    (pacing,) = paced.scheduler.pacing()
-    assert pacing.concurrency <= 25
+    # Now and then the cap is raised for a while, to see whether the limit still holds.
+    caps = [paced.run(until=until).scheduler.pacing()[0].concurrency for until in range(3000, 3500, 100)]
+    assert min(caps) <= 25
 
 
 def quick(limits, seed, adaptive, **changes):

@@ -53,7 +53,8 @@ def test_only_bounds_what_lands_and_approval_can_be_asked_for_afterwards(project
     project.shell(WRITES, "abc", "worktree = true")
     project.run()
     project.shell(WRITES, "abc", LANDS)
-    project.run("--only", "work:a", code=None)
+    project.run("--only", "work:a", code=75)
+    assert len(project.results()) == 3
     assert repository.changes("all") == ["a.txt"]
     project.ctl("approve", "work:b")
     project.shell(WRITES, "abc", HELD)

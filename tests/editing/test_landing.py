@@ -86,8 +86,8 @@ def test_each_unit_lands_as_one_commit_and_the_checkout_is_untouched(project, re
 
 
 def test_waiting_units_hold_no_slot_and_are_checked_together(project, repository):
-    project.shell(OWN_FILE, "abcdef", f"{LAND}check = {toml(WAIT_IN_THE_QUEUE)}", run="concurrency = 1")
-    run = project.start()
+    project.shell(OWN_FILE, "abcdef", f"{LAND}check = {toml(WAIT_IN_THE_QUEUE)}")
+    run = project.start("--concurrency", "1")
     waiting_in_the_queue(project, 6)
     eventually(lambda: [queue["waiting"] for queue in project.status()["queues"]] == [6])
 
@@ -275,8 +275,8 @@ def test_a_unit_finished_by_hand_is_checked_in_the_queue(project, repository):
 
 
 def test_a_unit_that_is_cancelled_in_the_queue_does_not_land_and_a_stop_loses_nothing(project, repository):
-    project.shell(OWN_FILE, "abc", f"{LAND}check = {toml(WAIT_IN_THE_QUEUE)}", run="concurrency = 1")
-    run = project.start()
+    project.shell(OWN_FILE, "abc", f"{LAND}check = {toml(WAIT_IN_THE_QUEUE)}")
+    run = project.start("--concurrency", "1")
     waiting_in_the_queue(project, 3)
 
     project.ctl("cancel", "work:a")

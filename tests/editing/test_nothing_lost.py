@@ -150,9 +150,7 @@ def test_a_resolved_merge_is_concluded_even_if_it_changes_no_file(project, repos
 
 @pytest.mark.usefixtures("side")
 def test_conflict_markers_that_the_agent_committed_itself_bring_a_warning(project):
-    assert (
-        run(project, f"{MERGE}; git commit -qam merged").warning == "there are conflict markers in notes.txt"
-    )
+    assert run(project, f"{MERGE}; git commit -qam merged").warning == "it adds conflict markers in notes.txt"
 
 
 @pytest.mark.usefixtures("repository")
@@ -226,8 +224,7 @@ def test_a_rerun_says_that_it_builds_on_the_earlier_work(project, repository):
     run(project, "touch rejected")
     project.shell("touch wanted", more=WORKTREE)
 
-    assert "on top of their earlier work" in project.run("--rerun-changed")
-    assert "on top of its earlier work" in units(project)["work:a"].warning
+    assert "on top of its earlier work" in project.run("--rerun-changed")
 
 
 def test_ctl_done_commits_an_edit_to_a_unit_that_is_done_already(project, repository):

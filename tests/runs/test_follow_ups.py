@@ -191,12 +191,12 @@ def test_what_depends_on_a_redone_unit_becomes_changed(project):
     pipeline(project, a=bugs("kept", "dropped"), b=bugs("other"))
     project.run()
     pipeline(project, a=bugs("kept", "new"))
-    assert "3 units that depend on it became changed" in project.ctl("redo", "review:a")
-    assert "To renew 2 units that have changed" in project.run()
+    assert "that changes verify:a#" in project.ctl("redo", "review:a")
+    assert "To renew 1 unit that has changed" in project.run()
     assert sorted(project.lines("verified")) == ["dropped", "kept", "new", "other"]
     assert project.results()["summary"] == "kept dropped other"
     project.run("--rerun-changed")
-    assert project.lines("verified")[4:] == ["kept"]
+    assert project.lines("verified")[4:] == []
     assert project.results()["summary"] == "kept new other"
     assert project.events()[0]["changed"] == 0
     assert not any(unit["warning"] for unit in project.units().values())

@@ -10,6 +10,7 @@ from fansup.common.masking import mask
 _ASKING = re.compile(r"ask_?user(_?question)?|request_user_input|question", re.IGNORECASE)
 _SHELL = re.compile(r"bash|(power|run_)?shell(_command)?|exec_command", re.IGNORECASE)
 _EDITING = re.compile(r"(multi|notebook)?_?edit|write(_file)?|replace|create|(apply_)?patch", re.IGNORECASE)
+_LOOKING = re.compile(r"(read|view|glob|grep|ls|list|search|todo|web_?(fetch|search))\w*", re.IGNORECASE)
 _PATHS = "file_path", "filePath", "path", "notebook_path"
 _IN_A_PATCH = re.compile(r"^\*\*\* (?:Add File|Update File|Delete File|Move to): (.+)", re.MULTILINE)
 _WORD = re.compile(r"""&&|>>?|[;|&\n()]|"[^"\n]*"|'[^'\n]*'|[^\s;|&<>()]+""")
@@ -34,11 +35,14 @@ class ToolUse:
         """The latest denied call of each tool."""
         self.written: dict[str, bool] = {}
         """The paths that calls have tried to write to, each with whether the call removes it."""
+        self.ran_a_program = False
+        """A shell or a subagent may have written to files that no call names."""
         self._latest: dict[str, str] = {}
 
     def called(self, tool: str, inputs: object, detail: str) -> None:
         fields, self._latest[tool] = record(inputs), detail
         written: dict[str, bool] = {}
+        self.ran_a_program |= not (_LOOKING.fullmatch(tool) or is_editing(tool))
         if _ASKING.fullmatch(tool):
             questions = records(fields.get("questions")) or [fields]
             self.question = mask(" ".join(string(one.get("question")) for one in questions)).strip() or detail

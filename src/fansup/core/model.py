@@ -25,6 +25,20 @@ from fansup.core.records import (
 from fansup.core.states import SETTLED, Reason, State
 
 
+class Former(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The results that a unit has had before. The journal keeps each of them."""
+
+    count: int = 0
+    stands: bool = False
+    """The last of them is the unit's result until it has a new one."""
+    fed_by: int = 0
+    """For a unit that has left the run while its source works again, the `result_number` that fed it."""
+    was: "Unit | None" = None
+    """The unit as it had ended, from when it is queued for having changed until it starts."""
+    is_to_renew: bool = False
+    """The unit has been made what it `was`, and runs again if it still turns out to have changed."""
+
+
 class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     """One item's work. Only the scheduler's `UnitQueue` changes it, and does so in place."""
 
@@ -65,6 +79,7 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     checkout: Checkout = Checkout()
     ran_with: RanWith = RanWith()
     review: Review = Review()
+    former: Former = Former()
 
     def planned_as(self, planned: "Unit") -> "Unit":
         """A copy that has the plan's fields from `planned`, and the run's from this unit."""
@@ -103,6 +118,16 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def is_parked(self) -> bool:
         return self.work.stage in PARKING
+
+    @property
+    def result_number(self) -> int:
+        """How often the unit has been done."""
+        return self.former.count + (self.state is State.DONE)
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the unit keeps work that was done with something that differs now."""
+        return self.ran_with.is_changed and self.keeps_its_work and self.state is not State.RUNNING
 
     @property
     def is_unfinished(self) -> bool:

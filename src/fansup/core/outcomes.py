@@ -98,6 +98,7 @@ class LocalOutcome(Enum):
     STARVED = auto()
     """The machine ran out of disk space or of processes."""
     CONVERSATION_GONE = auto()
+    CONVERSATION_FULL = auto()
     INTERRUPTED = auto()
     LOOPED = auto()
     """The agent was stopped, because it kept making the same tool call."""

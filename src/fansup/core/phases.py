@@ -30,6 +30,8 @@ class PhaseState:
     source: "PhaseState | None" = None
     allow_partial: bool = False
     concurrency: int | None = None
+    in_series: bool = False
+    """Each unit waits until the one before it has landed."""
     unstructured: bool = False
     """The phase's processes report nothing until they exit, as with a plain command."""
     has_health_check: bool = False
@@ -51,6 +53,8 @@ class PhaseState:
     counts: dict[State, int] = field(default_factory=lambda: dict.fromkeys(State, 0))
     unfinished: int = 0
     slots: int = 0
+    turn: set[str] = field(default_factory=set)
+    """In series, the units that have begun and not ended. No other starts while there are any."""
     history: History = field(default_factory=History)
     ended: bool = False
     has_failures: bool = False

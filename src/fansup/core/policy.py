@@ -45,6 +45,8 @@ class Policy:
     """A guard is asked before every attempt."""
     interactive: bool = False
     """The run began with the cockpit, so it waits for a person as long as it takes."""
+    renews: bool = False
+    """Changed units run again."""
     first: int | None = None
     only: Callable[[str], bool] | None = None
     """Tells by its id whether a unit may start."""

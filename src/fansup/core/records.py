@@ -111,6 +111,8 @@ class Retries(_Record, frozen=True):
     """How often a model call that failed for an unknown reason has been tried again."""
     rejections: tuple[FeedbackKind, ...] = ()
     """An entry for each time that its work was sent back, which names the allowance that this used."""
+    has_overflowed: bool = False
+    """Its conversation was once too long to resume, and it went on in a new one."""
     in_streak: bool = False
     """The unit's failure was part of a streak. It is retried last, and its next failure stands."""
     tripped: str | None = None
@@ -222,12 +224,20 @@ class Checkout(_Record, frozen=True):
     head: str | None = None
     """Where the unit's branch stood when fansup last committed to it."""
     changed_files: int | None = None
+    content: str | None = None
+    """A digest of what the unit has changed. Unlike a commit's id, it is the same for the same work."""
+    carries: str | None = None
+    """The commit of its source's that the branch began at, if that work lands with the unit's own."""
     landed: str | None = None
     """The latest commit of the unit's on the landing branch."""
+    landed_before: tuple[str, ...] = ()
+    """Its earlier commits there."""
     landed_head: str | None = None
     """The unit's own branch has landed up to this commit. Later work lands as a further one."""
     landing: tuple[str, str] | None = None
     """The next `landed` and `landed_head`, stored before the landing branch is moved."""
+    conflicted_with: str | None = None
+    """The tip of the landing branch that the unit's work last conflicted with."""
     sent_back: bool = False
     """The merge queue has sent the unit back, so its worktree has to catch up with the landing branch."""
 
@@ -279,6 +289,13 @@ class Review(_Record, frozen=True):
         return self.is_approved or self.blocked_for is not None
 
 
+class Use(_Record, frozen=True):
+    """Digests of what a unit was given by an earlier one."""
+
+    result: str = ""
+    code: str = ""
+
+
 class RanWith(_Record, frozen=True):
     """What the unit last ran with. It counts as changed once the plan or the files give something else."""
 
@@ -286,8 +303,14 @@ class RanWith(_Record, frozen=True):
     """A digest of the prompt, the command line and the directory."""
     inputs: tuple[str, ...] = ()
     """Digests of the unit's `inputs`, of which the files must match one."""
-    stale: bool = False
-    """Something that the unit depends on has run again or was edited."""
+    is_overtaken: bool = False
+    """Someone else edited the `inputs` after the work began, so no later digest stands for what it read."""
+    used: dict[str, Use] | None = None
+    """By the id of each unit that it comes from or after, and by `#PHASE` for each phase that it reads."""
+    is_changed: bool = False
+    """What the last comparison found."""
+    is_unrecorded: bool = False
+    """An earlier release ran the unit, and stored less. What it would use now stands for what it used."""
 
 
 Record = (

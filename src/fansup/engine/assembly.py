@@ -18,6 +18,7 @@ from fansup.engine.landing.queues import Queues
 from fansup.engine.lifecycle.completion import Completion
 from fansup.engine.lifecycle.launcher import Launcher
 from fansup.engine.lifecycle.life import Lives
+from fansup.engine.lifecycle.workplaces import Workplaces
 from fansup.engine.reporting.plan_advice import priced_graph
 from fansup.engine.run.background import Background
 from fansup.engine.run.children import Children
@@ -27,6 +28,7 @@ from fansup.engine.units.adoption import Adoption
 from fansup.engine.units.inputs import InputTracker
 from fansup.engine.units.jobs import JobFactory
 from fansup.engine.units.reconcile import Reconciler
+from fansup.engine.units.staleness import Staleness
 from fansup.journal.accounts import AccountStore, store_path
 from fansup.journal.database import Journal
 
@@ -39,7 +41,7 @@ class Engine:
         run_id = journal.get("id", str) or secrets.token_hex(3)
         journal.put("id", run_id)
         policy = plan.layers.policy(interactive=options.interactive, first=options.first)
-        policy.only = config.only
+        policy.only, policy.renews = config.only, options.rerun_changed
         self.config = config
         self.events = events = EventQueue()
         self.accounts = accounts = AccountStore(store_path(os.environ), events.warn)
@@ -55,14 +57,18 @@ class Engine:
         """The fields of an `EnginePart`."""
         self.jobs = jobs = JobFactory(config, journal)
         inputs, self.adoption, self.queues = InputTracker(*shared, jobs), Adoption(*shared), Queues(*shared)
-        self.reconciler = reconciler = Reconciler(*shared, jobs, inputs, self.adoption)
+        staleness = Staleness(*shared, jobs, inputs)
+        self.reconciler = reconciler = Reconciler(*shared, jobs, inputs, staleness, self.adoption)
         self.monitors = monitors = Monitors(*shared, prices)
         self.launcher, completion = (
-            Launcher(*shared, monitors, inputs),
+            Launcher(*shared, monitors, staleness),
             Completion(*shared, reconciler, monitors, inputs),
         )
-        self.lives = Lives(*shared, jobs, self.adoption, monitors, self.launcher, self.queues, completion)
+        places = Workplaces(*shared, reconciler)
+        self.lives = Lives(
+            *shared, jobs, staleness, places, self.adoption, monitors, self.launcher, self.queues, completion
+        )
         rework, reloader = Rework(*shared, reconciler), Reloader(*shared, reconciler)
         self.commands = CommandHandler(
-            *shared, self.lives, inputs, rework, reloader, Approvals(*shared, self.lives.completion)
+            *shared, self.lives, rework, reloader, Approvals(*shared, self.lives.completion)
         )

@@ -10,7 +10,7 @@ from anyio.abc import TaskStatus
 
 from fansup.common.errors import UserError
 from fansup.common.time import Now, format_duration, now
-from fansup.core.commands import Approve, Command, Redo, Reload, Send
+from fansup.core.commands import Approve, Cancel, Command, Finish, Redo, Reload, Send
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
 from fansup.core.exit_codes import WORK_LEFT, exit_code
 from fansup.core.scheduler import CutOff, HealthCheck, Idle, Open, Prepare, Start, Unpark
@@ -58,7 +58,7 @@ class Supervisor:
             config.folder.socket, scheduler.units.values, self._execute, self._background.wake
         )
         listeners = [tell, self._notifier.tell, self._hints.tell]
-        self._publisher = Publisher(*shared, self._server, listeners, engine.queues, engine.reconciler)
+        self._publisher = Publisher(*shared, self._server, listeners, engine.queues)
         self._awake: machine.Awake | None = None
         self._signal: int | None = None
         self._stuck_since = math.inf
@@ -87,7 +87,7 @@ class Supervisor:
             await self._engine.lives.poll()
         self._scheduler.steering.probe(now())
         notices = advice(self._config)
-        if self._engine.reconciler.changed and not options.rerun_changed:
+        if not options.rerun_changed and any(unit.is_changed for unit in self._scheduler.units.values()):
             notices.append(Noticed("Changed units that have ended stay as they are. See --rerun-changed."))
         counts, settings = self._scheduler.overview(now()).counts, plan.layers.tunable()
         started = RunStarted(
@@ -165,7 +165,10 @@ class Supervisor:
         log.debug("command: %s", type(command).__name__)
         try:
             reply = await self._engine.commands.execute(command)
-            if isinstance(command, Send | Redo | Reload | Approve) and not self._engine.store.commit():
+            if (
+                isinstance(command, Send | Redo | Reload | Approve | Finish | Cancel)
+                and not self._engine.store.commit()
+            ):
                 raise UserError(
                     f"the journal cannot be written just now, so a crash would undo this: {reply}"
                 )
@@ -194,6 +197,7 @@ class Supervisor:
             self._publisher.resumed()
         elif self._publisher.exit_code is None or scheduler.has_changes:
             scheduler.steering.wind_up()
+            self._engine.reconciler.look_at_inputs()
             # Exit 0 promises that `results` has everything, so the run waits for a disk that is full.
             if (saved := store.commit()) and self._fail_lost_results():
                 self._background.wake()

@@ -4,6 +4,7 @@ Changes gather in memory until `commit`, which writes all of them or none. After
 still there for the next, so a full disk delays the record and loses nothing.
 """
 
+import hashlib
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -174,9 +175,28 @@ class Journal:
             return decoder(kind)(_json(self._meta[key]))
         return next(iter(self._records(kind, "SELECT value FROM meta WHERE key = ?", key)), None)
 
+    def former(self, unit: Unit, number: int) -> tuple[Unit, Any]:
+        """A unit as it was done before, for the first time if `number` is 1, and its result then."""
+        with _damage(self.folder):
+            sql = "SELECT record, is_json, text, file FROM former_results WHERE unit = ? AND number = ?"
+            record, *row = self._db.execute(sql, (unit.id, number)).fetchone()
+            return decoder(Unit)(record), self._read(unit.id, *row)
+
     def result(self, unit: str, most: int | None = None) -> Any:
         """Return a unit's answer, parsed if it is JSON. Of a large text, only `most` bytes are read."""
-        is_json, text, file = self._result_row(unit)
+        return self._read(unit, *self._result_row(unit), most)
+
+    def result_digest(self, unit: str) -> str:
+        _, text, file = self._result_row(unit)
+        with suppress(OSError):
+            if file:
+                with (self.folder.path / file).open("rb") as stream:
+                    return hashlib.file_digest(stream, "sha256").hexdigest()[:12]
+        return hashlib.sha256((text or "").encode(errors="replace")).hexdigest()[:12]
+
+    def _read(
+        self, unit: str, is_json: bool, text: str | None, file: str | None, most: int | None = None
+    ) -> Any:
         if file:
             try:
                 with (self.folder.path / file).open("rb") as stream:
@@ -232,6 +252,11 @@ class Journal:
                 _without_last_break(answer.read_bytes().decode(errors="replace")),
                 None,
             )
+
+    def set_result_aside(self, unit: Unit) -> None:
+        """Keep the result of a done unit for good, because another may take its place."""
+        values = unit.id, unit.result_number, _json(unit), *self._result_row(unit.id)
+        self._statements.append(("REPLACE INTO former_results VALUES (?, ?, ?, ?, ?, ?)", values))
 
     def put_json_result(self, unit: str, value: object) -> None:
         self._results[unit] = True, _json(value), None

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable
 
 from fansup.journal.format_2 import group_into_records
+from fansup.journal.format_3 import record_what_was_used
 
 APPLICATION_ID = 0x46414E53
 
@@ -41,5 +42,5 @@ def _create(db: sqlite3.Connection) -> None:
         db.execute(statement)
 
 
-MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create, group_into_records]
+MIGRATIONS: list[Callable[[sqlite3.Connection], None]] = [_create, group_into_records, record_what_was_used]
 VERSION = len(MIGRATIONS)

@@ -55,7 +55,13 @@ class Plan:
         phases = [phase for phase in self.phases.values() if not phase.is_off]
         names = (phase.for_each.file for phase in phases if phase.for_each)
         schemas = (phase.answer_schema.path for phase in phases if phase.answer_schema)
-        return [*(self.root / os.path.expanduser(name) for name in names if name), *schemas]
+        prompts = (phase.templates.shared_prompt[0] for phase in phases if phase.templates.shared_prompt)
+        return [*(self.root / os.path.expanduser(name) for name in names if name), *schemas, *prompts]
+
+    @property
+    def _planned_cap(self) -> object:
+        """A cap that is set for one run is about the provider, and says nothing of the units' order."""
+        return self.layers.planned.get("concurrency")
 
     def graph(self) -> list[PhaseState]:
         """The phases as the scheduler sees them."""
@@ -68,6 +74,7 @@ class Plan:
                 source=nodes[phase.source] if phase.source else None,
                 allow_partial=phase.allows_partial,
                 concurrency=phase.spec.concurrency,
+                in_series=bool(phase.spec.land) and 1 in (phase.spec.concurrency, self._planned_cap),
                 unstructured=phase.is_unstructured,
                 has_cost=phase.has_cost,
                 check=phase.check_digest,

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from fansup.common.masking import mask
 from fansup.common.text import one_line
 
 Question = Literal["compile", "verdict", "first reason", "reasons"]
@@ -108,7 +109,7 @@ def _pointer(path: Iterable[str | int]) -> str:
 
 def _short(message: str) -> str:
     """A message begins with the whole value, and ends with what is wrong with it."""
-    half = _LONGEST_REASON // 2
+    half, message = _LONGEST_REASON // 2, mask(message)
     return one_line(message if len(message) <= _LONGEST_REASON else f"{message[:half]}…{message[-half:]}")
 
 

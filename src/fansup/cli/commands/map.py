@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +15,9 @@ from fansup.agents.registry import AGENTS, load_registry
 from fansup.cli import parameters
 from fansup.cli.commands.run import start
 from fansup.common.errors import UserError
+
+if TYPE_CHECKING:
+    from fansup.engine.run.options import RunOptions
 
 
 @click.command("map", short_help="Run a prompt or a command for each line of input.")
@@ -35,7 +38,7 @@ from fansup.common.errors import UserError
 @parameters.running
 @parameters.settings
 @click.option("--retry-failed", is_flag=True, help="Try again the lines that failed in an earlier call.")
-@click.option("--rerun-changed", is_flag=True, help="With --name: run again what ran with another command.")
+@click.option("--rerun-changed", is_flag=True, hidden=True)
 @click.option("--fresh", is_flag=True, help="Set an earlier call's run aside, and start over.")
 def map_(
     words: tuple[str, ...],
@@ -56,7 +59,7 @@ def map_(
     """Run a prompt or a command once for each line of standard input.
 
     The line goes where {{ item }} stands, or else at the end. The plan is saved in .fansup/, and the same
-    call with the same lines carries it on.
+    call with the same lines carries it on. A command that has finished is run again, unless it has a --name.
 
     \b
       git ls-files '*.py' | fansup map --agent claude --permissions read 'Review {{ item }}.'
@@ -76,12 +79,15 @@ def map_(
         raise UserError(f"standard input has no {'item' if null else 'line'}s, so there is nothing to run.")
     plan, items = _save(phase, lines, name, timeout, quoted=not null, fresh=rest["fresh"])
     flags = parameters.flags(concurrency, stagger, on_limit)
+    # A call names its command, so what another command printed is never an answer to it.
+    rest["rerun_changed"] = True
     options = RunOptions(plan=str(plan), flags=flags, **rest)
+    options.fresh |= not (agent or name or options.retry_failed) and _has_finished(options)
     click.echo(f"Saved as a plan. To carry on at any time: fansup run {plan}", err=True)
     if options.folder.journal.exists() and not options.fresh:
         before = "This name has been used" if name else "This call has been made"
-        changed = " If the prompt or command has changed, add --rerun-changed." if name else ""
-        click.echo(f"{before} before, so only what is left runs. --fresh starts over.{changed}", err=True)
+        what = "what is left or has changed" if name else "what is left"
+        click.echo(f"{before} before, so only {what} runs. --fresh starts over.", err=True)
     if prints:
         from fansup.cli.output.piped import run_piped
 
@@ -91,6 +97,16 @@ def map_(
         with suppress(OSError):
             os.dup2(os.open(os.ttyname(sys.stdout.fileno()), os.O_RDWR | os.O_NOCTTY), 0)
     return start(options, no_tui, as_json)
+
+
+def _has_finished(options: "RunOptions") -> bool:
+    from fansup.core.exit_codes import WORK_LEFT
+    from fansup.engine.reporting.snapshot import snapshot
+
+    with suppress(UserError):
+        update = snapshot(options.folder)[0]
+        return bool(update.units) and update.overview.exit_code != WORK_LEFT
+    return False
 
 
 def _work(words: tuple[str, ...], agent: dict[str, str]) -> dict[str, Any]:

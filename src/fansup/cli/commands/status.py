@@ -62,5 +62,5 @@ def status(
         stagger = format_duration(pace.stagger)
         click.echo(one_line(f"  {pace.pool} is at cap {pace.concurrency}, stagger {stagger}: {pace.why}"))
     needs = summary.needing_you(options, update.units, is_live=bool(overview.pid))
-    for line in *summary.troubles(overview, update.units), *needs:
+    for line in *summary.troubles(overview, update.units), *needs, *summary.renewing(options, overview):
         click.echo(line)

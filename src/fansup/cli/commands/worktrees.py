@@ -19,7 +19,7 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 def diff(plan: str, state_dir: str | None, unit: str | None, stat: bool) -> int:
     """Show what units changed in their worktrees."""
     from fansup.engine.reporting.snapshot import snapshot, stored_units
-    from fansup.engine.worktrees.diff import diff_of
+    from fansup.engine.worktrees.diff import diff_of, has_later_edits
 
     folder = parameters.existing_run(plan, state_dir)
     units = stored_units(folder, unit) if unit else snapshot(folder)[0].units
@@ -30,6 +30,9 @@ def diff(plan: str, state_dir: str | None, unit: str | None, stat: bool) -> int:
     for one in units:
         try:
             text = diff_of(folder, one, *(["--stat=110"] if stat else [] if is_terminal else ["--binary"]))
+            if one.state == "done" and one.checkout.has_landed and has_later_edits(folder, one):
+                news = f"{one.id} has been edited since it landed. `fansup ctl done` lands that too."
+                click.echo(one_line(news), err=True)
         except (UserError, OSError) as error:
             click.echo(one_line(f"fansup: {error}"), err=True)
             code = 2

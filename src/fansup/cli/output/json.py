@@ -76,13 +76,15 @@ _COPIED = (
     *("cost_estimated", "landed", "after", "matrix", "repeat"),
 )
 # For 100,000 units, a struct takes a fraction of the time and memory of a dict.
-UnitShape = msgspec.defstruct("UnitShape", [*_COPIED, *_TIMES], gc=False)
+UnitShape = msgspec.defstruct("UnitShape", [*_COPIED, *_TIMES, "changed"], gc=False)
 _copy = public_fields(*_COPIED)
 
 
 def unit_shape(unit: Unit) -> msgspec.Struct:
     times = unit.times
-    return UnitShape(*_copy(unit), iso(times.queued_at), iso(times.started_at), iso(times.ended_at))
+    return UnitShape(
+        *_copy(unit), iso(times.queued_at), iso(times.started_at), iso(times.ended_at), unit.is_changed
+    )
 
 
 def status_shape(overview: Overview, limits: list[Trip], units: list[Unit]) -> dict[str, Any]:

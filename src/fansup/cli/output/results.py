@@ -15,6 +15,7 @@ from fansup.core.comparison import passed
 from fansup.core.model import Unit, public_fields
 from fansup.core.states import State
 from fansup.journal.database import Journal
+from fansup.journal.standing import replaced, standing
 
 FIELDS = (
     *("id", "phase", "item", "result", "branch", "cost_usd", "changed_files", "agent", "model"),
@@ -28,25 +29,29 @@ Row = dict[str, Any]
 Column = tuple[str, ...]
 
 
-def print_results(units: list[Unit], journal: Journal, form: str, every: bool) -> None:
-    fields = FIELDS + WITH_ALL * every
+def print_results(units: list[Unit], journal: Journal, form: str, every: bool, earlier: bool) -> None:
+    fields = (*FIELDS, *WITH_ALL * every, "changed")
     done = [unit for unit in units if unit.state is State.DONE]
     # Text and Markdown name each unit's agent only if the agents differ. JSON and CSV always do.
     agents = {(unit.phase, unit.routing.agent) for unit in done}
     mixed = any(unit.routing.choice for unit in done) or len(agents) > len(dict(agents))
 
-    getters = {name: public_fields(name) for name in fields}
+    getters = {name: public_fields(name) for name in FIELDS}
 
     def rows() -> Iterator[Row]:
         for unit in units:
-            result = journal.result(unit.id) if unit.state is State.DONE else None
-            own = {
-                "result": result,
-                "passed": passed(unit),
-                "error": None if unit.state is State.DONE else unit.error,
-            }
-            row = {name: own[name] if name in own else getters[name](unit) for name in fields}
-            yield row | {"agent": unit.ran_on if mixed else None} if form in ("text", "markdown") else row
+            is_done = unit.state is State.DONE
+            is_awaited = unit.former.stands and not (is_done or unit.is_parked)
+            for then, result in replaced(journal, unit) if earlier else [standing(journal, unit)]:
+                own = {
+                    "result": result,
+                    "state": unit.state,
+                    "passed": passed(unit),
+                    "error": None if is_done else unit.error,
+                    "changed": earlier or is_awaited or unit.is_changed,
+                }
+                row = {name: own[name] if name in own else getters[name](then) for name in fields}
+                yield row | {"agent": then.ran_on if mixed else None} if form in ("text", "markdown") else row
 
     if form == "flat":
         _flat(fields, rows)
@@ -73,7 +78,8 @@ def _fate(row: Row) -> str:
 
 
 def _by(row: Row) -> str:
-    return one_line(f", by {row['agent']}") if row["agent"] else ""
+    agent = one_line(f", by {row['agent']}") if row["agent"] else ""
+    return f"{agent}, changed since" if row["changed"] else agent
 
 
 def _body(row: Row) -> Any:

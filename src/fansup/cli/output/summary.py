@@ -154,7 +154,11 @@ def closing_lines(options: RunOptions) -> Iterator[str]:
         yield f"To carry on: {options.command('run', *['--rerun-changed'] * options.rerun_changed)}"
     elif overview.edited:
         yield f"To use the edit to {some_of(overview.edited)}: {options.command('run')}"
-    if overview.changed and not options.rerun_changed:
+    yield from renewing(options, overview)
+
+
+def renewing(options: RunOptions, overview: Overview) -> Iterator[str]:
+    if overview.changed:
         which = (
             f"{plural(overview.changed, 'unit')} that {'has' if overview.changed == 1 else 'have'} changed"
         )

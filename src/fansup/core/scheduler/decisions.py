@@ -69,6 +69,7 @@ class WaitCause(IntEnum):
     PHASE_STOPPED = auto()
     WINDOW = auto()
     BACKOFF = auto()
+    SERIES = auto()
     PREPARING = auto()
     FIRST = auto()
     ONLY = auto()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fansup.common.records import replace
 from fansup.common.time import Now
+from fansup.core.choices import Target
 from fansup.core.model import Unit
 from fansup.core.outcomes import RETRIED, TRIPPING, Basis, LocalOutcome, LocalVerdict, Outcome, Verdict
 from fansup.core.records import Conversation, Doubt, Failure, FeedbackKind, FollowUps, Routing, Stage
@@ -130,6 +131,15 @@ class Endings(SchedulerPart):
                 queue.move(unit, Move.SUCCEED)
             case LocalOutcome.CONVERSATION_GONE:
                 self.holds.put_back(unit, Conversation(feedback=unit.conversation.feedback))
+            case LocalOutcome.CONVERSATION_FULL:
+                routing, on = unit.routing, slot.target
+                begun_on = routing.begun_on or Target(on.agent, on.model, on.pool, on.family)
+                self.holds.put_back(
+                    unit,
+                    Conversation(feedback=unit.conversation.feedback),
+                    replace(routing, begun_on=begun_on, begun_at=routing.begun_at if routing.begun_on else 1),
+                    replace(unit.retries, has_overflowed=True),
+                )
             case LocalOutcome.NEEDS_SETUP:
                 self.holds.put_back(unit, replace(unit.checkout, prepared=False))
             case LocalOutcome.NOT_STARTED if slot.only_checks:

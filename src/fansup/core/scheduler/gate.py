@@ -242,6 +242,8 @@ class Gate(SchedulerPart):
                 return Idle(WaitCause.BACKOFF)
             if pool.health.doubts:
                 return Idle(WaitCause.DOUBT)
+            if phase.turn:
+                return Idle(WaitCause.SERIES)
             if self.queue.untried == 0:
                 return Idle(WaitCause.FIRST)
             if policy.only:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from fansup.common.records import replace
 from fansup.core.choices import Target
-from fansup.core.model import Progress, Unit
-from fansup.core.records import Checkout, Conversation, RanWith, Review
+from fansup.core.model import Former, Progress, Unit
+from fansup.core.records import Checkout, Conversation, FeedbackKind, RanWith, Review
 from fansup.core.scheduler.part import SchedulerPart
 
 _UNREVIEWED = Review()
@@ -13,7 +13,7 @@ _UNREVIEWED = Review()
 
 @dataclass(eq=False)
 class Reports(SchedulerPart):
-    def put(self, unit: Unit, record: Checkout | Conversation | RanWith | Review) -> None:
+    def put(self, unit: Unit, record: Checkout | Conversation | RanWith | Review | Former) -> None:
         self.queue.put(unit, record)
 
     def doing(self, unit: Unit, activity: str) -> None:
@@ -26,10 +26,15 @@ class Reports(SchedulerPart):
             warnings = {key: value for key, value in {**earlier, subject: text}.items() if value}
             self.queue.put(unit, replace(unit.work, warnings=warnings or None))
 
-    def mark_changed(self, unit: Unit, why: str) -> None:
-        """Count a unit as changed, although it may render as before."""
-        self.put(unit, replace(unit.ran_with, stale=True))
-        self.warn(unit, "stale", f"it has changed, because {why}")
+    def supersede(self, unit: Unit) -> None:
+        """The unit stays done, and gets another result."""
+        self.queue.supersede(unit)
+
+    def forgive(self, unit: Unit, kind: FeedbackKind) -> None:
+        """Give the unit back one of its retries of this kind."""
+        if kind in (rejections := list(unit.retries.rejections)):
+            rejections.remove(kind)
+            self.queue.put(unit, replace(unit.retries, rejections=tuple(rejections)))
 
     def rendered(self, unit: Unit, definition: str, new_inputs: bool = False) -> None:
         """The unit is about to run as `definition`. Work that was done under another is not continued."""
@@ -39,11 +44,8 @@ class Reports(SchedulerPart):
         self.put(unit, replace(unit.ran_with, definition=definition))
 
     def started_afresh(self, unit: Unit) -> None:
-        self.queue.put(
-            unit, Conversation(feedback=unit.conversation.feedback), replace(unit.ran_with, stale=False)
-        )
+        self.queue.put(unit, Conversation(feedback=unit.conversation.feedback))
         self.warn(unit, "agent", None)
-        self.warn(unit, "stale", None)
 
     def stop_asking(self, unit: Unit) -> None:
         """The unit holds a slot, and its closing question has been dealt with."""

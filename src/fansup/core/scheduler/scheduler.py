@@ -384,6 +384,14 @@ class Scheduler:
         """The units that have changed since the last call, for the journal."""
         return self._queue.take_changes()
 
+    def take_superseded(self) -> list[Unit]:
+        """The units as they were done, whose results the journal has to set aside."""
+        superseded, self._queue.superseded = self._queue.superseded, []
+        return superseded
+
+    def dependents(self, id: str) -> list[Unit]:
+        return list(self._queue.dependencies.dependents(id))
+
     def count(self, state: State) -> int:
         return sum(phase.counts[state] for phase in self._queue.phases.values())
 

@@ -5,6 +5,7 @@ A command on a unit requires that the unit holds no slot, unless it says otherwi
 
 import math
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, fields
 
 from fansup.common.records import replace
@@ -32,7 +33,7 @@ from fansup.core.scheduler.part import SchedulerPart
 from fansup.core.scheduler.sharing import Sharing
 from fansup.core.states import SETTLED, Move, Reason, State
 
-_KEPT_AT_A_RELOAD = ("concurrency", "stagger", "shared", "interactive", "first", "only", "deadline")
+_KEPT_AT_A_RELOAD = ("concurrency", "stagger", "shared", "interactive", "renews", "first", "only", "deadline")
 _BACK_TO = {
     State.BLOCKED: Move.BLOCK,
     State.DONE: Move.FINISH_BY_HAND,
@@ -112,7 +113,6 @@ class Steering(SchedulerPart):
                 FollowUps(told.texts[told.sent :] if redo else told.texts),
                 Routing(unit.routing.choice, agent=unit.routing.agent, model=unit.routing.model),
                 replace(unit.work, warnings=None),
-                replace(unit.ran_with, stale=False),
                 Review(findings=unit.review.findings),
             )
         self._put_back(unit)
@@ -124,6 +124,7 @@ class Steering(SchedulerPart):
         self.queue.take(unit)
         self.queue.delayed.pop(unit.id, None)
         self.queue.move(unit, move)
+        self.queue.put(unit, replace(unit.former, was=None, is_to_renew=False))
         second_chance = unit.work.second_chance or (second_chance and was_judged)
         self.queue.put(unit, replace(unit.work, stage=None, second_chance=second_chance))
         if unit.review.is_asking and move is not Move.REQUEUE:
@@ -162,7 +163,7 @@ class Steering(SchedulerPart):
             review = replace(review, outside=())
         elif concern in review.findings and concern not in review.waived:
             review = replace(review, waived=(*review.waived, concern))
-        if unit.state is State.DONE:
+        if unit.state is State.DONE or unit.is_parked:
             self.queue.put(unit, replace(review, approved_head=unit.checkout.head))
             return
         second_chance = unit.work.second_chance
@@ -175,12 +176,14 @@ class Steering(SchedulerPart):
         """Make a unit again what it was when it had ended, before a decision of the user's."""
         self._take_out(unit, Move.REQUEUE)
         records = earlier.work, earlier.failure, earlier.retries, earlier.conversation, earlier.follow_ups
-        self.queue.put(unit, *records, earlier.routing, earlier.review)
+        self.queue.put(unit, *records, earlier.routing, earlier.review, earlier.former)
         self.queue.move(unit, _BACK_TO[earlier.state], earlier.reason)
 
-    def count_as_new(self, unit: Unit) -> None:
-        """The unit runs again because it has changed, so its next ending is a first one."""
-        self.queue.put(unit, replace(unit.work, second_chance=False))
+    def renew(self, unit: Unit) -> None:
+        """Queue a unit again because it has changed. Its next ending is a first one."""
+        was = copy(unit) if unit.state in SETTLED else None
+        self.requeue(unit, afresh=True)
+        self.queue.put(unit, replace(unit.work, second_chance=False), replace(unit.former, was=was))
 
     def _put_back(self, unit: Unit, *records: Record) -> None:
         self.holds.put_back(unit, *records)
@@ -190,14 +193,15 @@ class Steering(SchedulerPart):
     def start_clean(self, unit: Unit, worktree: str | None) -> None:
         """The unit's next attempt gets a new worktree and branch, so nothing of the old ones is touched."""
         old = unit.checkout
-        new = Checkout(
-            worktree=worktree, clean_starts=old.clean_starts + 1, repository=old.repository, landed=old.landed
-        )
-        self.queue.put(unit, new, replace(unit.ran_with, inputs=()))
+        new = Checkout(worktree=worktree, clean_starts=old.clean_starts + 1, repository=old.repository)
+        if old.landed:
+            new = replace(new, landed=old.landed, landed_before=old.landed_before, content=old.content)
+        self.queue.put(unit, new)
 
     def leave_message(self, unit: Unit, text: str) -> None:
         """The text goes with the unit's next attempt. The unit may hold a slot."""
-        self.queue.put(unit, replace(unit.follow_ups, texts=(*unit.follow_ups.texts, text)))
+        told = replace(unit.follow_ups, texts=(*unit.follow_ups.texts, text))
+        self.queue.put(unit, told, replace(unit.former, was=None))
 
     def give_a_turn(self, unit: Unit) -> None:
         """Queue a unit that has ended, to go on in its conversation with the messages left for it."""
@@ -222,6 +226,8 @@ class Steering(SchedulerPart):
             # Moving each to the end leaves them in the new order.
             known[phase.name] = known.pop(phase.name, phase)
             known[phase.name].redefine(phase, known)
+            if not phase.in_series:
+                known[phase.name].turn.clear()
         for lane in self.queue.lanes.values():
             lane.forget_clearances()
             for unit in [one for one in lane.waiting.values() if one.retries.rechecks]:
@@ -242,7 +248,7 @@ class Steering(SchedulerPart):
     def revoke(self, unit: Unit, error: str) -> None:
         """Fail a unit that was done, because its result is lost."""
         self.queue.move(unit, Move.REQUEUE)
-        self.queue.put(unit, Failure(error, blameless=True))
+        self.queue.put(unit, Failure(error, blameless=True), replace(unit.former, stands=False))
         self.queue.move(unit, Move.FAIL)
 
     def cancel(self, unit: Unit) -> None:

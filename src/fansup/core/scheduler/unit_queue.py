@@ -7,6 +7,7 @@ share those share a lane, so the gate looks at the head of each lane and never a
 import heapq
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from copy import copy
 from enum import IntEnum
 from operator import attrgetter
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from msgspec.structs import fields, force_setattr  # noqa: TID251
 from fansup.common.records import replace
 from fansup.core.choices import Choice
 from fansup.core.events import Event, UnitBlocked, UnitSettled
-from fansup.core.model import Unit
+from fansup.core.model import Former, Unit
 from fansup.core.phases import PhaseState, PhaseStatus
 from fansup.core.policy import Policy
 from fansup.core.records import Record
@@ -25,6 +26,7 @@ from fansup.core.states import SETTLED, Move, Reason, State, after
 from fansup.core.trips import Trip
 
 _FIELD_FOR = {one.type: one.name for one in fields(Unit)}
+_ENDS_A_TURN = State.DONE, State.FAILED, State.CANCELLED
 _links = attrgetter("choices", "after", "chain")
 """The fields from the plan that decide where a unit waits."""
 
@@ -95,6 +97,9 @@ class Lane:
 
     def heads(self) -> Iterator[tuple[Tier, Unit]]:
         for tier, queue in self._ready.items():
+            if turn := self.phase.turn:
+                yield from [(tier, queue[id]) for id in sorted(turn) if id in queue][:1]
+                continue
             chains = self._by_chain if tier is Tier.FRESH else ()
             while chains and chains[0][2] not in queue:
                 heapq.heappop(self._by_chain)
@@ -102,7 +107,7 @@ class Lane:
                 yield tier, queue[chains[0][2]] if chains else next(iter(queue.values()))
 
     def has_ready(self) -> bool:
-        return any(self._ready.values())
+        return any(self.heads()) if self.phase.turn else any(self._ready.values())
 
     def forget_clearances(self) -> None:
         """Have the guard asked again, because its approval is stale after a pause or a limit."""
@@ -123,12 +128,14 @@ class UnitQueue:
         self.units: dict[str, Unit] = {}
         self.lanes: dict[Hashable, Lane] = {}
         self.changed: dict[str, Unit] = {}
+        self.superseded: list[Unit] = []
+        """Copies of done units whose results are about to be replaced, and have yet to be set aside."""
         self.reserved: set[str] = set()
         """The units that may not start, because a command is at work on them."""
         self.delayed: dict[str, float] = {}
         """When each unit may go on, after a decision that the user can still undo."""
         self.untried, self._only = policy.first, policy.only
-        self.dependencies = Dependencies()
+        self.dependencies = Dependencies(policy.renews)
         self.arrivals: dict[str, int] = {}
         """The order of a matrix's units in a pipeline, where positions start again for each source."""
         self._events = events
@@ -163,7 +170,7 @@ class UnitQueue:
 
     def add(self, unit: Unit, stored: bool) -> None:
         """`stored` says that the journal already has the unit as it is."""
-        self.dependencies.add(unit, self.units)
+        self._link(unit)
         self.units[unit.id] = unit
         if unit.matrix and unit.source:
             self.arrivals.setdefault(unit.id, len(self.arrivals))
@@ -174,6 +181,16 @@ class UnitQueue:
         self._count(unit, +1)
         if unit.state is State.RUNNING:
             self._admitted.add(unit.id)
+        is_under_way = unit.state in (State.RUNNING, State.BLOCKED) or unit.work.stage
+        if is_under_way or (unit.conversation.resumable and unit.state not in SETTLED):
+            self._give_the_turn(unit)
+
+    def _link(self, unit: Unit) -> None:
+        self.dependencies.add(unit, (self.units[id] for id in unit.after if id in self.units))
+
+    def _give_the_turn(self, unit: Unit) -> None:
+        if (phase := self.phases[unit.phase]).in_series and (not self._only or self._only(unit.id)):
+            phase.turn.add(unit.id)
 
     def retire(self, unit: Unit) -> None:
         """Mark a unit as gone from the plan. It need not have been added."""
@@ -181,8 +198,10 @@ class UnitQueue:
             self.take(unit)
             self._count(unit, -1)
             self.dependencies.remove(unit)
+            self.phases[unit.phase].turn.discard(unit.id)
             del self.units[unit.id]
         self._become(unit, replace(unit, gone=True))
+        self.dependencies.recount(unit)
 
     def revise(self, unit: Unit, planned: Unit) -> bool:
         """Take the plan's fields from `planned`. Returns True if the unit had to leave its lane for that."""
@@ -192,7 +211,7 @@ class UnitQueue:
             self.dependencies.remove(unit)
         self._become(unit, revised)
         if relinks:
-            self.dependencies.add(unit, self.units)
+            self._link(unit)
         return relinks
 
     def _become(self, unit: Unit, other: Unit) -> None:
@@ -200,7 +219,7 @@ class UnitQueue:
             force_setattr(unit, name, getattr(other, name))
         self.changed[unit.id] = unit
 
-    def put(self, unit: Unit, *records: Record) -> None:
+    def put(self, unit: Unit, *records: Record | Former) -> None:
         """Replace records of the unit, and note that it has to be saved."""
         for record in records:
             force_setattr(unit, _FIELD_FOR[type(record)], record)
@@ -211,12 +230,23 @@ class UnitQueue:
         if (state, reason, limit) != (unit.state, unit.reason, unit.limit):
             if unit.state is State.BLOCKED:
                 self._announced.discard(unit.id)
+            if unit.state is State.DONE:
+                self.supersede(unit)
+            if state is State.CANCELLED and unit.former.stands:
+                self.put(unit, replace(unit.former, stands=False))
+            if state in _ENDS_A_TURN or reason in (Reason.GUARD, Reason.DEPENDENCY):
+                self.phases[unit.phase].turn.discard(unit.id)
             self._count(unit, -1)
             force_setattr(unit, "state", state)
             force_setattr(unit, "reason", reason)
             force_setattr(unit, "limit", limit)
             self.put(unit, replace(unit.times, retry_at=None) if unit.times.retry_at else unit.times)
             self._count(unit, +1)
+            self.dependencies.recount(unit)
+
+    def supersede(self, unit: Unit) -> None:
+        self.superseded.append(copy(unit))
+        self.put(unit, Former(unit.former.count + 1, stands=True))
 
     def take_changes(self) -> dict[str, Unit]:
         """Hand over the changed units, and announce those that have ended."""
@@ -249,7 +279,6 @@ class UnitQueue:
             phase.passed_checks.add(unit.work.passed_check)
         if unit.limit:
             self._held[unit.limit, unit.state] += step
-        self.dependencies.count(unit, step)
 
     def enqueue(self, unit: Unit, tier: Tier | None = None) -> None:
         lane = self.lane(unit)
@@ -257,7 +286,10 @@ class UnitQueue:
             lane.unready(unit)
         lane.waiting[unit.id] = unit
         is_held = unit.id in self.reserved or unit.id in self.delayed
-        if unit.failure.doubt or is_held or not self.dependencies.are_met(unit):
+        if not self.dependencies.are_met(unit):
+            lane.phase.turn.discard(unit.id)
+            return
+        if unit.failure.doubt or is_held:
             return
         if unit.work.stage:
             if not self._only or self._only(unit.id):
@@ -271,7 +303,10 @@ class UnitQueue:
         lane.waiting.pop(unit.id, None)
 
     def admit(self, unit: Unit) -> None:
-        """Count a unit toward `--first`. Once that is used up, only the units already tried may start."""
+        """The unit is starting. Once `--first` is used up, only the units already tried may start."""
+        self._give_the_turn(unit)
+        if unit.former.was:
+            self.put(unit, replace(unit.former, was=None))
         if self.untried and unit.id not in self._admitted:
             self._admitted.add(unit.id)
             self.untried -= 1

@@ -9,7 +9,7 @@ from fansup.core.scheduler.gate import Gate
 from fansup.core.scheduler.unit_queue import Lane
 from fansup.core.states import State
 
-_BEHIND_OTHERS = WaitCause.NEEDS, WaitCause.DEPENDENCIES
+_BEHIND_OTHERS = WaitCause.NEEDS, WaitCause.DEPENDENCIES, WaitCause.SERIES
 
 
 def why_waiting(gate: Gate, now: Now, over: bool) -> tuple[WaitCause, str]:
@@ -70,6 +70,8 @@ def _in_words(gate: Gate, wait: Idle, lane: Lane, now: Now, over: bool) -> str:
             return f"the next retry is in {countdown(min(lane.backoffs.values()) - now.mono)}"
         case WaitCause.PREPARING | WaitCause.DEPENDENCIES if gate.queue.delayed:
             return "your last decision can still be undone"
+        case WaitCause.SERIES:
+            return f"the next unit of {phase.name} waits for {min(phase.turn)} to land"
         case WaitCause.PREPARING:
             return "the next unit is being prepared"
         case WaitCause.DEPENDENCIES:

@@ -29,7 +29,8 @@ class Approvals(EnginePart):
                 return None if reason in (None, unit.reason) else f"is blocked for {unit.reason}."
             if unit.state is State.CANCELLED and not self._has_finished(unit):
                 return "was cancelled before it had finished. `requeue` runs it again."
-            is_fit = unit.state in (State.DONE, State.CANCELLED) and not reason
+            awaits_its_turn = unit.is_parked and not scheduler.is_busy(unit.id)
+            is_fit = (unit.state in (State.DONE, State.CANCELLED) or awaits_its_turn) and not reason
             return None if is_fit else f"is {unit.state}, and needs no approval."
 
         def by_pattern(unit: Unit) -> str | None:
@@ -77,9 +78,10 @@ class Approvals(EnginePart):
 
         for unit in (units := select(by_id, scheduler.units, objection)):
             was_done, is_done = by_id[unit.id].state is State.DONE, unit.state is State.DONE
+            scheduler.steering.restore(unit, by_id[unit.id])
             if is_done and not was_done:
                 self.completion.reconciler.void(unit)
-            scheduler.steering.restore(unit, by_id[unit.id])
             if was_done and not is_done:
                 self.completion.reconciler.apply(self.completion.keep(unit, None).fed, now())
+                self.completion.reconciler.compare_dependents(unit, now())
         return f"Took back the decision on {named(units)}."

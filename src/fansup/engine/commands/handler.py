@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+import anyio.to_thread
+
 from fansup.common.errors import UserError
 from fansup.common.json_codec import encode
 from fansup.common.text import plural
@@ -21,7 +23,6 @@ from fansup.engine.stages import git_steps
 from fansup.engine.stages.context import StageContext, commit_message
 from fansup.engine.stages.stages import write_output
 from fansup.engine.stages.step import StepFailed
-from fansup.engine.units.inputs import InputTracker
 from fansup.engine.units.results import Result
 from fansup.engine.units.selection import select
 from fansup.engine.worktrees.paths import path_of
@@ -33,7 +34,6 @@ from fansup.plan.jobs.job import Job
 @dataclass(eq=False)
 class CommandHandler(EnginePart):
     lives: Lives
-    inputs: InputTracker
     rework: Rework
     reloader: Reloader
     approvals: Approvals
@@ -162,10 +162,14 @@ class CommandHandler(EnginePart):
             if unit.state is State.DONE and (unit.checkout.has_landed or not unit.checkout.branch):
                 raise UserError(f"{unit.id} is done" + (", and has landed." if unit.checkout.landed else "."))
         self.lives.end([unit.id for unit in units], Intent.CANCEL)
+        were_done = [unit for unit in units if unit.state is State.DONE or unit.is_parked]
         for unit in units:
             if not self.scheduler.has_slot(unit.id) and unit.state is not State.CANCELLED:
                 self.lives.adoption.close(unit, "cancelled")
                 self.scheduler.steering.cancel(unit)
+        for unit in were_done:
+            self.rework.reconciler.void(unit)
+            self.rework.reconciler.compare_dependents(unit, now())
         return f"Cancelled {named(units)}."
 
     async def _finish_all(self, name: str, answer: str) -> str:
@@ -185,14 +189,19 @@ class CommandHandler(EnginePart):
             raise UserError("\n".join(errors + replies))
         return "\n".join(replies)
 
-    def _given_result(self, unit: Unit, answer: str) -> Result:
+    async def _given_result(self, unit: Unit, answer: str) -> Result:
         """With no answer given, a unit that had ended before, or that has a schema, keeps its last one."""
         phase = self.config.phase_of(unit)
-        if not answer and (unit.work.second_chance or phase.answer_schema):
+        if not answer and unit.former.stands and self.store.commit():
+            value = self.store.journal.former(unit, unit.former.count)[1]
+            answer = (
+                value if isinstance(value, str) and phase.spec.result != "json" else encode(value).decode()
+            )
+        elif not answer and (unit.work.second_chance or phase.answer_schema):
             earlier = Result.stored(self.store.journal, unit.id)
             answer = encode(earlier.value).decode() if earlier.is_json else str(earlier.answer)
         try:
-            return Result.of(answer or ("null" if phase.wants_json else ""), phase)
+            return await anyio.to_thread.run_sync(Result.of, answer or "null" * phase.wants_json, phase)
         except NoJson as error:
             remedy = " Give one with --result." if phase.answer_schema else ""
             raise UserError(f"{unit.id} needs a JSON result, and {error}.{remedy}") from None
@@ -206,14 +215,12 @@ class CommandHandler(EnginePart):
         if was_done and not (has_worktree or answer):
             raise UserError(f"{unit.id} is done.")
         context, is_new = self.lives.context(unit), bool(answer) or not was_done
-        context.result = result = (
-            self._given_result(unit, answer) if is_new else Result.stored(journal, unit.id)
-        )
-        # With no result to put there, an `output` stays as the user may have written it.
-        output = answer and phase.spec.output and context.job.output
-        # The commit and the write take time, in which an agent must not start on the unit.
+        # Validation, the commit and the write take time, in which an agent must not start on the unit.
         scheduler.steering.reserve(unit)
         try:
+            result = await self._given_result(unit, answer) if is_new else Result.stored(journal, unit.id)
+            # With no result to put there, an `output` stays as the user may have written it.
+            context.result, output = result, answer and phase.spec.output and context.job.output
             if has_worktree:
                 job = self._job(context)
                 message = commit_message(scheduler, unit, job, result)
@@ -222,7 +229,9 @@ class CommandHandler(EnginePart):
                 )
             if output:
                 await write_output(context)
-            self.inputs.note_end(unit)
+            if is_new:
+                self.lives.staleness.note_accepted(unit)
+            self.lives.staleness.inputs.note_end(unit)
             success = self.lives.completion.keep(unit, result if is_new else None)
         except StepFailed as failure:
             raise UserError(f"{unit.id} is unchanged: {failure}") from None

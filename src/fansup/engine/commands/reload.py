@@ -86,7 +86,8 @@ class Reloader(EnginePart):
     async def _revise_units(self) -> str:
         reconciler, units, counts = self.reconciler, self.scheduler.units, Counter[str]()
         before = dict(units)
-        unnamed = dict(before)
+        reconciler.take_back_renewals(units.values())
+        unnamed = dict(units)
 
         def add(batch: list[Unit]) -> None:
             self.scheduler.open_next()

@@ -1,6 +1,5 @@
 """More work on units that have begun or ended: `send` and `redo`."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -28,7 +27,7 @@ class Rework(EnginePart):
             raise UserError(
                 "the message is over the limit of 100,000 characters. Save it in a file, and name that."
             )
-        running, changed = sum(unit.state is State.RUNNING for unit in units), self._mark_changed(units)
+        running, users = sum(unit.state is State.RUNNING for unit in units), self._users(units)
         for unit in units:
             steering.leave_message(unit, text)
             if unit.state is State.CANCELLED and not unit.gone:
@@ -36,7 +35,7 @@ class Rework(EnginePart):
             elif not unit.gone:
                 self.reconciler.deliver_messages(unit)
         when = " A running unit gets it when its attempt ends." if running else ""
-        return f"Sent to {named(units)}.{when}{self._what_follows(units, changed)}"
+        return f"Sent to {named(units)}.{when}{self._what_follows(units, users)}"
 
     def _cannot_hear(self, unit: Unit) -> str | None:
         if not self.config.phase_of(unit).spec.agent:
@@ -47,10 +46,8 @@ class Rework(EnginePart):
 
     def redo(self, names: Iterable[str], clean: bool) -> str:
         units = select(names, self.scheduler.units, self._has_not_ended)
-        kept, changed = (
-            [unit.checkout.branch for unit in units if clean and unit.checkout.branch],
-            self._mark_changed(units, but=units),
-        )
+        kept = [unit.checkout.branch for unit in units if clean and unit.checkout.branch]
+        users = self._users(units)
         has_landed = any(unit.checkout.landed for unit in units)
         # Later phases go first, since a unit leaves the run for a while when its source is redone.
         order = {name: number for number, name in enumerate(self.config.plan.order)}
@@ -58,7 +55,7 @@ class Rework(EnginePart):
             self.reconciler.restart(unit, clean, redo=True)
         notes = f" The earlier work stays on {some_of(kept, 1)}." if kept else ""
         notes += " What has landed stays on its branch." if has_landed else ""
-        return f"Redoing {named(units)}.{notes}{self._what_follows(units, changed)}"
+        return f"Redoing {named(units)}.{notes}{self._what_follows(units, users)}"
 
     def _has_not_ended(self, unit: Unit) -> str | None:
         if self.scheduler.is_reserved(unit.id):
@@ -69,51 +66,24 @@ class Rework(EnginePart):
             else f"is {unit.state}, and has not ended. To start it over, cancel it first."
         )
 
-    def _what_follows(self, units: list[Unit], changed: list[str]) -> str:
+    def _what_follows(self, units: list[Unit], users: list[str]) -> str:
         options, only = self.config.options, self.scheduler.policy.only
         run, news = options.command("run"), ""
-        if changed:
+        if users:
             run = options.command("run", "--rerun-changed")
-            depend = "depends" if len(changed) == 1 else "depend"
-            news = f" {plural(len(changed), 'unit')} that {depend} on it became changed: {some_of(changed)}."
+            news = f" If its work turns out different, that changes {some_of(users)}."
         if self.scheduler.closed:
-            return f"{news} `{run}` does {'all of the work' if changed else 'the work'}."
+            return f"{news} `{run}` does {'all of the work' if users else 'the work'}."
         self.scheduler.steering.probe(now(), [unit for unit in units if not unit.gone])
         if options.first or (only and not all(only(unit.id) for unit in units)):
             return f"{news} What {'--first' if options.first else '--only'} holds back is left for `{run}`."
-        return f"{news} Afterwards, `{run}` renews what has changed." if changed else ""
+        return f"{news} Afterwards, `{run}` renews what has changed." if users else ""
 
-    def _mark_changed(self, units: list[Unit], but: Iterable[Unit] = ()) -> list[str]:
-        """Mark what depends on these units as changed, and return their ids."""
-        spared = {unit.id for unit in but}
-        dependents = [
-            unit
-            for unit in self._dependents(units)
-            if unit.ran_with.definition and unit.state is not State.CANCELLED and unit.id not in spared
-        ]
-        for unit in dependents:
-            self.scheduler.records.mark_changed(unit, "work that it depends on was run again")
-        return [unit.id for unit in dependents]
-
-    def _dependents(self, units: list[Unit]) -> list[Unit]:
-        """The units that these have fed, that come after them, or that read their phase, and so on."""
-        plan, by_phase, waiting_for = self.config.plan, defaultdict(list), defaultdict(list)
-        for unit in self.scheduler.units.values():
-            by_phase[unit.phase].append(unit)
-            for id in (*unit.after, *filter(None, [unit.source])):
-                waiting_for[id].append(unit)
-        touched, found = {unit.phase for unit in units}, dict[str, Unit]()
-        for name in plan.order:
-            if plan.phases[name].reads & touched:
-                found |= {unit.id: unit for unit in by_phase[name]}
-            if plan.phases[name].reads & touched or plan.phases[name].source in touched:
-                touched.add(name)
-        waiting = [*units, *found.values()]
-        while waiting:
-            further = [unit for unit in waiting_for[waiting.pop().id] if unit.id not in found]
-            found |= {unit.id: unit for unit in further}
-            waiting += further
-        return list(found.values())
+    def _users(self, units: list[Unit]) -> list[str]:
+        """The ids of the other units that have used the work of these."""
+        keys = {key for unit in units for key in (unit.id, f"#{unit.phase}")}
+        others = (one for one in self.scheduler.units.values() if one.id not in keys and one.keeps_its_work)
+        return [one.id for one in others if not keys.isdisjoint(one.ran_with.used or ())]
 
 
 def named(units: list[Unit]) -> str:

@@ -1,10 +1,12 @@
 """A unit's place in a merge queue."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import anyio
 
+from fansup.engine.landing.shared_checks import own_variables, reads_any
 from fansup.engine.stages.context import StageContext
 from fansup.engine.worktrees.paths import path_of
 from fansup.plan.units.ids import digest
@@ -17,8 +19,8 @@ class Entry:
     commit: str = ""
     head: str = ""
     """The commit that stands for the unit in the present batch, and the one that it was made from."""
-    is_deferred: bool = False
-    """It changes a file in which another unit is resolving a conflict."""
+    waits_for: frozenset[str] = frozenset()
+    """The files that it changes, once one of them has been found reserved for another unit's conflict."""
     failure: Exception | None = None
     left: anyio.Event = field(default_factory=anyio.Event)
 
@@ -33,11 +35,22 @@ class Entry:
         cwd, top = Path(unit.checkout.cwd or ""), path_of(self.context.config.folder, unit)
         return str(cwd.relative_to(top)) if cwd.is_relative_to(top) else "."
 
-    @property
-    def check_key(self) -> str:
-        """Units with the same key have the same check, which one of them runs for all."""
-        return digest([self.context.job.check, self.prefix])
+    def argv(self, step: str) -> list[str] | None:
+        return self.context.job.setup if step == "setup" else self.context.job.check
 
-    @property
-    def setup_key(self) -> str:
-        return digest([self.context.job.setup, self.prefix])
+    def key(self, step: str) -> str:
+        """This is the same for units whose `setup` or check has the same line and directory."""
+        return digest([self.argv(step), self.prefix])
+
+    @cached_property
+    def own_steps(self) -> set[str]:
+        """The steps that read the unit's own variables, so that they have to run for it."""
+        context, variables = self.context, own_variables(self.context.phase)
+        folders = Path(context.unit.checkout.cwd or ""), context.job.cwd
+        return {step for step in ("setup", "check") if reads_any(self.argv(step) or (), variables, folders)}
+
+    def environment(self, is_own: bool) -> dict[str, str]:
+        env = self.context.environment(self.context.unit.attempts)
+        for name in () if is_own else own_variables(self.context.phase):
+            env.pop(name, None)
+        return env

@@ -3,6 +3,7 @@
 import math
 import shutil
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,11 +17,13 @@ from fansup.common.errors import UserError
 from fansup.common.records import replace
 from fansup.common.text import plural, some_of
 from fansup.core.events import EventQueue
+from fansup.core.model import Unit
 from fansup.core.overview import MergeQueue
 from fansup.core.records import FeedbackKind
 from fansup.core.scheduler import SHORTAGE_PAUSE, Scheduler
 from fansup.core.states import SETTLED
 from fansup.engine.landing.entry import Entry
+from fansup.engine.landing.reservations import Reservations
 from fansup.engine.run.children import Children
 from fansup.engine.run.debug import explain
 from fansup.engine.run.store import Store
@@ -31,6 +34,7 @@ from fansup.engine.worktrees.landing import checked_out_in
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 8, 256
 _REMEMBERED_CHECKS = 1000
+_HIDDEN_AFTER = 2
 _LOOK_AGAIN, _TRY_AGAIN = 1.0, 300.0
 """How often a held queue looks at its branch, and how often it tries although that has not changed."""
 _STEPS = ("cherry-pick", "checkout", "setup", "check", "update-ref")
@@ -66,8 +70,10 @@ class Queue:
     _window: int = _LARGEST_WINDOW
     """The most units in a batch. Those behind a culprit are stacked in vain, so a failure narrows it."""
     _is_moving: bool = False
-    _mending: dict[str, list[str]] = field(default_factory=dict)
-    """The files in which each unit that was sent back has conflicts."""
+    _trickle: int = 1
+    """How many of the units that waited for a file join a batch. It grows while they do not conflict."""
+    _passed_alone: Counter[str] = field(default_factory=Counter)
+    """How often each check has failed, and then passed for one unit with that unit's variables."""
     _news: anyio.Event = field(default_factory=anyio.Event)
     _is_idle: bool = False
     _seen: object = None
@@ -76,6 +82,9 @@ class Queue:
     """The tip as the queue last found or made it."""
     _shown: str | None = None
     """The commit in the queue's worktree, if nothing has run there since it was checked out."""
+
+    def __post_init__(self) -> None:
+        self._reserved = Reservations(self.repository, self.branch)
 
     def enter(self, entry: Entry) -> None:
         self.entries[entry.id] = entry
@@ -96,7 +105,8 @@ class Queue:
     @property
     def stuck(self) -> int:
         """How many units wait for something that the queue cannot bring about."""
-        return len(self.entries) if self._is_idle and not self._ended_menders() else 0
+        may_go_on = self._ended_menders() or (self._reserved.of_others and not self.held)
+        return len(self.entries) if self._is_idle and not may_go_on else 0
 
     @property
     def state(self) -> MergeQueue:
@@ -110,12 +120,12 @@ class Queue:
             self._news = anyio.Event()
             for entry in [entry for entry in self.entries.values() if entry.context.steps.intent]:
                 self.withdraw(entry.id)
-            self._release(self._ended_menders())
-            ready = (entry for entry in self.entries.values() if not entry.is_deferred)
-            self._batch, self.steps.intent = list(islice(ready, self._window)), None
+            for id in self._ended_menders():
+                self._reserved.release(id)
+            self._batch, self.steps.intent = self._next_batch(), None
             if not self._batch:
                 self.held = None
-                await self._idle(changed, lambda: bool(self._ended_menders()))
+                await self._idle(changed, lambda: self._reserved.look() or bool(self._ended_menders()))
                 continue
             try:
                 await self._land_batch()
@@ -126,6 +136,13 @@ class Queue:
                 await self._hold(str(error) if isinstance(error, Held) else explain(error), changed)
             self._batch = []
             changed()
+
+    def _next_batch(self) -> list[Entry]:
+        self._reserved.look()
+        reserved, entries = self._reserved.files, self.entries.values()
+        freed = (entry for entry in entries if entry.waits_for and entry.waits_for.isdisjoint(reserved))
+        chosen = set(islice(freed, self._trickle))
+        return list(islice((one for one in entries if not one.waits_for or one in chosen), self._window))
 
     async def _end_leftovers(self) -> None:
         """A supervisor that was killed may have left a step running in the queue's worktree."""
@@ -163,26 +180,27 @@ class Queue:
 
     def _ended_menders(self) -> list[str]:
         units = self.scheduler.units
-        return [id for id in list(self._mending) if id not in units or units[id].state in SETTLED]
-
-    def _release(self, menders: list[str]) -> None:
-        for id in self._mending.keys() & menders:
-            del self._mending[id]
-            for entry in self.entries.values():
-                entry.is_deferred = False
+        return [id for id in list(self._reserved.own) if id not in units or units[id].state in SETTLED]
 
     def _leave(self, entry: Entry, failure: Exception | None = None) -> None:
         if self.entries.get(entry.id) is entry:
             del self.entries[entry.id]
             entry.failure = failure
             entry.left.set()
-            self._release([entry.id])
+            self._reserved.release(entry.id)
 
     def _landed(self, entry: Entry, commit: str | None, head: str) -> None:
         """`commit` is None if the unit's branch had nothing to add."""
-        old = entry.context.unit.checkout
-        new = replace(old, landed=commit or old.landed, landed_head=head, head=head, landing=None)
-        self.scheduler.records.put(entry.context.unit, new)
+        unit, source, put = entry.context.unit, entry.context.carried, self.scheduler.records.put
+        old = unit.checkout
+        before = (*old.landed_before, old.landed) if old.landed and commit not in (None, old.landed) else None
+        new = replace(old, landed=commit or old.landed, landed_before=before or old.landed_before)
+        put(unit, replace(new, landed_head=head, head=head, landing=None))
+        if source and old.carries and source.checkout.landed_head not in (old.carries, source.checkout.head):
+            put(
+                source,
+                replace(source.checkout, landed=commit or source.checkout.landed, landed_head=old.carries),
+            )
         self._leave(entry)
 
     async def _git(self, name: str, **arguments: object) -> Any:
@@ -208,20 +226,20 @@ class Queue:
                 return
         if failure:
             self._window = max(len(batch) // 2, _SMALLEST_WINDOW)
-            await self._reject(batch[landed], failure, tip)
+            await self._judge(batch[landed], failure, tip)
         else:
             self._window = min(self._window + len(batch), _LARGEST_WINDOW)
 
     async def _stack(self) -> str:
         """Give each unit of the batch its commit, and take out those that get none. Returns the tip."""
-        job, self._seen = self._batch[0].context.job, await anyio.to_thread.run_sync(self._look)
+        first, self._seen = self._batch[0].context, await anyio.to_thread.run_sync(self._look)
         stacked = await self._git(
             "cherry-pick",
-            origin=str(job.cwd if job.cwd.is_dir() else self.repository),
+            origin=str(first.job.cwd if first.job.cwd.is_dir() else self.repository),
             land=self.branch,
-            base=job.base,
+            base=first.land_base,
             units=[self._describe(entry) for entry in self._batch],
-            reserved=[file for files in self._mending.values() for file in files],
+            reserved=sorted(self._reserved.files),
         )
         if place := stacked.get("checked_out"):
             raise Held(f"it is checked out in {place}. Switch to another branch there")
@@ -230,18 +248,23 @@ class Queue:
             await self.audit()
         if self.steps.intent:
             raise Aborted
+        if any("conflicts" in result for result in stacked["units"]):
+            self._trickle = 1
+        elif any(entry.waits_for for entry in self._batch):
+            self._trickle = min(2 * self._trickle, _LARGEST_WINDOW)
         results, self._batch, self.held = zip(self._batch, stacked["units"], strict=True), [], None
         for entry, result in results:
-            self._take(entry, result)
+            self._take(entry, result, stacked["tip"])
         self._shown = self._batch[-1].commit if self._batch else None
         return str(stacked["tip"])
 
     def _describe(self, entry: Entry) -> dict[str, object]:
         unit = entry.context.unit
-        known = {name: getattr(unit.checkout, name) for name in ("branch", "base", "landed_head", "landing")}
-        return known | {"message": entry.message, "goes_first": entry.id in self._mending}
+        known = {name: getattr(unit.checkout, name) for name in ("branch", "base", "landing")}
+        known["landed"], known["landed_head"] = entry.context.landed_part
+        return known | {"message": entry.message, "goes_first": entry.id in self._reserved.own}
 
-    def _take(self, entry: Entry, result: dict[str, Any]) -> None:
+    def _take(self, entry: Entry, result: dict[str, Any], tip: str) -> None:
         unit = entry.context.unit
         match result:
             case {"commit": commit, "head": head}:
@@ -249,7 +272,11 @@ class Queue:
                 self._batch.append(entry)
             case {"landed": commit, "head": head}:
                 self._landed(entry, commit, head)
+            case {"lost": True}:
+                loser = unit if unit.checkout.landed_head else entry.context.carried or unit
+                self.scheduler.records.put(loser, replace(loser.checkout, landed_head=None))
             case {"conflicts": files}:
+                self._note_conflict(unit, tip)
                 news = f"Other work has landed on {self.branch} meanwhile, and yours conflicts with it."
                 self._leave(
                     entry,
@@ -257,17 +284,29 @@ class Queue:
                         FeedbackKind.LANDING, f"it conflicts with {self.branch} in {some_of(files)}", news
                     ),
                 )
-                # Units that resolved the same file side by side would only conflict with each other again.
-                self._mending[entry.id] = files
+                self._reserved.take(entry.id, files)
             case {"waits_for": files}:
-                entry.is_deferred = any(not set(files).isdisjoint(some) for some in self._mending.values())
+                entry.waits_for = frozenset(files)
+                shared = sorted(entry.waits_for & self._reserved.files) or files
                 self.scheduler.records.doing(
-                    unit, f"waiting to land, while another unit resolves {some_of(files)}"
+                    unit, f"waiting to land, while another unit resolves {some_of(shared)}"
                 )
             case {"error": error}:
                 self._leave(entry, UserError(f"it cannot land on {self.branch}: {error}"))
 
-    async def _check(self, commit: str, entries: list[Entry], only_setup: bool = False) -> _Failure | None:
+    def _note_conflict(self, unit: Unit, tip: str) -> None:
+        """A unit is not charged for a further conflict, with work that has landed since its last."""
+        if unit.checkout.sent_back and unit.checkout.conflicted_with not in (None, tip):
+            self.scheduler.records.forgive(unit, FeedbackKind.LANDING)
+        self.scheduler.records.put(unit, replace(unit.checkout, conflicted_with=tip))
+
+    def _is_own(self, step: str, entry: Entry) -> bool:
+        """A check that has twice passed only with a unit's variables must read them in some hidden way."""
+        return step in entry.own_steps or self._passed_alone[entry.key(step)] >= _HIDDEN_AFTER
+
+    async def _check(
+        self, commit: str, entries: list[Entry], only_setup: bool = False, with_variables: bool = False
+    ) -> _Failure | None:
         """Run each distinct `setup` and check of these units, on a fresh copy of the commit."""
         if not (checked := [entry for entry in entries if entry.context.job.check]):
             return None
@@ -278,27 +317,24 @@ class Queue:
         if commit != self._shown:
             await self._git("checkout", commit=commit)
         self._shown = None
-        setups = {entry.setup_key: entry for entry in checked if entry.context.job.setup}
-        checks = {entry.check_key: entry for entry in checked if not only_setup}
-        for step, entry in [
-            *(("setup", e) for e in setups.values()),
-            *(("check", e) for e in checks.values()),
-        ]:
-            try:
-                await self._run(step, entry)
-            except StepFailed as error:
-                return _Failure(entry, step, error)
+        for step in ("setup",) if only_setup else ("setup", "check"):
+            runs = {
+                (entry.key(step), self._is_own(step, entry) and entry.id): entry
+                for entry in checked
+                if entry.argv(step)
+            }
+            for (_, is_own), entry in runs.items():
+                try:
+                    await self._run(step, entry, entry.environment(bool(is_own) or with_variables))
+                except StepFailed as error:
+                    return _Failure(entry, step, error)
         return None
 
-    async def _run(self, step: str, entry: Entry) -> None:
-        context, cwd = entry.context, self.worktree / entry.prefix
+    async def _run(self, step: str, entry: Entry, env: dict[str, str]) -> None:
+        context, cwd, argv = entry.context, self.worktree / entry.prefix, entry.argv(step)
         cwd.mkdir(parents=True, exist_ok=True)
-        argv, what = (context.job.setup, "setup") if step == "setup" else (context.job.check, "the check")
         assert argv and context.result
-        env, stdin = (
-            context.environment(context.unit.attempts),
-            context.result.content() if step == "check" else None,
-        )
+        what, stdin = ("setup", None) if step == "setup" else ("the check", context.result.content())
         await self.steps.run(step, what, argv, cwd=str(cwd), env=env, timeout=context.timeout, stdin=stdin)
 
     def _keep_output(self, step: str, suspect: Entry) -> None:
@@ -309,12 +345,13 @@ class Queue:
                 folder.step(self.steps.owner, step), folder.step(suspect.id, "land"), dirs_exist_ok=True
             )
 
-    async def _advance(self, tip: str, entries: list[Entry]) -> bool:
+    async def _advance(self, tip: str, entries: list[Entry], with_variables: bool = False) -> bool:
         """Returns False if the branch is no longer at `tip`, or has been checked out."""
         for entry in entries:
             unit = entry.context.unit
             self.scheduler.records.put(unit, replace(unit.checkout, landing=(entry.commit, entry.head)))
-        keys = [entry.check_key for entry in entries if entry.context.job.check]
+        shared = (one for one in entries if not (with_variables or self._is_own("check", one)))
+        keys = [entry.key("check") for entry in shared if entry.context.job.check]
         passed = list(dict.fromkeys([*keys, *self._passed()]))[:_REMEMBERED_CHECKS]
         self.store.journal.put(self.steps.owner, passed)
         while not self.store.commit() and not self.steps.intent:
@@ -337,13 +374,22 @@ class Queue:
         return bool(moved)
 
     def _passed(self) -> list[str]:
-        """The checks that have passed on the branch, with the latest first."""
+        """The shared checks that have passed on the branch, with the latest first."""
         return self.store.journal.get(self.steps.owner, list[str]) or []
+
+    async def _judge(self, suspect: Entry, failure: _Failure, tip: str) -> None:
+        """A check may fail by chance, or for want of a unit's variables, so it first runs once more."""
+        if again := await self._check(suspect.commit, [failure.owner, suspect], with_variables=True):
+            self._keep_output(again.step, suspect)
+            await self._reject(suspect, again, tip)
+        else:
+            self._passed_alone[failure.owner.key(failure.step)] += 1
+            await self._advance(tip, [suspect], with_variables=True)
 
     async def _reject(self, culprit: Entry, failure: _Failure, tip: str) -> None:
         # A check that has never passed may need the units' work, so its failure on the tip proves nothing.
         # `setup` ran before the agent, so it must pass on the bare tip.
-        has_passed = failure.owner.check_key in self._passed()
+        has_passed = failure.owner.key("check") in self._passed()
         is_worth_trying = has_passed or failure.step == "setup"
         if is_worth_trying and (alone := await self._check(tip, [failure.owner], only_setup=not has_passed)):
             log = self.children.folder.step(self.steps.owner, alone.step)

@@ -50,6 +50,9 @@ class Completion(EnginePart):
         """Do all of a success that can still fail. With no `result`, the stored one stands."""
         try:
             if result:
+                if unit.state is State.DONE:
+                    self.scheduler.records.supersede(unit)
+                self.store.set_results_aside()
                 result.keep(self.store.journal, unit.id)
                 self.scheduler.records.warn(unit, "result", result.warning)
             return Success(self.reconciler.fed_by(unit, now()))
@@ -72,6 +75,9 @@ class Completion(EnginePart):
             self._end(context, ending)
         if isinstance(ending, Success) and unit.state is State.DONE:
             self.reconciler.apply(ending.fed, now(), warn=True)
+        self.reconciler.ended(unit, now())
+        if isinstance(ending, Success) and unit.state is State.DONE:
+            self.reconciler.compare_dependents(unit, now())
 
     def _credit_last_attempt(self, unit: Unit) -> None:
         """The check has passed after all, on the work of the unit's last attempt."""
@@ -113,4 +119,3 @@ class Completion(EnginePart):
         self.events.append(
             AttemptEnded(unit.id, attempt.number, attempt.outcome, attempt.evidence, unit.state)
         )
-        self.reconciler.attempt_ended(unit)

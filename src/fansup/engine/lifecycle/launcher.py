@@ -24,7 +24,7 @@ from fansup.engine.attempt.monitors import Monitors
 from fansup.engine.run.part import EnginePart
 from fansup.engine.stages.context import StageContext
 from fansup.engine.stages.step import Ended
-from fansup.engine.units.inputs import InputTracker
+from fansup.engine.units.staleness import Staleness
 from fansup.engine.worktrees.paths import is_in_worktree, path_of
 from fansup.journal.rows import Attempt, Intent, TimelinePoint
 from fansup.plan.jobs.job import Job
@@ -40,7 +40,7 @@ _SCHEMA_FILE = "schema.json"
 @dataclass(eq=False)
 class Launcher(EnginePart):
     monitors: Monitors
-    inputs: InputTracker
+    staleness: Staleness
     gateway: "RunGateway | None" = None
     host: str = field(default_factory=socket.gethostname)
 
@@ -60,6 +60,8 @@ class Launcher(EnginePart):
             )
         if isinstance(beginning, Fresh):
             records.started_afresh(unit)
+            if not phase.spec.worktree:
+                self.staleness.note_used(unit)
 
         adapter, folder = self.config.adapter(job), self.config.folder.step(unit.id, number)
         new_id = str(uuid.uuid4()) if adapter.takes_new_id and not resumed else None
@@ -132,14 +134,11 @@ class Launcher(EnginePart):
         if follows_up and self._is_only_allowed_more(unit, job):
             self.scheduler.records.put(unit, replace(unit.ran_with, definition=job.definition))
         definition = (follows_up and unit.ran_with.definition) or job.definition
-        changed, edited = (
-            unit.ran_with.definition not in (None, definition),
-            self.inputs.note_start(unit, job),
-        )
-        if edited and follows_up:
-            self.scheduler.records.mark_changed(unit, "its inputs were edited")
+        changed = unit.ran_with.definition not in (None, definition)
+        in_worktree = self.config.phase_of(unit).spec.worktree
+        edited = not in_worktree and self.staleness.inputs.note_start(unit, job, follows_up)
         self.scheduler.records.rendered(unit, definition, new_inputs=edited and not follows_up)
-        if self.config.phase_of(unit).spec.worktree:
+        if in_worktree:
             earlier = self.store.journal.attempts(unit.id) if changed else []
             if earlier and Path(earlier[-1].cwd).is_relative_to(path_of(self.config.folder, unit)):
                 self.scheduler.records.warn(

@@ -4,15 +4,17 @@ A unit enters it whenever the gate gives it a slot, and leaves by `Completion.co
 depends on how far it had come, so the same code serves a first attempt, a retry and a restart after a kill.
 """
 
+import os
 from collections.abc import Callable
 from concurrent.futures import wait
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import anyio
 
+from fansup.classify.wordings import CONTEXT_IS_FULL, normalise
 from fansup.common.errors import UserError
 from fansup.common.records import replace
 from fansup.common.threads import start_thread
@@ -27,6 +29,7 @@ from fansup.engine.attempt.monitors import Monitors
 from fansup.engine.landing.queues import Queues
 from fansup.engine.lifecycle.completion import Completion, Success
 from fansup.engine.lifecycle.launcher import Launcher
+from fansup.engine.lifecycle.workplaces import Workplaces
 from fansup.engine.run.background import in_thread
 from fansup.engine.run.debug import explain, log
 from fansup.engine.run.part import EnginePart
@@ -37,6 +40,7 @@ from fansup.engine.stages.step import Aborted, Ended, Rejected, StepRunner
 from fansup.engine.units.adoption import Adoption
 from fansup.engine.units.jobs import JobFactory
 from fansup.engine.units.results import Misfit, Result
+from fansup.engine.units.staleness import Staleness
 from fansup.engine.worktrees.paths import is_in_worktree
 from fansup.journal.rows import Attempt, Intent
 from fansup.plan.answer_schema import Uncheckable
@@ -60,6 +64,8 @@ _NO_REPLY = (
 @dataclass(eq=False)
 class Lives(EnginePart):
     jobs: JobFactory
+    staleness: Staleness
+    places: Workplaces
     adoption: Adoption
     monitors: Monitors
     launcher: Launcher
@@ -72,18 +78,18 @@ class Lives(EnginePart):
     """How many calls of `enter` are waiting. Their callers go on to decide, so they need no waking."""
     _briefs: dict[str, str | None] = field(default_factory=dict)
     _one_parser: anyio.Lock = field(default_factory=anyio.Lock)
-    _adding_a_worktree: anyio.Lock = field(default_factory=anyio.Lock)
-    """Git reads every worktree's entry when it adds one, and trips over an entry that is half written."""
 
     async def _live(self, context: StageContext, entry: Entry) -> Success | Verdict | LocalVerdict:
         unit, spec = context.unit, context.phase.spec
         is_mending = spec.land and unit.checkout.sent_back
 
+        if isinstance(entry, Prepare | Start):
+            await self.places.keep_current(context)
+
         if isinstance(entry, Prepare):
             if not unit.checkout.prepared:
                 if spec.worktree:
-                    async with self._adding_a_worktree:
-                        await stages.add_worktree(context)
+                    await self.places.add_worktree(context)
                 if is_mending:
                     await stages.catch_up(context)
                 if spec.worktree or spec.setup:
@@ -108,10 +114,14 @@ class Lives(EnginePart):
                 monitor = self.launcher.adopt(context, entry)
             verdict = judge(await self._exit(monitor), monitor.reader, self.config.rules_for(monitor.attempt))
             acceptance.note_writes(context, monitor)
+            self._note_others(context, monitor)
             if verdict.outcome is Outcome.DONE:
                 self.scheduler.answered(unit.id, now(), new_request=False)
             elif not (monitor.attempt.closing and verdict.outcome in _NO_REPLY):
-                return verdict
+                is_full = (
+                    monitor.attempt.continues and not unit.retries.has_overflowed and _overflows(verdict)
+                )
+                return LocalVerdict(LocalOutcome.CONVERSATION_FULL, verdict.evidence) if is_full else verdict
             if monitor.attempt.closing:
                 self._read_reply(context, monitor, verdict)
             else:
@@ -123,8 +133,7 @@ class Lives(EnginePart):
             await self._parse(context, (context.result or Result("")).answer)
         if spec.worktree and not (unit.is_parked or is_in_worktree(self.config.folder, unit)):
             self._may_go_on(context)
-            async with self._adding_a_worktree:
-                await stages.find_worktree(context)
+            await self.places.find_worktree(context)
             await stages.set_up(context)
         if is_mending and self._reaches(context, Stage.RESOLVED):
             await stages.confirm_resolved(context)
@@ -135,7 +144,8 @@ class Lives(EnginePart):
             await stages.commit(context)
         if not (unit.work.by_hand or unit.checkout.landing or unit.work.stage is Stage.WRITE):
             if unit.is_parked:
-                await stages.find_protected(context)
+                self._may_go_on(context)
+                await self.places.look_again(context)
             acceptance.hold_if_need_be(context, is_checked=True, is_committed=True)
         if unit.checkout.branch and spec.land and self._reaches(context, Stage.LAND):
             if self.config.only and not self.config.only(unit.id):
@@ -236,9 +246,19 @@ class Lives(EnginePart):
         if context.unit.review.is_unparsed:
             self.scheduler.records.put(context.unit, replace(context.unit.review, is_unparsed=False))
 
+    def _note_others(self, context: StageContext, monitor: AttemptMonitor) -> None:
+        """An edit to an input during the attempt is someone else's if the agent cannot have made it."""
+        tools, attempt = monitor.reader.tools, monitor.attempt
+        if not context.phase.spec.inputs:
+            return
+        with suppress(UserError):
+            is_seen = monitor.adapter.structured and not (monitor.adapter.prints_text or tools.ran_a_program)
+            if is_seen or context.job.permissions == "read":
+                own = {os.path.realpath(Path(attempt.cwd, name)) for name in tools.written}
+                self.staleness.inputs.note_others(context.unit, context.job, attempt.started_at, own)
+
     def _is_as_it_ran(self, context: StageContext) -> bool:
-        ran_with = context.unit.ran_with
-        return context.job.definition == ran_with.definition and not ran_with.stale
+        return self.staleness.has_changed(context.unit, self.scheduler.units) is not True
 
     def _may_go_on(self, context: StageContext) -> None:
         """Stop before a stage if the unit is cancelled, or if the stages are left for a supervisor."""
@@ -295,6 +315,10 @@ class Lives(EnginePart):
             if context.steps.intent is not Intent.CANCEL:
                 context.steps.intent = intent
                 self.queues.withdraw(context.unit.id)
+
+
+def _overflows(verdict: Verdict | LocalVerdict) -> bool:
+    return verdict.outcome is Outcome.FAILED and bool(CONTEXT_IS_FULL.search(normalise(verdict.evidence)))
 
 
 def _verdict_on(error: Exception, has_finished: bool) -> Verdict | LocalVerdict:

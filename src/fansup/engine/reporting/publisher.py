@@ -22,7 +22,6 @@ from fansup.core.scheduler import WaitCause
 from fansup.engine.landing.queues import Queues
 from fansup.engine.run.debug import log
 from fansup.engine.run.part import EnginePart
-from fansup.engine.units.reconcile import Reconciler
 from fansup.ipc.server import Server
 
 _PUBLISH_GAP = 0.05
@@ -51,7 +50,6 @@ class Publisher(EnginePart):
     server: Server
     listeners: Sequence[Callable[[Event], None]]
     queues: Queues
-    reconciler: Reconciler
 
     def __post_init__(self) -> None:
         self.started = now()
@@ -93,7 +91,7 @@ class Publisher(EnginePart):
         # A phase that a reload has removed is shown for as long as it has running units.
         names = [*plan.phases, *(name for name, counts in overview.phases.items() if any(counts.values()))]
         overview.phases = {name: overview.phases[name] for name in names}
-        overview.edited, overview.changed = self.config.edits.edited, self.reconciler.changed
+        overview.edited = self.config.edits.edited
         return overview
 
     def publish(self, at: Now, urgent: bool = False) -> None:

@@ -18,22 +18,24 @@ from fansup.ipc.messages import Update
 from fansup.journal.database import Journal
 from fansup.journal.folder import RunFolder
 from fansup.journal.order import in_plan_order
+from fansup.journal.standing import with_those_set_aside
 from fansup.process import locks
 
 
-def snapshot(folder: RunFolder) -> tuple[Update, list[Trip]]:
+def snapshot(folder: RunFolder, with_set_aside: bool = False) -> tuple[Update, list[Trip]]:
     """The run with its units in plan order, and every limit that it has met."""
     live = locks.is_held(folder.lock) and folder.socket.exists()
     with Journal.read(folder) as journal, journal.frozen():
         overview = journal.get("overview", Overview) or Overview()
         everyone, limits = journal.units(), journal.trips()
         checks, earlier = journal.health_checks(), journal.earlier()
-    units = in_plan_order(everyone, overview.phases)
+    units = in_plan_order(with_those_set_aside(everyone) if with_set_aside else everyone, overview.phases)
     spent = Spending.total([checks.spent, *(unit.spent for unit in everyone if unit.attempts)])
     overview.tokens, overview.cost_usd = spent.tokens, spent.cost_usd and round(spent.cost_usd, 6)
     overview.cost_estimated = spent.cost_estimated
     if not (live and overview.pid):
         _without_supervisor(folder, overview, units)
+    overview.changed = sum(unit.is_changed for unit in units)
     stored_counts = overview.phases
     counts = Counter((unit.phase, unit.state) for unit in units)
     phases = dict.fromkeys([*overview.phases, *(phase for phase, _ in counts)])

@@ -16,8 +16,14 @@ class Store:
         """The units that have been saved since the socket's clients last heard."""
         self._saved_limits: list[Trip] = []
 
+    def set_results_aside(self) -> None:
+        """Call this before a result is replaced."""
+        for unit in self._scheduler.take_superseded():
+            self.journal.set_result_aside(unit)
+
     def commit(self) -> bool:
         """Returns False if the journal cannot be written. Then nothing starts, and the changes wait."""
+        self.set_results_aside()
         units, limits = self._scheduler.take_changes(), list(self._scheduler.trips)
         self.journal.put_units(units)
         self.unpublished.update(units)

@@ -12,6 +12,7 @@ from fansup.engine.attempt.invocation import environment
 from fansup.engine.run.config import RunConfig
 from fansup.engine.stages.step import StepRunner
 from fansup.engine.units.jobs import JobFactory
+from fansup.engine.units.lineage import builds_on, carried_by, founder
 from fansup.engine.units.results import Result
 from fansup.journal.rows import Attempt
 from fansup.plan.jobs.job import Job
@@ -55,6 +56,24 @@ class StageContext:
     def safeguards(self) -> PhaseSpec:
         """The phase as it is now. A reload's `approve`, `protect` and `accept` hold for running units too."""
         return self.config.plan.phases.get(self.unit.phase, self.phase).spec
+
+    @cached_property
+    def carried(self) -> Unit | None:
+        """The source whose work lands with the unit's own."""
+        return carried_by(self.jobs, self.unit, self.job, self.scheduler.units) if self.unit.source else None
+
+    @property
+    def land_base(self) -> str | None:
+        """Where a missing landing branch is made. It has no source's work, as that has yet to land."""
+        source = builds_on(self.jobs, self.unit, self.job, self.scheduler.units)
+        return founder(self.jobs, source, self.scheduler.units).checkout.base if source else self.job.base
+
+    @property
+    def landed_part(self) -> tuple[str | None, str | None]:
+        """The unit's `landed` and `landed_head`, or else its source's, which a sibling may have landed."""
+        own, source = self.unit.checkout, self.carried
+        part = source.checkout if source and own.carries and not own.landed_head else own
+        return part.landed, part.landed_head
 
     @property
     def timeout(self) -> float:

@@ -19,7 +19,7 @@ from fansup.core.records import Concern
 from fansup.core.states import Reason
 from fansup.engine.stages.step import StepFailed, StepRunner
 from fansup.engine.worktrees.findings import Finding
-from fansup.engine.worktrees.git import GIT_TIMEOUT
+from fansup.engine.worktrees.git import GIT_TIMEOUT, shortage_in
 from fansup.engine.worktrees.notes import record_of
 from fansup.engine.worktrees.paths import folder_in, path_of
 from fansup.process.reaper import is_running_in
@@ -66,6 +66,11 @@ async def note_changes(steps: StepRunner, unit: Unit) -> None:
         await run_git(steps, "status", path=str(path))
 
 
+async def note_checked(steps: StepRunner, unit: Unit) -> None:
+    with suppress(StepFailed):
+        await run_git(steps, "checked", path=str(path_of(steps.children.folder, unit)))
+
+
 async def commit(steps: StepRunner, unit: Unit, origin: Path, message: str, **options: object) -> None:
     """`options` are those of `worktrees.commit.commit`."""
     where = {
@@ -82,6 +87,9 @@ async def commit(steps: StepRunner, unit: Unit, origin: Path, message: str, **op
     checkout = replace(
         unit.checkout, changed_files=made["changed_files"], head=made["head"], base=made["base"]
     )
+    # A unit that starts from the landing branch may find its work there, and so change nothing.
+    if checkout.head != unit.checkout.head and (made["content"] or not checkout.landed):
+        checkout = replace(checkout, content=made["content"] or None)
     # A new base means that the branch has taken in the landing branch, and with it all that it had landed.
     is_rebased = unit.checkout.base not in (None, checkout.base)
     steps.scheduler.records.put(unit, replace(checkout, landed_head=None) if is_rebased else checkout)
@@ -122,6 +130,10 @@ async def run_git(steps: StepRunner, name: str, **arguments: object) -> Any:
             await steps.run(name, what, _PROGRAM, cwd="/", env=os.environ, timeout=GIT_TIMEOUT, stdin=call)
             return json.loads(steps.children.child(steps.owner, name).stdout.read_bytes())
         except StepFailed as failure:
+            if shortage := shortage_in(failure.printed):
+                tries = 0
+                await steps.wait_out(f'git says "{shortage}"')
+                continue
             locked = _LOCKED.search(failure.printed)
             if tries == _TRIES or not (locked or _RACED.search(failure.printed)):
                 raise StepFailed(

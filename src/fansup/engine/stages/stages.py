@@ -38,17 +38,29 @@ _MOST_CONFLICTS = 200
 
 
 async def add_worktree(context: StageContext) -> None:
-    land, job = context.phase.spec.land, context.job
-    after = {} if land else _branches_before(context.unit, context.scheduler.units)
-    await git_steps.create(
-        context.steps,
-        context.unit,
-        job.cwd,
-        context.config.worktree_dir,
-        base=job.base,
-        land=land,
-        after=after,
-    )
+    land, job, unit, parent = context.phase.spec.land, context.job, context.unit, context.config.worktree_dir
+    after = {} if land else _branches_before(unit, context.scheduler.units)
+    # Until its source's work has landed, a unit that is to land it starts from that, and not from the tip.
+    if (source := context.carried) and not source.checkout.has_landed:
+        await git_steps.create(
+            context.steps, unit, job.cwd, parent, base=source.checkout.head, land=None, after={}
+        )
+        take_source_along(context)
+    else:
+        base = context.land_base if land else job.base
+        await git_steps.create(context.steps, unit, job.cwd, parent, base=base, land=land, after=after)
+
+
+def take_source_along(context: StageContext) -> bool:
+    """Make the source's work count as the unit's, so that it is shown, vetted and landed with it.
+
+    Returns whether that was still to do.
+    """
+    unit, checkout, source = context.unit, context.unit.checkout, context.carried
+    if not source or checkout.carries or checkout.landed_head or checkout.base != source.checkout.head:
+        return False
+    context.scheduler.records.put(unit, replace(checkout, carries=checkout.base, base=context.land_base))
+    return True
 
 
 def _branches_before(unit: Unit, units: Mapping[str, Unit]) -> dict[str, list[str]]:
@@ -71,10 +83,14 @@ async def catch_up(context: StageContext) -> None:
         str(path_of(context.config.folder, context.unit)),
     )
     if not context.phase.spec.agent:
-        await git_steps.run_git(context.steps, "reset", path=path, land=land, head=unit.checkout.head)
+        source, head = context.carried, unit.checkout.head
+        carried = None
+        if source and unit.checkout.carries and source.checkout.landed_head != unit.checkout.carries:
+            carried = [source.checkout.landed_head or context.land_base, unit.checkout.carries]
+        await git_steps.run_git(context.steps, "reset", path=path, land=land, head=head, carried=carried)
         context.steps.forget("setup")
         return
-    known = {"base": unit.checkout.base, "landed_head": unit.checkout.landed_head}
+    known = {"base": unit.checkout.base, "landed_head": context.landed_part[1]}
     merged = await git_steps.run_git(context.steps, "merge", path=path, land=land, **known)
     files = "".join(f"\n- {name}" for name in merged["conflicts"][:_MOST_CONFLICTS])
     note, feedback = f"{_CONFLICTS}\n{files}\n\n{_RESOLVE}" if files else _MERGED, unit.conversation.feedback
@@ -153,9 +169,14 @@ async def check(context: StageContext) -> None:
         if unit.checkout.branch and not steps.children.child(unit.id, name).began:
             await git_steps.note_changes(steps, unit)
         stdin, timeout = context.result.content(), context.timeout
-        await steps.run(
-            name, "the check", job.check, cwd=cwd, env=env, timeout=timeout, stdin=stdin, once=True
-        )
+        try:
+            await steps.run(
+                name, "the check", job.check, cwd=cwd, env=env, timeout=timeout, stdin=stdin, once=True
+            )
+        except StepFailed:
+            if unit.checkout.branch:
+                await git_steps.note_checked(steps, unit)
+            raise
 
 
 async def commit(context: StageContext) -> None:

@@ -1,11 +1,12 @@
 """What a phase's `inputs` do: an edit by anyone but the unit itself makes it changed.
 
-A unit in a worktree sees only what is committed, so that counts: as it was when the unit began, or as the
-unit has left it on its branch. A unit that works in place is taken to have made every edit during its
-attempts, unless it may only read.
+For a unit in a worktree, the files count as the commit has them that it would start from now, less what this
+run has landed. For a unit that works in place, they count as they were at its end, unless someone else can be
+shown to have edited them meanwhile.
 """
 
 import os
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,17 @@ from pathlib import Path
 from fansup.common.errors import UserError
 from fansup.common.records import replace
 from fansup.core.model import Unit
-from fansup.core.states import SETTLED, State
 from fansup.engine.run.part import EnginePart
-from fansup.engine.units.jobs import JobFactory
+from fansup.engine.units.jobs import JobFactory, Units
+from fansup.engine.units.lineage import builds_on, founder
 from fansup.engine.units.results import Result
-from fansup.plan.jobs.inputs import InputReader
+from fansup.engine.worktrees.paths import checkout_around
+from fansup.plan.jobs.inputs import Committed, InputReader
 from fansup.plan.jobs.job import Job
+from fansup.plan.jobs.trees import Tree, commit_at, tree_of
+
+_CLOCK_SLACK = 0.05
+"""A file's time may lag behind the clock by this many seconds."""
 
 
 @dataclass(eq=False)
@@ -27,58 +33,91 @@ class InputTracker(EnginePart):
 
     def __post_init__(self) -> None:
         self._reader = InputReader(self.config.folder.path)
-        self.look_again = self._reader.look_again
+        self._trees: dict[tuple[Path, str | None, str], Tree] = {}
 
-    def _digest(self, unit: Unit, job: Job, on_its_branch: bool = False) -> str:
-        phase, checkout = (
-            self.config.phase_of(unit),
-            Path(unit.checkout.cwd or "") if on_its_branch else job.cwd,
-        )
-        root = (
-            Path(os.path.normpath(checkout / os.path.relpath(phase.root, job.cwd)))
-            if on_its_branch
-            else phase.root
-        )
-        return self._reader.digest(
-            job.inputs or (), root, job.output, checkout if phase.spec.worktree else None
-        )
+    def look_again(self) -> None:
+        self._reader.look_again()
+        self._trees.clear()
 
-    def have_changed(self, unit: Unit, job: Job) -> bool:
-        """Only a unit that has ended is compared, since any other may be in the middle of its own edits."""
-        has_ended = unit.state in SETTLED or (
-            unit.follow_ups.between_turns and unit.state is not State.RUNNING
-        )
-        return bool(job.inputs) and has_ended and self._digest(unit, job) not in unit.ran_with.inputs
+    def digest(self, unit: Unit, job: Job, units: Units, commit: str | None = None) -> str:
+        """With `commit`, the files count as that has them."""
+        phase, committed = self.config.phase_of(unit), None
+        land, origin, start = phase.spec.land, job.cwd, job.base or "HEAD"
+        if source := builds_on(self.jobs, unit, job, units):
+            origin = self.jobs.job(founder(self.jobs, source, units), units).cwd
+            land, start = None, source.checkout.head or "HEAD"
+        if (source or phase.spec.worktree) and (top := checkout_around(origin)):
+            committed = Committed(top, self._tree(top, None if commit else land, commit or start))
+        return self._reader.digest(job.inputs or (), phase.root, job.output, committed)
 
-    def note_start(self, unit: Unit, job: Job) -> bool:
-        """Returns whether the files have been edited since the unit's last attempt."""
-        if not job.inputs or (unit.ran_with.inputs and self.config.phase_of(unit).spec.worktree):
+    def _tree(self, top: Path, land: str | None, start: str) -> Tree:
+        if (key := (top, land, start)) not in self._trees:
+            tip = land and commit_at(top, f"refs/heads/{land}")
+            tree = tree_of(top, tip, self._landed()) if tip else tree_of(top, commit_at(top, start))
+            self._trees[key] = tree
+        return self._trees[key]
+
+    def _landed(self) -> frozenset[str]:
+        checkouts = [one.checkout for one in (*self.scheduler.units.values(), *self.jobs.gone.values())]
+        commits = ((one.landed, *one.landed_before, *(one.landing or ())[:1]) for one in checkouts)
+        return frozenset(commit for some in commits for commit in some if commit)
+
+    def differ(self, unit: Unit, job: Job, units: Units) -> bool:
+        return bool(job.inputs) and self.digest(unit, job, units) not in unit.ran_with.inputs
+
+    def note_start(self, unit: Unit, job: Job, follows_up: bool = False) -> bool:
+        """Returns whether the files have been edited since the unit last worked.
+
+        A follow-up goes on from what the agent read before, so a unit that has changed stays changed.
+        """
+        if not job.inputs:
             return False
         self.look_again()
-        before, digest = unit.ran_with.inputs, self._digest(unit, job)
-        self._note(unit, digest)
-        return bool(before) and digest not in before
+        before, digest = unit.ran_with.inputs, self.digest(unit, job, self.scheduler.units)
+        is_edited = bool(before) and digest not in before
+        is_overtaken = is_edited and follows_up
+        inputs = before if is_overtaken else (digest,)
+        self.scheduler.records.put(unit, replace(unit.ran_with, inputs=inputs, is_overtaken=is_overtaken))
+        return is_edited
 
-    def note_end(self, unit: Unit, unwatched_since: float | None = None) -> None:
-        """`unwatched_since` is when the attempt exited, if no supervisor saw that."""
-        phase = self.config.phase_of(unit)
-        if not (phase.spec.inputs and unit.ran_with.inputs):
+    def note_others(self, unit: Unit, job: Job, since: float, own: Container[str] = ()) -> None:
+        """Any file but the `own` that was written after this time is someone else's doing."""
+        if not job.inputs or unit.checkout.branch:
             return
         self.look_again()
         with suppress(UserError):
-            job = self.jobs.job(unit, self.scheduler.units)
-            if phase.spec.worktree:
-                self._note(unit, unit.ran_with.inputs[0], self._digest(unit, job, on_its_branch=True))
-            elif job.check or not (
-                job.permissions == "read" or self._was_edited(job, phase.root, unwatched_since)
-            ):
-                self._note(unit, self._digest(unit, job))
+            written = self._reader.written_since(
+                job.inputs, self.config.phase_of(unit).root, since - _CLOCK_SLACK
+            )
+            is_others = any(path not in own for path in written) or not own
+            if is_others and self.differ(unit, job, self.scheduler.units):
+                self.scheduler.records.put(unit, replace(unit.ran_with, is_overtaken=True))
+
+    def note_end(self, unit: Unit, unwatched_since: float | None = None) -> None:
+        """`unwatched_since` is when the attempt exited, if no supervisor saw that."""
+        phase, ran_with, checkout, units = (
+            self.config.phase_of(unit),
+            unit.ran_with,
+            unit.checkout,
+            self.scheduler.units,
+        )
+        if not (phase.spec.inputs and ran_with.inputs) or ran_with.is_overtaken:
+            return
+        self.look_again()
+        with suppress(UserError):
+            job = self.jobs.job(unit, units)
+            if not phase.spec.worktree:
+                late = unwatched_since and self._reader.written_since(
+                    job.inputs or (), phase.root, unwatched_since
+                )
+                if job.check or not late:
+                    self._note(unit, self.digest(unit, job, units))
+            elif checkout.head and not checkout.conflicted_with:
+                # The user may merge the unit's branch, and its own edits are then still no change.
+                self._note(unit, ran_with.inputs[0], self.digest(unit, job, units, checkout.head))
 
     def _note(self, unit: Unit, *digests: str) -> None:
         self.scheduler.records.put(unit, replace(unit.ran_with, inputs=digests))
-
-    def _was_edited(self, job: Job, root: Path, since: float | None) -> bool:
-        return since is not None and self._reader.last_edit(job.inputs or (), root) > since
 
     def restore_output(self, unit: Unit) -> None:
         """Write a done unit's `output` again if it is missing, as it is in each new checkout of a CI job."""

@@ -26,9 +26,10 @@ class Changes:
     """The attempts that an earlier supervisor left open."""
     bad_inputs: dict[str, Failure] = field(default_factory=dict)
     changed: list[Unit] = field(default_factory=list)
-    """The units that would no longer be rendered as they ran."""
+    """The units that used something which differs now."""
+    unchanged: list[Unit] = field(default_factory=list)
+    """Those that were taken to have changed, and have not."""
     restart: set[str] = field(default_factory=set)
-    restart_when_ended: set[str] = field(default_factory=set)
     gone: list[Unit] = field(default_factory=list)
 
 
@@ -41,12 +42,15 @@ class Differ:
     open_attempts: Mapping[str, Attempt]
     derive: Callable[[Unit, Units], Iterable[Unit]]
     """Gives the units that the result of a done unit feeds to later phases."""
-    has_changed: Callable[[Unit, Units], bool]
+    has_changed: Callable[[Unit, Units], bool | None]
+    """Gives None if that cannot be told yet."""
     renders: Callable[[Unit, Units], bool] = lambda *_: False
     retry_failed: bool = False
     rerun_changed: bool = False
     only: Callable[[str], bool] | None = None
     """The two flags above apply only to the units that this accepts."""
+    takes_back: bool = True
+    """A unit that waits to be renewed is first made what it was, since the edit may have been undone."""
 
     def whole_plan(self, planned: Iterable[Unit], wall: float) -> Changes:
         """At start-up, any stored unit that neither the plan nor a result names is gone."""
@@ -75,9 +79,11 @@ class Differ:
         return changes
 
     def comparison(self, units: Iterable[Unit], bad_inputs: Mapping[str, Failure]) -> Changes:
-        """Compare units that the run has, now that the earlier results which they read exist."""
-        changes = Changes(bad_inputs=dict(bad_inputs))
+        """Compare units that the run has, now that what they use may be different."""
+        changes = Changes()
         for unit in units:
+            if unit.id in bad_inputs:
+                changes.bad_inputs[unit.id] = bad_inputs[unit.id]
             self._compare(unit, self.active, changes)
         return changes
 
@@ -90,6 +96,8 @@ class Differ:
             changes.new += 1
             changes.unsaved.add(id)
             return replace(planned, times=queued)
+        if self.takes_back and (was := stored.former.was):
+            stored = replace(was, former=replace(was.former, is_to_renew=True))
         unit, doubt = stored.planned_as(planned), stored.failure.doubt
         if attempt := self.open_attempts.get(id):
             changes.adopted[id] = attempt
@@ -100,7 +108,7 @@ class Differ:
             or (self._is_asked_for(self.retry_failed, stored) and (stored.state is State.FAILED or doubt))
         ):
             changes.restart.add(id)
-        if unit != stored:
+        if unit != stored or unit.former.is_to_renew:
             changes.unsaved.add(id)
         return unit
 
@@ -112,10 +120,10 @@ class Differ:
             changes.restart.add(unit.id)
         elif unit.ran_with.definition is None or unit.state is State.CANCELLED:
             return
-        elif unit.id in changes.bad_inputs or self.has_changed(unit, units):
+        elif has_changed := unit.id in changes.bad_inputs or self.has_changed(unit, units):
             changes.changed.append(unit)
-            rerun = self._is_asked_for(self.rerun_changed, unit)
-            if rerun and unit.state is State.RUNNING:
-                changes.restart_when_ended.add(unit.id)
-            elif unit.failure.doubt or (rerun and unit.keeps_its_work):
+            rerun = self._is_asked_for(self.rerun_changed, unit) or unit.former.is_to_renew
+            if unit.failure.doubt or (rerun and unit.keeps_its_work and unit.state is not State.RUNNING):
                 changes.restart.add(unit.id)
+        elif has_changed is not None and (unit.ran_with.is_changed or unit.former.is_to_renew):
+            changes.unchanged.append(unit)

@@ -19,15 +19,15 @@ from fansup.core.events import Noticed
 from fansup.core.history import with_dropped
 from fansup.core.model import Unit
 from fansup.core.records import Spending, Stage
-from fansup.core.states import Reason, State
+from fansup.core.states import SETTLED, Reason, State
 from fansup.engine.run.part import EnginePart
 from fansup.engine.units.adoption import Adoption
 from fansup.engine.units.inputs import InputTracker
 from fansup.engine.units.jobs import JobFactory, Units
 from fansup.engine.units.plan_diff import Changes, Differ
+from fansup.engine.units.staleness import Staleness
 from fansup.engine.units.upgrades import Upgrades
 from fansup.engine.worktrees.paths import after_move, next_path_of
-from fansup.plan.jobs.job import Job
 from fansup.plan.phase import PhasePlan
 from fansup.plan.schema import MOST_UNITS
 from fansup.plan.units.expand import as_planned
@@ -38,6 +38,7 @@ from fansup.plan.units.pipelines import derive
 class Reconciler(EnginePart):
     jobs: JobFactory
     inputs: InputTracker
+    staleness: Staleness
     adoption: Adoption
 
     def __post_init__(self) -> None:
@@ -54,6 +55,7 @@ class Reconciler(EnginePart):
             retry_failed=config.options.retry_failed,
             rerun_changed=config.options.rerun_changed,
             only=scheduler.policy.only,
+            takes_back=config.is_supervisor,
         )
         self._fed: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """The ids of the units that each result has fed."""
@@ -64,9 +66,11 @@ class Reconciler(EnginePart):
         self._withheld: dict[str, list[Unit]] = {}
         """The planned units of each phase whose `when` has turned out false."""
         self._changed: set[str] = set()
-        """The changed units that keep their work."""
-        self._restart_if: dict[str, tuple[State, ...]] = {}
-        """An adopted unit is run again if it ends in one of these states, as this run's flags ask."""
+        """The changed units that the user has been told of."""
+        self._to_retry: set[str] = set()
+        """The adopted units that --retry-failed applies to, should they turn out to have failed."""
+        self._overtaken: set[str] = set()
+        """The units that were found changed as they ended. Each runs again only once, so that a run ends."""
         self.tally: Counter[str] = Counter()
 
     def start(self, now: Now) -> None:
@@ -81,10 +85,17 @@ class Reconciler(EnginePart):
     def load(self, now: Now) -> None:
         """Give the scheduler the plan's units as they are stored. Nothing is restarted or marked gone."""
         self._restore(now)
-        self._differ = dataclasses.replace(
-            self._differ, has_changed=lambda *_: False, renders=lambda *_: False
+        differ, self._differ = (
+            self._differ,
+            dataclasses.replace(self._differ, has_changed=lambda *_: None, renders=lambda *_: False),
         )
         self.add(self.planned(), now)
+        self._differ = differ
+
+    def take_back_renewals(self, units: Iterable[Unit]) -> list[Unit]:
+        """Take out those that wait to be renewed, to be compared anew when they are added again."""
+        self.drop(waiting := [unit for unit in units if unit.former.was])
+        return waiting
 
     def add(self, planned: Iterable[Unit], now: Now, warn: bool = False) -> Changes:
         self.apply(changes := self._differ.additions(planned, now.wall), now, warn)
@@ -92,7 +103,7 @@ class Reconciler(EnginePart):
 
     def fed_by(self, unit: Unit, now: Now) -> Changes:
         """What the unit's new result adds to later phases, and takes from them. Apply it once it is done."""
-        self.jobs.forget_results(unit)
+        self.staleness.forget(unit)
         self.inputs.look_again()
         changes, units = (
             self._differ.additions(self._derive(unit, self.scheduler.units), now.wall),
@@ -104,12 +115,12 @@ class Reconciler(EnginePart):
     def forget_the_plan(self) -> None:
         """Drop all that was worked out from the plan, which has been replaced."""
         self._withheld.clear()
-        self.jobs.forget_results()
+        self.staleness.forget()
         self.jobs.forget_outputs()
         self.inputs.look_again()
 
     def phase_opened(self, name: str, now: Now, warn: bool = True) -> None:
-        self.jobs.forget_results()
+        self.staleness.forget()
         self.inputs.look_again()
         if (phase := self.config.plan.phases.get(name)) and phase.is_compared_late:
             self.decide_when(phase, now)
@@ -161,30 +172,34 @@ class Reconciler(EnginePart):
         if self.scheduler.is_busy(unit.id) or unit.work.stage or unit.failure.doubt:
             self._messaged.add(unit.id)
         elif unit.state in (State.DONE, State.FAILED, State.BLOCKED):
-            self.void(unit)
             self.scheduler.steering.give_a_turn(unit)
+            self.void(unit)
 
     def restart(self, unit: Unit, clean: bool = False, redo: bool = False) -> None:
         """Run a unit again. What its result fed leaves the run, until a new result names it."""
+        self.scheduler.steering.requeue(unit, redo, afresh=unit.reason is not Reason.GUARD)
         self.void(unit)
-        self._changed.discard(unit.id)
-        if clean and unit.checkout.branch:
+        if clean:
+            self.start_clean(unit)
+
+    def start_clean(self, unit: Unit) -> None:
+        if unit.checkout.branch:
             path = next_path_of(self.config.folder, unit)
             self.scheduler.steering.start_clean(unit, str(path) if unit.checkout.worktree else None)
-        self.scheduler.steering.requeue(unit, redo, afresh=unit.reason is not Reason.GUARD)
 
     def retry(self, unit: Unit) -> None:
         """Try a unit again. If only its check stood in the way, that may pass now, so it runs first."""
         is_finished_work = (
             unit.state is State.FAILED and unit.failure.in_its_check and not unit.follow_ups.has_unsent
         )
-        if is_finished_work and not self._has_new_inputs(unit):
+        if is_finished_work and not self.staleness.is_on_old_ground(unit):
             self.scheduler.steering.recheck(unit)
         else:
             self.restart(unit)
 
     def void(self, unit: Unit) -> None:
-        self.jobs.forget_results(unit)
+        self._changed.discard(unit.id)
+        self.staleness.forget(unit)
         self.drop([self.scheduler.units[id] for id in self._fed.get(unit.id, ())])
 
     def drop(self, units: Iterable[Unit]) -> None:
@@ -198,20 +213,47 @@ class Reconciler(EnginePart):
             elif not unit.gone:
                 self._retire(unit)
 
-    @property
-    def changed(self) -> int:
-        return len(self._changed)
-
     def is_leaving(self, unit: Unit) -> bool:
         return self._deferred.get(unit.id, unit) is None
 
-    def attempt_ended(self, unit: Unit) -> None:
-        if (State.FAILED if unit.failure.doubt else unit.state) in (
-            states := self._restart_if.pop(unit.id, ())
-        ):
-            self.restart(unit)
-            if State.DONE in states and not unit.checkout.branch:
-                self.scheduler.steering.count_as_new(unit)
+    def ended(self, unit: Unit, now: Now) -> None:
+        """The unit has given up its slot. What it used may have changed while it worked."""
+        if unit.id in self._to_retry:
+            self._to_retry.remove(unit.id)
+            if unit.state is State.FAILED or unit.failure.doubt:
+                self.restart(unit)
+        may_differ = unit.ran_with.is_changed or unit.ran_with.inputs or unit.ran_with.used
+        if may_differ and unit.state in SETTLED and unit.phase in self.config.plan.phases:
+            changes = self._differ.comparison([unit], self.jobs.bad_inputs)
+            changes.restart -= self._overtaken & changes.restart
+            self._overtaken |= changes.restart
+            self.apply(changes, now, warn=True)
+
+    def compare_dependents(self, unit: Unit, now: Now) -> None:
+        """The unit has a new result, or has lost the one that it had."""
+        units, scheduler = self.scheduler.units, self.scheduler
+        self.staleness.forget(unit)
+        later, waiting = {id: units[id] for id in self._fed.get(unit.id, ())}, [unit]
+        while waiting:
+            further = [one for one in scheduler.dependents(waiting.pop().id) if one.id not in later]
+            later |= {one.id: one for one in further}
+            waiting += (one for one in further if one.state is State.DONE and not one.ran_with.definition)
+        if again := self.take_back_renewals(later.values()) if self.config.is_supervisor else []:
+            self.add(map(as_planned, again), now)
+        if later := {id: one for id, one in later.items() if units.get(id) is one}:
+            self.apply(self._differ.comparison(later.values(), self.jobs.bad_inputs), now, warn=True)
+        for name, phase in self.config.plan.phases.items():
+            if unit.phase in phase.earlier and scheduler.is_open(name):
+                self.phase_opened(name, now)
+
+    def look_at_inputs(self) -> None:
+        """The run is ending, and files may have been edited since the units that read them ended."""
+        phases, units = self.config.plan.phases, self.scheduler.units
+        names = {name for name, phase in phases.items() if phase.spec.inputs and self.scheduler.is_open(name)}
+        self.inputs.look_again()
+        for unit in units.values() if names else ():
+            if unit.phase in names and unit.ran_with.definition and unit.keeps_its_work:
+                self._mark(unit, bool(self._has_changed(unit, units)))
 
     def apply(self, changes: Changes, now: Now, warn: bool = False) -> None:
         """With `warn`, tell the user of changed units that stay as they are."""
@@ -226,15 +268,13 @@ class Reconciler(EnginePart):
             if attempt:
                 self.adoption.adopt(attempt)
                 if options.retry_failed and not self.adoption.is_alive(attempt):
-                    self._restart_if[id] = (State.FAILED,)
+                    self._to_retry.add(id)
         for id, planned in changes.kept.items():
             self.jobs.bad_inputs.pop(id, None)
             self._revise(units[id], planned)
-        for id in changes.kept.keys() - {unit.id for unit in changes.changed}:
-            # An edit may have been taken back.
-            self._changed.discard(id)
-            if State.DONE in self._restart_if.get(id, ()):
-                del self._restart_if[id]
+        for is_changed, some in (True, changes.changed), (False, changes.unchanged):
+            for compared in some:
+                self._mark(units[compared.id], is_changed)
         self.jobs.bad_inputs.update(changes.bad_inputs)
         if self.config.is_supervisor:
             self._restart(changes)
@@ -245,7 +285,7 @@ class Reconciler(EnginePart):
             if unit.reason is Reason.SPEND and self.config.is_supervisor and not scheduler.is_overspent(unit):
                 scheduler.steering.unblock(unit, grants_more=False)  # The plan has raised `max_usd`.
             if unit.state is State.DONE and self.config.is_supervisor and not scheduler.is_busy(id):
-                if self._awaits_landing(unit) and (not self.config.only or self.config.only(id)):
+                if self._awaits_landing(unit):
                     scheduler.steering.park(unit, Stage.LAND)
                 self._restore_outputs([unit])
         if unlanded := [unit.id for unit in changes.gone if self._awaits_landing(unit)]:
@@ -261,6 +301,13 @@ class Reconciler(EnginePart):
                 f"{phase} has {plural(count, 'unit')} whose input has changed. See --rerun-changed."
             )
 
+    def _mark(self, unit: Unit, is_changed: bool) -> None:
+        if not is_changed:
+            self._changed.discard(unit.id)
+        if unit.ran_with.is_changed != is_changed or unit.former.is_to_renew:
+            self.scheduler.records.put(unit, replace(unit.ran_with, is_changed=is_changed))
+            self.scheduler.records.put(unit, replace(unit.former, is_to_renew=False))
+
     def _revise(self, unit: Unit, planned: Unit) -> None:
         self._deferred.pop(unit.id, None)
         if unit.planned_as(planned) == unit:
@@ -274,28 +321,18 @@ class Reconciler(EnginePart):
             self._fed[unit.source][unit.id] = None
 
     def _restart(self, changes: Changes) -> None:
-        units, changed, on_top = self.scheduler.units, {unit.id for unit in changes.changed}, False
-        self._restart_if.update(dict.fromkeys(changes.restart_when_ended, (State.DONE, State.FAILED)))
+        units, changed = self.scheduler.units, {unit.id for unit in changes.changed}
         # The set has no order, and the units should take their turns in that of the plan.
         for unit in sorted((units[id] for id in changes.restart), key=lambda unit: unit.position):
-            if not (unit.gone or self.scheduler.is_busy(unit.id)):
-                # Its old worktree has its inputs, and the work that it builds on, as they were. In a
-                # comparison, its earlier work would be a head start.
-                is_outdated = bool(unit.checkout.branch) and unit.id in changed
-                clean = is_outdated and bool(
-                    unit.ran_with.stale or unit.trial_of or self._has_new_inputs(unit)
-                )
-                on_top |= is_outdated and not clean
-                if unit.id in changed:
-                    self.restart(unit, clean)
-                    self.scheduler.steering.count_as_new(unit)
-                else:
-                    self.retry(unit)
-        if on_top:
-            self.events.warn(
-                "Changed units run again in their worktrees, on top of their earlier work. "
-                "`ctl redo --clean` would give one a new worktree."
-            )
+            if unit.gone or self.scheduler.is_busy(unit.id):
+                continue
+            if unit.id not in changed:
+                self.retry(unit)
+                continue
+            self.scheduler.steering.renew(unit)
+            self.void(unit)
+            if unit.trial_of:
+                self.start_clean(unit)  # In a comparison, its earlier work would be a head start.
 
     def _awaits_landing(self, unit: Unit) -> bool:
         is_committed = unit.checkout.branch and unit.state is State.DONE
@@ -303,7 +340,12 @@ class Reconciler(EnginePart):
         return bool(is_committed and phase and phase.spec.land and not unit.checkout.has_landed)
 
     def _restore(self, now: Now) -> None:
-        journal = self.store.journal
+        journal, stored = self.store.journal, self._stored
+        unrecorded = [unit for unit in stored.values() if unit.ran_with.is_unrecorded]
+        recorded = {unit.id: self.staleness.with_baseline(unit, stored) for unit in unrecorded}
+        stored.update(recorded)
+        journal.put_units(recorded)
+        self.staleness.forget()
         self.scheduler.restore(journal.trips(), now)
         spenders = (unit.spent for unit in self._stored.values() if unit.attempts)
         self.scheduler.spend(Spending.total([journal.health_checks().spent, *spenders]))
@@ -324,44 +366,27 @@ class Reconciler(EnginePart):
                     error = unit.error
                     yield replace(unit, failure=self.jobs.naming(source.id, error)) if error else unit
 
-    def _job(self, unit: Unit, units: Units) -> Job | None:
-        """Returns None if the unit's phase has yet to open, and only then can tell. Raises UserError."""
-        phase = self.config.plan.phases[unit.phase]
-        if phase.is_compared_late and not self.scheduler.is_open(unit.phase):
-            return None
-        # A dependency may come later in the plan, and so not have been matched yet.
-        units = ChainMap(units, self._stored) if unit.after else units  # type: ignore[arg-type]
-        return self.jobs.job(unit, units, choice=0, as_planned=True)
-
-    def _has_changed(self, unit: Unit, units: Units) -> bool:
-        try:
-            job = self._job(unit, units)
-            return bool(
-                job
-                and (
-                    unit.ran_with.stale
-                    or job.definition != unit.ran_with.definition
-                    or self.inputs.have_changed(unit, job)
-                )
-            )
-        except UserError:
-            return True
+    def _has_changed(self, unit: Unit, units: Units) -> bool | None:
+        return self.staleness.has_changed(unit, self._with_stored(unit, units))
 
     def _renders(self, unit: Unit, units: Units) -> bool:
         with suppress(UserError):
-            return self._job(unit, units) is not None
+            return self.staleness.planned_job(unit, self._with_stored(unit, units)) is not None
         return False
 
-    def _has_new_inputs(self, unit: Unit) -> bool:
-        with suppress(UserError):
-            return self.inputs.have_changed(unit, self.jobs.job(unit, self.scheduler.units))
-        return False
+    def _with_stored(self, unit: Unit, units: Units) -> Units:
+        """A dependency may come later in the plan, and so not have been matched yet."""
+        return ChainMap(units, self._stored) if unit.after else units  # type: ignore[arg-type]
 
     def _retire(self, unit: Unit) -> None:
         """Mark a unit as gone, and end whatever an earlier supervisor left running for it."""
         source = self.scheduler.units.get(unit.source or "")
         # A unit whose source is to run again is likely to come back, so it is not reported.
         self.tally["gone"] += unit.id in self._stored and (source is None or source.state is State.DONE)
+        source = source or self._stored.get(unit.source or "")
+        fed_by = source.result_number if source and (source.gone or source.state is not State.DONE) else 0
+        if fed_by != unit.former.fed_by:
+            self.scheduler.records.put(unit, replace(unit.former, fed_by=fed_by))
         self.scheduler.retire(unit)
         self._deferred.pop(unit.id, None)
         self._changed.discard(unit.id)

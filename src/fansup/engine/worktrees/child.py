@@ -10,12 +10,13 @@ from fansup.engine.worktrees.create import create
 from fansup.engine.worktrees.findings import protected_on_branch
 from fansup.engine.worktrees.landing import advance, show, stack
 from fansup.engine.worktrees.merges import catch_up, stage_resolved, start_over
-from fansup.engine.worktrees.notes import note_changes, note_setup
+from fansup.engine.worktrees.notes import note_changes, note_checked, note_setup
 
 _CALLS: dict[str, Callable[..., object]] = {
     "worktree": create,
     "setup-status": note_setup,
     "status": note_changes,
+    "checked": note_checked,
     "commit": commit,
     "diff": protected_on_branch,
     "merge": catch_up,

@@ -2,19 +2,32 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from unicodedata import normalize
 
 from fansup.common.errors import UserError
 from fansup.common.text import some_of
 from fansup.engine.worktrees.create import relink
-from fansup.engine.worktrees.findings import MOVED, changes_between, protected, unfit_to_land, untrack_ignored
+from fansup.engine.worktrees.findings import (
+    MOVED,
+    changes_between,
+    digest_of,
+    protected,
+    unfit_to_land,
+    untrack_ignored,
+)
 from fansup.engine.worktrees.git import GITLINK, SYMLINK, Git
-from fansup.engine.worktrees.merges import has_markers, stage_resolved
-from fansup.engine.worktrees.notes import Notes, record_of, stash_of
+from fansup.engine.worktrees.markers import new_markers
+from fansup.engine.worktrees.merges import stage_resolved
+from fansup.engine.worktrees.notes import Notes, note_checked, record_of, stash_of
 from fansup.engine.worktrees.safe_removal import abandoned_commits, beyond_git_add, head_log, leads_out
 
 _MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
+_MAY_SHOW_A_CONFLICT = re.compile(r"(^|/)(fixtures?|testdata|snapshots|__snapshots__)/|\.(diff|patch|snap)$")
 _PLACEHOLDER = ".fansup-placeholder"
 
 
@@ -39,6 +52,7 @@ def commit(
         relink(Git(Path(origin)), worktree, branch)
     if unmerged := stage_resolved(path) or git.unmerged():
         raise UserError(f"a conflict is not resolved in {some_of(unmerged)}. Resolve it, and `git add` it")
+    note_checked(path)
     base, notes = base or git.first_commit(branch), Notes.read(worktree)
     _return_to(git, branch)
     if (tip := notes.merging) and (git.commit_of("MERGE_HEAD") == tip or git.is_ancestor(tip, "HEAD")):
@@ -49,6 +63,7 @@ def commit(
         else set()
     )
     _open_nested_repositories(git, base)
+    _follow_case(git)
     git.run(
         "add",
         "--all",
@@ -56,13 +71,15 @@ def commit(
     )
     if faulted:
         untrack_ignored(git, base, faulted)
-    warnings = [*_withhold_links(git, base), *_find_conflict_markers(git, base)]
+    warnings, marked = list(_withhold_links(git, base)), _with_conflict_markers(git, base)
     if git.ask("diff", "--cached", "--quiet") is None or git.commit_of("MERGE_HEAD"):
         git.with_identity().run("commit", "--quiet", "--message", message)
 
     warnings += [*filter(None, [notes.warning]), *beyond_git_add(git, base), *_on_other_branches(git)]
     if not git.is_ancestor(base, "HEAD"):
         warnings.append(f"its branch no longer holds the commit that it started from, {base[:12]}")
+    if meant := [path for path in marked if _MAY_SHOW_A_CONFLICT.search(path)]:
+        warnings.append(f"there are conflict markers in {some_of(meant)}")
     changes = changes_between(git, base, "HEAD")
     changed = {path for path, (status, _) in changes.items() if status != MOVED}
     extra: set[str] = set()
@@ -78,12 +95,13 @@ def commit(
     of_the_unit, of_the_run = _review_stash(git, branch, notes.stash, changed)
     return {
         "changed_files": len(changed - extra),
+        "content": digest_of(changes),
         "head": git.commit_of("HEAD"),
         "base": base,
         "warnings": warnings + of_the_unit,
         "run_warnings": of_the_run,
         "protected": protected(git, base, "HEAD", changes, protect, scripts),
-        "files": unfit_to_land(git, base, changes),
+        "files": unfit_to_land(git, base, changes, [path for path in marked if path not in meant]),
     }
 
 
@@ -135,6 +153,31 @@ def _open_nested_repositories(git: Git, base: str) -> None:
         opened |= found
 
 
+def _follow_case(git: Git) -> None:
+    """Where case is ignored, git overlooks a rename that changes nothing else. So drop the old names."""
+    if git.ask("config", "--bool", "core.ignorecase") != "true":
+        return
+
+    @cache
+    def names_in(folder: str) -> set[str]:
+        with suppress(OSError):
+            return {normalize("NFC", name) for name in os.listdir(git.folder / folder)}
+        return set()
+
+    def is_as_spelt(path: str) -> bool:
+        folder, name = os.path.split(path)
+        return not path or (normalize("NFC", name) in names_in(folder) and is_as_spelt(folder))
+
+    index = git.index()
+    spellings = Counter(path.casefold() for path in index)
+    # Two tracked names that differ only in case share one file here, and neither has been renamed.
+    old = (path for path in index if spellings[path.casefold()] == 1 and not is_as_spelt(path))
+    # A sparse checkout lacks files on purpose.
+    left_out = {entry[2:] for entry in git.paths("ls-files", "-t") if entry[0] == "S"}
+    if renamed := [path for path in old if path not in left_out]:
+        git.run("update-index", "--force-remove", "-z", "--stdin", paths=renamed)
+
+
 def _untracked_repositories(git: Git) -> set[str]:
     """Git lists untracked files one by one, but an untracked repository as its folder."""
     untracked = git.paths("ls-files", "--others", "--exclude-standard")
@@ -150,15 +193,15 @@ def _withhold_links(git: Git, base: str) -> Iterator[str]:
         yield f"links that lead out of the worktree are not committed: {some_of(links)}"
 
 
-def _find_conflict_markers(git: Git, base: str) -> Iterator[str]:
+def _with_conflict_markers(git: Git, base: str) -> list[str]:
     """Markers fail the unit while a merge is under way. Otherwise they may be meant, as in a test's data."""
     suspects = git.paths(
         "diff", "--cached", "--name-only", "--diff-filter=d", "--pickaxe-regex", "-S^<<<<<<< ", base, "--"
     )
-    if marked := [path for path in suspects if has_markers(git.folder / path)]:
-        if any((record_of(git.folder) / name).exists() for name in _MERGING):
-            raise UserError(f"a conflict is not resolved in {some_of(marked)}")
-        yield f"there are conflict markers in {some_of(marked)}"
+    marked = [path for path in suspects if {b"<", b">"} <= new_markers(git, path, [base])]
+    if marked and any((record_of(git.folder) / name).exists() for name in _MERGING):
+        raise UserError(f"a conflict is not resolved in {some_of(marked)}")
+    return marked
 
 
 def _review_stash(

@@ -11,6 +11,7 @@ from fansup.core.states import State
 from fansup.engine.worktrees.git import Git
 from fansup.engine.worktrees.notes import Notes, record_of
 from fansup.engine.worktrees.paths import path_of
+from fansup.engine.worktrees.safe_removal import leads_out
 from fansup.journal.folder import RunFolder
 
 _PLAIN = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
@@ -23,19 +24,20 @@ def repository_of(folder: RunFolder, unit: Unit) -> Git:
 
 
 def diff_of(folder: RunFolder, unit: Unit, *options: str) -> str:
-    """The work on a done unit's branch. For any other unit, also what it has not committed."""
+    """The work on a unit's branch, and unless that has landed, also what has not been committed."""
     if not unit.checkout.branch:
         return ""
     git, worktree = repository_of(folder, unit), path_of(folder, unit)
     command = ("-c", "core.quotePath=false", "diff", *_PLAIN, "--find-renames", *options)
-    if unit.state is not State.DONE and git.folder == worktree:
+    if not (unit.state is State.DONE and unit.checkout.has_landed) and git.folder == worktree:
         merging = Notes.read(worktree).merging
         has_merged = merging and (git.commit_of("MERGE_HEAD") == merging or git.is_ancestor(merging, "HEAD"))
         base = (merging if has_merged else unit.checkout.base) or git.first_commit(unit.checkout.branch)
         with tempfile.TemporaryDirectory() as scratch:
             copy = Git(worktree, {"GIT_INDEX_FILE": shutil.copy2(record_of(worktree) / "index", scratch)})
             copy.ask("add", "--all", "--intent-to-add", "--ignore-errors")
-            return copy.run(*command, base, "--")
+            links = (f":(exclude,literal){path}" for path in uncommitted_links(git))
+            return copy.run(*command, base, "--", ".", *links)
     if head := git.commit_of(f"refs/heads/{unit.checkout.branch}"):
         return git.run(*command, unit.checkout.base or git.first_commit(unit.checkout.branch), head, "--")
     if unit.checkout.has_landed:
@@ -45,6 +47,20 @@ def diff_of(folder: RunFolder, unit: Unit, *options: str) -> str:
             else ""
         )
     raise UserError(f"the branch of {unit.id}, {unit.checkout.branch}, is gone.")
+
+
+def uncommitted_links(git: Git) -> list[str]:
+    """No commit takes a link that leads out of the worktree."""
+    return [path for path in git.changes() if leads_out(git.folder, path)]
+
+
+def has_later_edits(folder: RunFolder, unit: Unit) -> bool:
+    """Whether someone has worked in the unit's worktree, or on its branch, since fansup last committed."""
+    git = repository_of(folder, unit)
+    if git.folder != path_of(folder, unit) or not git.common_dir():
+        return False
+    edits = (path for path in git.changes() if not leads_out(git.folder, path))
+    return any(edits) or git.commit_of("HEAD") != unit.checkout.head
 
 
 def changes_of(folder: RunFolder, unit: Unit) -> Iterator[tuple[str, str, str, int, int]]:

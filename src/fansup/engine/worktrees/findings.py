@@ -45,12 +45,18 @@ def changes_between(git: Git, base: str, head: str) -> dict[str, tuple[str, str]
     return changes
 
 
+def digest_of(changes: Changes) -> str:
+    blobs = [(path, blob) for path, (_, blob) in changes.items()]
+    return hashlib.sha256(ascii(blobs).encode()).hexdigest()[:16] if blobs else ""
+
+
 def _finding(verb: str, clauses: list[str], paths: list[str], changes: Changes) -> Finding | None:
     if not paths:
         return None
     files, folders = set(paths), tuple(path for path in paths if path.endswith("/"))
-    blobs = [(path, blob) for path, (_, blob) in changes.items() if path in files or path.startswith(folders)]
-    digest = hashlib.sha256(ascii(blobs).encode()).hexdigest()[:16]
+    digest = digest_of(
+        {path: one for path, one in changes.items() if path in files or path.startswith(folders)}
+    )
     return Finding(message=f"it {verb} {', and '.join(clauses)}", paths=paths[:_MOST_PATHS], digest=digest)
 
 
@@ -76,7 +82,8 @@ def protected_on_branch(
     return protected(git, base, head, changes_between(git, base, head), protect, scripts)
 
 
-def unfit_to_land(git: Git, base: str, changes: Changes) -> Finding | None:
+def unfit_to_land(git: Git, base: str, changes: Changes, marked: list[str]) -> Finding | None:
+    """`marked` are the files with new conflict markers."""
     folders, secrets, large = dict[str, None](), [], []
     for path, (status, _) in changes.items():
         if status in ("D", MOVED, "R100"):
@@ -98,9 +105,10 @@ def unfit_to_land(git: Git, base: str, changes: Changes) -> Finding | None:
         "what looks like a secret in": secrets,
         "installed packages in": packages,
         "over 10 MB in": large,
+        "conflict markers in": marked,
     }
     clauses = [f"{what} {some_of(paths, 10)}" for what, paths in kinds.items() if paths]
-    return _finding("adds", clauses, secrets + packages + large, changes)
+    return _finding("adds", clauses, secrets + packages + large + marked, changes)
 
 
 def _stored_size(git: Git, commit: str, path: str) -> int:

@@ -13,9 +13,17 @@ GIT_TIMEOUT = 600.0
 POINT_AT_A_CHECKOUT = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 GITLINK, SYMLINK = "160000", "120000"
 
+_HOOKS = (
+    *("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit", "pre-merge-commit", "post-merge"),
+    *("post-checkout", "post-rewrite", "post-index-change", "reference-transaction", "pre-auto-gc"),
+)
+"""Since git 2.54 the configuration can hold hooks too, which `core.hooksPath` does not turn off."""
 _SETTINGS = (
     # Nobody is there to answer a hook or type a passphrase.
     *("core.hooksPath=/dev/null", "commit.gpgSign=false"),
+    *(f"hook.{event}.enabled=false" for event in _HOOKS),
+    # A new worktree has no submodules checked out, and git would fail to follow them.
+    "submodule.recurse=false",
     # Housekeeping and file monitors would outlive the step that started them.
     *("gc.auto=0", "maintenance.auto=false", "core.fsmonitor=false"),
     # These would make git overlook a change, or refuse a file for its line ends.
@@ -26,6 +34,10 @@ _SETTINGS = (
     "commit.cleanup=whitespace",
 )
 _REASON_LINES = 4
+_SHORTAGE = re.compile(
+    r"No space left on device|Out of diskspace|Dis[ck] quota exceeded|Too many open files"
+    r"|Cannot allocate memory|Out of memory|Resource temporarily unavailable"
+)
 
 
 @dataclass(frozen=True)
@@ -98,11 +110,23 @@ class Git:
         flags = ("--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
         return [entry[3:] for entry in self.paths("status", *flags)]
 
+    def ignored(self) -> list[str]:
+        """The untracked paths that git ignores. A folder that is ignored whole ends in a slash."""
+        entries = self.paths(
+            "status", "--porcelain", "--no-renames", "--untracked-files=normal", "--ignored=matching"
+        )
+        return [entry[3:] for entry in entries if entry.startswith("!!")]
+
     def _call(self, args: Iterable[str], paths: Iterable[str]) -> subprocess.CompletedProcess[bytes]:
         env = {name: value for name, value in os.environ.items() if name not in POINT_AT_A_CHECKOUT}
+        # A user's `safe.bareRepository` guards against entering a `.git` folder by accident. This is none.
+        is_bare = os.path.isfile(self.folder / "HEAD") and os.path.isdir(self.folder / "objects")
+        place = (
+            ["-c", "safe.bareRepository=all"] if is_bare and not os.path.lexists(self.folder / ".git") else []
+        )
         try:
             return subprocess.run(
-                ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
+                ["git", *place, *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
                 cwd=self.folder,
                 env={**env, "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **self.env},
                 input=b"".join(os.fsencode(path) + b"\0" for path in paths),
@@ -111,6 +135,11 @@ class Git:
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise UserError(f"cannot run git: {error}") from None
+
+
+def shortage_in(printed: str) -> str | None:
+    """The words in which git says that the machine has run out of something."""
+    return found[0] if (found := _SHORTAGE.search(printed)) else None
 
 
 def _reason(printed: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fansup.common.errors import UserError
 from fansup.engine.worktrees import scratch
-from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.git import Git, shortage_in
 from fansup.engine.worktrees.merges import fork_point
 
 _STALE_AFTER = 5.0
@@ -54,8 +54,8 @@ def stack(
     """Put a commit for each unit on top of the branch's tip, in the worktree at `path`. No branch moves.
 
     Each unit gets one of: a `commit`; `landed`, with an earlier commit or None; its `conflicts` with the tip;
-    an `error`; or nothing, if it has to wait. It waits if it changes a `reserved` file, or if it clashes with
-    a unit that may yet fail.
+    `lost`, if the branch no longer has what it landed before; an `error`; `waits_for`, with its files, if one
+    of them is `reserved`; or nothing, if it clashes with a unit that may yet fail.
     """
     source = Git(Path(origin))
     if place := checked_out_in(source, land):
@@ -67,6 +67,8 @@ def stack(
         try:
             result = _put_on(git, tip, top, unit, set() if unit["goes_first"] else taken)
         except UserError as error:
+            if shortage_in(str(error)):
+                raise
             result = {"error": str(error)}
             scratch.check_out(source, Path(path), top)
         top = result.get("commit", top)
@@ -80,11 +82,13 @@ def _put_on(git: Git, tip: str, top: str, unit: dict[str, Any], reserved: set[st
         return {"landed": unit["landing"][0], "head": unit["landing"][1]}
     if (head := git.commit_of(f"refs/heads/{unit['branch']}")) is None:
         raise UserError(f"its branch {unit['branch']} is gone")
+    if unit["landed_head"] and unit["landed"] and not _holds(git, tip, unit["landed"]):
+        return {"lost": True}
     since = fork_point(git, head, tip, unit["base"] or git.first_commit(unit["branch"]), unit["landed_head"])
     if not (files := git.paths("diff", "--name-only", "--no-renames", since, head, "--")):
         return {"landed": None, "head": head}
     if not reserved.isdisjoint(files):
-        return {"waits_for": sorted(reserved.intersection(files))}
+        return {"waits_for": files}
     squashed = git.run("commit-tree", f"{head}^{{tree}}", "-p", since, "-m", unit["message"])
     if conflicts := scratch.merge(git, "cherry-pick", "--no-commit", squashed):
         git.run("reset", "--quiet", "--hard")
@@ -93,6 +97,19 @@ def _put_on(git: Git, tip: str, top: str, unit: dict[str, Any], reserved: set[st
         return {"landed": None, "head": head} if top == tip else {}
     git.run("commit", "--quiet", "--message", unit["message"])
     return {"commit": git.run("rev-parse", "HEAD"), "head": head}
+
+
+def _holds(git: Git, tip: str, commit: str) -> bool:
+    """Whether the branch has what a commit changed, if only in a squashed or rebased form."""
+    if git.is_ancestor(commit, tip):
+        return True
+    if not git.commit_of(commit):
+        return False
+    is_empty = not scratch.merge(git, "cherry-pick", "--no-commit", commit) and (
+        git.ask("diff", "--cached", "--quiet") is not None
+    )
+    git.run("reset", "--quiet", "--hard")
+    return is_empty
 
 
 def show(origin: str, path: str, commit: str) -> None:

@@ -1,16 +1,15 @@
 """Bringing others' work to a unit: its dependencies' branches, or the tip of the landing branch."""
 
-import re
 from pathlib import Path
 
 from fansup.common.errors import UserError
 from fansup.common.text import some_of
 from fansup.engine.worktrees import scratch
 from fansup.engine.worktrees.git import Git
+from fansup.engine.worktrees.markers import new_markers
 from fansup.engine.worktrees.notes import Notes, record_of, stamp
 
 _MERGE = "merge", "--quiet", "--no-commit", "--no-ff", "--no-verify-signatures", "--no-squash"
-_MARKER = re.compile(rb"<{7,} |>{7,} ")
 
 
 def merge_dependencies(source: Git, path: Path, heads: dict[str, str]) -> str:
@@ -38,7 +37,7 @@ def _both_change(git: Git, one: str, other: str, files: list[str]) -> bool:
 
 def fork_point(git: Git, head: str, tip: str, base: str, landed_head: str | None) -> str:
     """The commit after which a unit's branch has work that the landing branch lacks."""
-    if landed_head and git.is_ancestor(landed_head, head):
+    if landed_head and git.is_ancestor(landed_head, head) and git.is_ancestor(base, landed_head):
         base = landed_head
     # The agent or the user may have merged the landing branch, or rebased on it.
     common = git.ask("merge-base", head, tip)
@@ -58,6 +57,7 @@ def catch_up(path: str, land: str, base: str, landed_head: str | None) -> dict[s
     if (tip := git.commit_of(f"refs/heads/{land}")) is None or git.is_ancestor(tip, "HEAD"):
         return {"conflicts": []}
     notes.merging, notes.conflicts, notes.is_mid_merge = tip, [], True
+    notes.sides = [git.run("rev-parse", "HEAD"), tip]
     notes.write(worktree)
     # Work is squashed as it lands, so git would not find the right base by itself. The stand-in has it.
     since = fork_point(git, "HEAD", tip, base, landed_head)
@@ -83,12 +83,17 @@ def _follow_submodules(git: Git) -> None:
             git.run("update-index", "--skip-worktree", "--", path)
 
 
-def start_over(path: str, land: str, head: str | None) -> None:
-    """Put a command's worktree at the tip of the landing branch, unless someone else has worked in it."""
+def start_over(path: str, land: str, head: str | None, carried: list[str] | None) -> None:
+    """Put a command's worktree at the tip of the landing branch, unless someone else has worked in it.
+
+    `carried` has the commits before and after the work of its source, if the branch still lacks that.
+    """
     worktree = Path(path)
     git, notes = Git(worktree), Notes.read(worktree)
     at = git.commit_of("HEAD")
-    is_own = (head is None or at in (head, notes.merging)) and git.ask("diff", "--quiet", "HEAD") is not None
+    is_own = (head is None or at in (head, notes.merging, notes.started_over_at)) and git.ask(
+        "diff", "--quiet", "HEAD"
+    ) is not None
     # The commit took all files but links. Once the worktree has been reset, new ones may be from `setup`.
     has_new_files = at == head and any(not (worktree / name).is_symlink() for name in git.changes())
     if not notes.is_mid_merge and (has_new_files or not is_own):
@@ -97,6 +102,14 @@ def start_over(path: str, land: str, head: str | None) -> None:
     notes.write(worktree)
     git.run("reset", "--quiet", "--hard", notes.merging)
     git.run("clean", "--quiet", "-ffdx")
+    if carried:
+        git, message = git.with_identity(), "The work that this builds on"
+        work = git.run("commit-tree", f"{carried[1]}^{{tree}}", "-p", carried[0], "-m", message)
+        if files := git.merge("cherry-pick", "--no-commit", work):
+            git.run("reset", "--quiet", "--hard", head or "HEAD")
+            raise UserError(f"the work that it builds on conflicts with {land} in {some_of(files)}")
+        git.run("commit", "--quiet", "--allow-empty", "--message", message)
+    notes.started_over_at = git.run("rev-parse", "HEAD")
     _follow_submodules(git)
     notes.is_mid_merge = False
     notes.write(worktree)
@@ -109,14 +122,7 @@ def stage_resolved(path: str) -> list[str]:
     unmerged = set(git.unmerged()).intersection(notes.conflicts) if notes.conflicts else set()
     # A binary or deleted file gets no markers, so only a touch shows that someone has decided on it.
     untouched = {name for name in unmerged if stamp(worktree / name) == notes.as_merged.get(name)}
-    left = [name for name in notes.conflicts if name in untouched or has_markers(worktree / name)]
+    left = [name for name in notes.conflicts if name in untouched or new_markers(git, name, notes.sides)]
     if resolved := unmerged.difference(left):
         git.run("update-index", "--add", "--remove", "-z", "--stdin", paths=resolved)
     return left
-
-
-def has_markers(file: Path) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as lines:
-        return len({line[0] for line in lines if _MARKER.match(line)}) == 2

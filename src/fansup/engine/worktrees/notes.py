@@ -19,8 +19,15 @@ class Notes:
     """The size and time of each file that `setup` changed and git does not ignore."""
     before_check: list[str] | None = None
     """The files that were changed when the check began. Any other change is the check's own."""
+    ignored_before_check: list[str] | None = None
+    made_by_steps: list[str] = field(default_factory=list)
+    """The ignored files and folders that `setup` or the check made, and so can make again."""
     merging: str | None = None
     """The tip of the landing branch that was last merged into the worktree."""
+    sides: list[str] = field(default_factory=list)
+    """The two commits of that merge."""
+    started_over_at: str | None = None
+    """The commit at which a command's worktree was put, so that the command runs again."""
     conflicts: list[str] = field(default_factory=list)
     """The files in which that merge conflicted."""
     as_merged: dict[str, list[int]] = field(default_factory=dict)
@@ -61,6 +68,7 @@ def note_setup(path: str) -> None:
     worktree = Path(path)
     notes = Notes.read(worktree)
     notes.setup = {changed: stamp(worktree / changed) for changed in Git(worktree).changes()}
+    notes.made_by_steps = Git(worktree).ignored()
     notes.write(worktree)
 
 
@@ -68,7 +76,7 @@ def note_changes(path: str) -> None:
     notes = Notes.read(worktree := Path(path))
     # If git cannot read the worktree, the commit will mend it or say why not.
     with suppress(UserError):
-        notes.before_check = Git(worktree).changes()
+        notes.before_check, notes.ignored_before_check = Git(worktree).changes(), Git(worktree).ignored()
         notes.write(worktree)
 
 
@@ -78,3 +86,13 @@ def stamp(file: Path) -> list[int]:
     except OSError:
         return []
     return [stat.st_size, stat.st_mtime_ns]
+
+
+def note_checked(path: str) -> None:
+    """The check has ended, so the ignored files that are new since it began are its own."""
+    notes = Notes.read(worktree := Path(path))
+    if notes.ignored_before_check is not None:
+        with suppress(UserError, OSError):
+            new = set(Git(worktree).ignored()).difference(notes.ignored_before_check)
+            notes.made_by_steps, notes.ignored_before_check = sorted({*notes.made_by_steps, *new}), None
+            notes.write(worktree)

@@ -64,13 +64,9 @@ def _foresee_landing(phase: PhasePlan, git: Git, land: str) -> None:
                 "land", f"{land} will be made anew. To build on {remote}, `git branch {land} {remote}`."
             )
     elif behind := not phase.spec.base and int(git.run("rev-list", "--count", f"{ref}..HEAD")):
-        phase.warn("land", f"units start from {land}, which lacks {plural(behind, 'commit')} of your HEAD.")
-    if variable := re.search(r"FANSUP_(ITEM|UNIT)", str(phase.spec.check)):
-        phase.warn(
-            "check",
-            f"the merge queue runs it once for a batch, with one unit's {variable[0]}. "
-            "For a run for each unit, write it as a list that has {{ item }} in it.",
-        )
+        remedy = " An edit to `inputs` counts once you merge it there." if phase.spec.inputs else ""
+        lacks = f"lacks {plural(behind, 'commit')} of your HEAD"
+        phase.warn("land", f"units start from {land}, which {lacks}.{remedy}")
 
 
 def _unseen_phases(plan: Plan, phase: PhasePlan) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from fansup.common.errors import UserError
 from fansup.common.text import some_of
 from fansup.engine.worktrees.git import GITLINK, Git
+from fansup.engine.worktrees.ignored_work import ignored_work
 from fansup.engine.worktrees.notes import Notes, record_of
 
 _MAKES_A_COMMIT = ("commit", "cherry-pick", "revert", "rebase", "am")
@@ -31,6 +32,8 @@ def beyond_git_add(git: Git, base: str | None, prefix: str = "") -> Iterator[str
             yield f"{name} is a submodule that is not checked out, so the branch lacks {some_of(files)} in it"
     if not prefix:
         yield from _in_git_records(git, base)
+        if ignored := ignored_work(git):
+            yield f"git ignores what it made in {some_of(ignored)}, so that is on no branch"
     # Git lists an untracked repository as its folder, with a slash at the end.
     files = [*index, *git.paths("ls-files", "--others", "--exclude-standard")]
     for parent in sorted({file[:end] for file in files for end, letter in enumerate(file) if letter == "/"}):

@@ -6,12 +6,13 @@ import os
 import stat
 import time
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fansup.common.text import one_line
-from fansup.plan.items.globs import Glob, TooManyChoices, ask_git, ignored_by_git
+from fansup.plan.items.globs import Glob, TooManyChoices, ignored_by_git
 from fansup.plan.jobs.job import JobError
+from fansup.plan.jobs.trees import Tree
 from fansup.plan.units.ids import digest
 
 LARGEST_INPUTS = 10**9
@@ -19,10 +20,11 @@ _SETTLES_IN = 2.0
 """A file that was written this recently may be written again without a change to its times."""
 
 
-@lru_cache(maxsize=4)
-def _blobs(top: str, commit: str) -> dict[str, str]:
-    entries = os.fsdecode(ask_git(Path(top), "ls-tree", "-r", "-z", commit)).split("\0")
-    return {path: facts for facts, _, path in (entry.partition("\t") for entry in entries)}
+class Committed(NamedTuple):
+    """The files below `top` count as `tree` has them, or not at all if it lacks them."""
+
+    top: Path
+    tree: Tree
 
 
 class InputReader:
@@ -30,44 +32,36 @@ class InputReader:
 
     def __init__(self, state: Path) -> None:
         self._state = state
-        self._ignored: dict[Path, set[str]] = {}
+        self._ignored: dict[Path, tuple[float, set[str]]] = {}
+        """When git was last asked what it ignores, and its answer."""
+        self._vetted: set[tuple[Path, str]] = set()
+        """The files that git is known not to ignore."""
         self._matches: dict[tuple[Path, str], list[str]] = {}
-        self._heads: dict[Path, tuple[str, dict[str, str]]] = {}
         self._contents: dict[str, tuple[tuple[int, ...], str]] = {}
 
     def look_again(self) -> None:
-        self._ignored.clear()
         self._matches.clear()
-        self._heads.clear()
 
     def digest(
-        self, patterns: Iterable[str], root: Path, but: Path | None, checkout: Path | None = None
+        self, patterns: Iterable[str], root: Path, but: Path | None, checkout: Committed | None = None
     ) -> str:
-        """The names count as they are written, so moving the project changes nothing.
-
-        A file in the repository of `checkout` counts as HEAD has it, or not at all if HEAD lacks it.
-        """
-        files, contents = self._files(patterns, root, but), {}
-        if checkout:
-            top, blobs = self._head(checkout)
-            inside = {name: path for name in files if (path := os.path.normpath(root / name)).startswith(top)}
-            contents = {name: blob for name, path in inside.items() if (blob := blobs.get(path[len(top) :]))}
-            files = {name: facts for name, facts in files.items() if name not in inside}
+        """The names count as they are written, so moving the project changes nothing."""
+        committed, on_disk = dict[str, str](), []
+        for pattern in filter(None, patterns):
+            if checkout and Path(os.path.normpath(root / pattern)).is_relative_to(checkout.top):
+                committed |= _in_the_tree(pattern, root, checkout)
+            else:
+                on_disk.append(pattern)
+        contents = {name: committed[name] for name in sorted(committed) if root / name != but}
+        files = self._files(on_disk, root, but)
         if sum(facts.st_size for facts in files.values()) > LARGEST_INPUTS:
             raise JobError("its `inputs` are over the limit of 1 GB. Name a file of their checksums instead.")
         contents |= {name: self._content(root / name, facts) for name, facts in files.items()}
         return digest([(ascii(name), content) for name, content in contents.items()])
 
-    def _head(self, checkout: Path) -> tuple[str, dict[str, str]]:
-        """The top of the repository with a slash, and the id of each file in its HEAD."""
-        if checkout not in self._heads:
-            printed = os.fsdecode(ask_git(checkout, "rev-parse", "--show-toplevel", "HEAD"))
-            top, _, commit = printed.strip().rpartition("\n")
-            self._heads[checkout] = f"{top}/", _blobs(top, commit) if top else {}
-        return self._heads[checkout]
-
-    def last_edit(self, patterns: Iterable[str], root: Path) -> float:
-        return max((facts.st_mtime for facts in self._files(patterns, root, None).values()), default=0)
+    def written_since(self, patterns: Iterable[str], root: Path, since: float) -> set[str]:
+        files = self._files(patterns, root, None)
+        return {os.path.realpath(root / name) for name, facts in files.items() if facts.st_mtime > since}
 
     def _files(self, patterns: Iterable[str], root: Path, but: Path | None) -> dict[str, os.stat_result]:
         files = {}
@@ -99,10 +93,18 @@ class InputReader:
 
     def _glob(self, pattern: str, root: Path) -> list[str]:
         """What git ignores is left out, unless the pattern matches nothing else."""
-        if root not in self._ignored:
-            self._ignored[root] = ignored_by_git(root)
-        files = Glob(pattern, root, self._state, self._ignored[root])
-        return list(files) or (list(Glob(pattern, root, self._state, set())) if files.passed_over else [])
+        asked_at, ignored = self._ignored.get(root) or self._ask_git(root)
+        names = list(files := Glob(pattern, root, self._state, ignored))
+        # Asking takes long in a large repository, and only a new file needs it.
+        unknown = (name for name in names if (root, name) not in self._vetted)
+        if any(os.lstat(root / name).st_ctime > asked_at - _SETTLES_IN for name in unknown):
+            names = list(files := Glob(pattern, root, self._state, self._ask_git(root)[1]))
+        self._vetted.update((root, name) for name in names)
+        return names or (list(Glob(pattern, root, self._state, set())) if files.passed_over else [])
+
+    def _ask_git(self, root: Path) -> tuple[float, set[str]]:
+        self._ignored[root] = time.time(), ignored_by_git(root)
+        return self._ignored[root]
 
     def _content(self, path: Path, facts: os.stat_result) -> str:
         stamp = facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
@@ -116,3 +118,16 @@ class InputReader:
         if facts.st_ctime < time.time() - _SETTLES_IN:
             self._contents[str(path)] = stamp, content
         return content
+
+
+def _in_the_tree(pattern: str, root: Path, checkout: Committed) -> dict[str, str]:
+    top, tree = checkout
+    from_the_top = os.path.relpath(root / pattern, top)
+    try:
+        paths = list(tree.matches("" if from_the_top == "." else from_the_top))
+    except TooManyChoices as error:
+        raise JobError(f'"{one_line(pattern, 80)}" of its `inputs` cannot be listed: {error}') from None
+    names = (
+        str(top / path) if os.path.isabs(pattern) else os.path.relpath(top / path, root) for path in paths
+    )
+    return {name: tree.blobs[path] for name, path in zip(names, paths, strict=True)}

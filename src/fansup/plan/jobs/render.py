@@ -165,14 +165,13 @@ class JobRenderer:
         """The name of the `prompt_file`, and what it holds."""
         name = self._one("prompt_file") or ""
         path, shared = self._path("prompt_file", name), self.templates.uses("prompt_file") <= {"vars"}
+        if self.templates.shared_prompt:
+            return name, self.templates.shared_prompt[1]
         try:
             text = read_text(path, name, self.warn)
             template = compiled(with_lf(text) if self.spec.template else text, not self.spec.template)
-            self.templates.shared_prompt = template if shared else None
+            self.templates.shared_prompt = (path, template) if shared else None
         except UserError as error:
-            # A file can be away for a moment, as during `git checkout`. Its last text stands in.
-            if self.templates.shared_prompt:
-                return name, self.templates.shared_prompt
             if AWAITED in self.context or shared or "source" in self.context or os.path.exists(path):
                 raise self.error_at("prompt_file", str(error)) from None
             raise FileGone(

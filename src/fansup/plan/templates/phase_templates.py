@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from fansup.common.text import one_line, suggest
@@ -79,8 +80,8 @@ class PhaseTemplates:
         """The phases that the templates name."""
         self.of_the_matrix: set[str] = set()
         self.by_key: dict[str, list[Template]] = {}
-        self.shared_prompt: Template | None = None
-        """What the `prompt_file` held when it was last read, if all units have the same one."""
+        self.shared_prompt: tuple[Path, Template] | None = None
+        """The `prompt_file` and what it held when the plan was read, if all units have the same one."""
         self._literal: list[tuple[str, str]] = []
         if written is None:
             written = {key: getattr(spec, key) for key in _KEYS} | {WHERE: each.where if each else None}

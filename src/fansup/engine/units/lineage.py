@@ -1,0 +1,33 @@
+"""Which earlier unit's branch a unit of a pipeline works on."""
+
+from fansup.core.model import Unit
+from fansup.engine.units.jobs import JobFactory, Units
+from fansup.engine.worktrees.paths import path_of
+from fansup.plan.jobs.job import Job
+
+
+def builds_on(jobs: JobFactory, unit: Unit, job: Job, units: Units) -> Unit | None:
+    """The source whose branch is the unit's `base`, or whose worktree has its `cwd`."""
+    while source := units.get(unit.source or "") or jobs.gone.get(unit.source or ""):
+        if (branch := source.checkout.branch) and (
+            branch in job.base if job.base else job.cwd.is_relative_to(path_of(jobs.config.folder, source))
+        ):
+            return source
+        unit = source
+    return None
+
+
+def carried_by(jobs: JobFactory, unit: Unit, job: Job, units: Units) -> Unit | None:
+    """The source whose work reaches the unit's landing branch only with the unit's own."""
+    land, source = jobs.config.phase_of(unit).spec.land, builds_on(jobs, unit, job, units)
+    return source if land and source and jobs.config.phase_of(source).spec.land != land else None
+
+
+def founder(jobs: JobFactory, unit: Unit, units: Units) -> Unit:
+    """The first of the units whose work is on this one's branch."""
+    while not jobs.config.phase_of(unit).spec.land:
+        before = (units[id] for id in unit.after if id in units and units[id].checkout.branch)
+        if not (earlier := next(before, None) or builds_on(jobs, unit, jobs.job(unit, units), units)):
+            break
+        unit = earlier
+    return unit

@@ -1,0 +1,89 @@
+"""The files of a commit, as a unit's `inputs` see them."""
+
+import os
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import islice, takewhile
+from pathlib import Path
+
+from fansup.plan.items.globs import ask_git, choices_of
+
+_SUBMODULE = "160000"
+_RAW = re.compile(r":(\d+) (\d+) (\w+) (\w+) \w+\0([^\0]+)\0")
+
+
+class Tree:
+    def __init__(self, blobs: dict[str, str]) -> None:
+        self.blobs = blobs
+        """The mode and id of each file, by its path."""
+        self._paths = sorted(blobs)
+
+    def matches(self, pattern: str) -> Iterator[str]:
+        """As `Glob`, for a pattern from the top. A folder stands for its files."""
+        if pattern in self.blobs:
+            yield pattern
+            return
+        folder, rest = pattern, list[str]()
+        while folder and not any(self._below(folder)):
+            folder, last = os.path.split(folder)
+            rest.insert(0, last)
+        choices = [choice.split("/") for choice in choices_of("/".join(rest) or "**")]
+        for path in self._below(folder):
+            names = path[len(folder) :].lstrip("/").split("/")
+            if any(_fits(names, parts) for parts in choices):
+                yield path
+
+    def _below(self, folder: str) -> Iterator[str]:
+        prefix = f"{folder}/" if folder else ""
+        places = range(bisect_left(self._paths, prefix), len(self._paths))
+        return takewhile(lambda path: path.startswith(prefix), map(self._paths.__getitem__, places))
+
+
+def _fits(names: Sequence[str], parts: Sequence[str]) -> bool:
+    if not (names and parts):
+        return not (names or parts)
+    name, part = names[0], parts[0]
+    if part == "**":
+        may_cross = not name.startswith(".") and (len(names) == 1 == len(parts) or _fits(names[1:], parts))
+        return may_cross or _fits(names, parts[1:])
+    is_shown = part.startswith(".") or not name.startswith(".")
+    return is_shown and fnmatchcase(name, part) and _fits(names[1:], parts[1:])
+
+
+def _ask(folder: Path, *args: str) -> str:
+    return os.fsdecode(ask_git(folder, *args))
+
+
+def commit_at(folder: Path, name: str) -> str:
+    return _ask(folder, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
+
+
+@lru_cache(maxsize=4)
+def tree_of(folder: Path, commit: str, landed: frozenset[str] = frozenset()) -> Tree:
+    """What the `landed` commits did to a file is undone, unless someone has changed it since."""
+    entries = _ask(folder, "ls-tree", "-r", "-z", "--full-tree", commit).split("\0")[:-1]
+    blobs = {path: facts for facts, _, path in (entry.partition("\t") for entry in entries)}
+    edits = _edits(folder, landed)
+    for path in {path for path, _ in edits}:
+        while earlier := edits.get((path, blobs.get(path, ""))):
+            blobs[path] = earlier.pop()
+    return Tree({path: facts for path, facts in blobs.items() if facts and not facts.startswith(_SUBMODULE)})
+
+
+def _edits(folder: Path, commits: Iterable[str]) -> dict[tuple[str, str], list[str]]:
+    """For each file and version that the commits wrote, the versions that it replaced, oldest first."""
+    edits, ids = defaultdict(list), iter(commits)
+    raw = "--format=", "--raw", "-z", "--no-renames", "--no-abbrev", "--no-relative", "--no-show-signature"
+    while some := list(islice(ids, 1000)):
+        log = _ask(folder, "log", *raw, "--no-walk", "--reverse", "--ignore-missing", *some, "--")
+        for old_mode, new_mode, old, new, path in _RAW.findall(log):
+            edits[path, _facts(new_mode, new)].append(_facts(old_mode, old))
+    return edits
+
+
+def _facts(mode: str, blob: str) -> str:
+    return f"{mode} blob {blob}" if int(mode) else ""
