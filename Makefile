@@ -34,6 +34,7 @@ test-wheel:
 chaos: $(VENV)/installed
 	$(BIN)/python -m tests.chaos
 	$(BIN)/python -m tests.everything
+	$(BIN)/python -m tests.pairs
 
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.peer

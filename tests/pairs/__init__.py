@@ -1,0 +1,1 @@
+"""A property test of all features together. `__main__.py` says how to run it."""
