@@ -47,6 +47,7 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.accounts
 	$(BIN)/python -m benchmarks.budget
 	$(BIN)/python -m benchmarks.landing
+	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.tui

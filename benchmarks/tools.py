@@ -16,7 +16,7 @@ import os, sys, time
 started = time.monotonic()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
 with open(sys.argv[1], "w") as file:
-    print(time.monotonic() - started, usage.ru_maxrss, file=file)
+    print(time.monotonic() - started, usage.ru_maxrss, usage.ru_utime + usage.ru_stime, file=file)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -25,6 +25,7 @@ class Cost(NamedTuple):
     seconds: float
     megabytes: float
     """The peak of the largest process."""
+    cpu_seconds: float
 
 
 @contextmanager
@@ -44,8 +45,8 @@ def timed(project, *argv, code=0):
     measure = [sys.executable, "-IS", "-c", _MEASURE, usage]
     ended = subprocess.run([*measure, *argv], cwd=project.path, env=project.env, **quiet)
     assert code is None or ended.returncode == code, f"{argv} exited {ended.returncode}"
-    seconds, peak = map(float, usage.read_text().split())
-    return Cost(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
+    seconds, peak, cpu = map(float, usage.read_text().split())
+    return Cost(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6, cpu)
 
 
 def parallel():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.editing.repository import Repository, units
+from tests.editing.repository import GIT, Repository, units
 from tests.editing.test_landing import BRANCH, IN_THE_QUEUE, LAND, OWN_FILE, TOGETHER, with_agent
 from tests.project import Project, toml
 
@@ -39,11 +39,11 @@ def test_two_units_of_one_source_change_its_new_file_without_a_conflict(project,
     assert [repository.show(BRANCH, file).count("fixed") for file in ("a.txt", "b.txt")] == [2, 2]
 
 
-def test_a_source_lands_nothing_through_a_unit_that_is_rejected_or_blocked(project, repository):
+def test_a_source_lands_nothing_through_a_unit_that_is_blocked(project, repository):
     stacked(project, ON_THE_SOURCE[0], first=f"{OWN_FILE}; echo KEY=1 >.env")
     project.run(code=75)
     assert {unit["reason"] for id, unit in project.units().items() if "fix" in id} == {"files"}
-    assert not repository.git("branch", "--list", BRANCH)
+    assert repository.changes(BRANCH) == []
 
 
 @pytest.mark.parametrize(
@@ -52,12 +52,15 @@ def test_a_source_lands_nothing_through_a_unit_that_is_rejected_or_blocked(proje
         ('["sh", "test.sh"]', "[ $FANSUP_ITEM = $last ]"),
         ('"sh test.sh"\nenv = { NAME = "{{ item }}" }', "[ $NAME = $last ]"),
         ('"sh test.sh"', 'eval "[ \\$FAN"SUP_ITEM" = $last ]"'),
+        ('"sh ci.sh"', '[ "${FANSUP_ITEM:-$last}" = $last ]'),
     ],
-    ids=["named", "env", "hidden"],
+    ids=["named", "env", "hidden", "nested"],
 )
 @pytest.mark.parametrize("last", "abc")
 def test_no_unit_lands_whose_own_check_fails_on_the_branch(project, check, script, last):
-    repository = Repository(project, {"test.sh": f"last={last}; {IN_THE_QUEUE} || exit 0; {script}"})
+    repository = Repository(
+        project, {"ci.sh": "sh ./test.sh", "test.sh": f"last={last}; {IN_THE_QUEUE} || exit 0; {script}"}
+    )
     project.shell(OWN_FILE, "abc", "worktree = true")
     project.run()
     project.shell(OWN_FILE, "abc", f"{LAND}land_retries = 0\ncheck = {check}")
@@ -219,3 +222,51 @@ def test_a_conversation_that_is_too_long_to_resume_starts_afresh_once(project, o
     prompt = (project.path / "prompt.log").read_text()
     assert (units(project)["work"].attempts, prompt[:5]) == (3, "Task.")
     assert ("I began with the parser." in prompt, "Lacking" in prompt) == (True, True)
+
+
+def test_a_command_is_not_run_again_over_a_mend_by_hand(project, repository):
+    project.shell("echo $FANSUP_ITEM >>notes.txt", "ab", "worktree = true")
+    project.run()
+    (mend := Path(units(project)["work:b"].checkout.cwd, "mend.txt")).touch()
+    project.shell("echo $FANSUP_ITEM >>notes.txt", "ab", LAND)
+    assert "changes that its command did not make" in project.run(code=1)
+    assert mend.exists()
+
+
+def test_a_mend_to_a_source_changes_what_was_built_on_it_and_lands_with_that(project, repository):
+    stacked(project, ON_THE_SOURCE[0], "worktree = true")
+    project.run()
+    Path(units(project)["work:a"].checkout.cwd, "a.txt").write_text("mended\n")
+    stacked(project, ON_THE_SOURCE[0])
+
+    assert "lacks the work of work:a" in project.run()
+    assert "lacks the work" not in project.run("--rerun-changed")
+
+    assert [repository.show(BRANCH, name) for name in ("a.txt", "a.fixed")] == ["mended"] * 2
+    assert units(project)["fix:a"].attempts == 2
+
+
+def test_a_source_that_lands_on_another_branch_is_taken_along_too(project, repository):
+    stacked(project, ON_THE_SOURCE[0])
+    plan = project.path / "plan.toml"
+    plan.write_text(plan.read_text().replace("worktree = true", 'worktree = true\nland = "draft"', 1))
+    project.run()
+    assert repository.changes(BRANCH) == ["a.fixed", "a.txt", "b.fixed", "b.txt"]
+
+
+def test_work_that_was_reverted_lands_again_after_a_redo(project, repository):
+    project.shell(OWN_FILE, "a", LAND)
+    project.run()
+    repository.git("switch", BRANCH)
+    repository.git(*GIT.split()[1:], "revert", "--no-edit", "HEAD")
+    repository.git("switch", "main")
+    project.ctl("redo", "work:a")
+    project.run()
+    assert repository.changes(BRANCH) == ["a.txt"]
+
+
+@pytest.mark.usefixtures("repository")
+def test_done_work_that_left_the_plan_before_it_had_land_is_named(project):
+    for items, keys in ("ab", "worktree = true"), ("b", "worktree = true"), ("b", LAND):
+        project.shell(OWN_FILE, items, keys)
+        assert ("lacks the work of work:a" in project.run()) == (keys == LAND)

@@ -216,3 +216,40 @@ def test_map_never_prints_what_an_earlier_command_or_file_gave(project):
         project.write("b", "b")
         assert printed("--", "cat") == [text, "b"]
         assert printed("--name", "n", "--", "echo", text) == [text, "a", text, "b"]
+
+
+def test_the_results_of_a_deep_pipeline_stay_while_its_first_phase_is_renewed(project):
+    phase = '[[phase]]\nname = "{}"\nfor_each = {{ phase = "{}" }}\nshell = "true"\n'
+    for version, flags, code in ("old", [], 0), ("new", ["--rerun-changed", "--first", "1"], 75):
+        versioned(project, version, phase.format("second", "work") + phase.format("third", "second"))
+        project.run(*flags, code=code)
+        assert len(rows(project)) == 12
+
+
+def test_a_landing_branch_that_is_merged_and_deleted_changes_no_input(project):
+    repository = Repository(project, {"docs/rules.md": "old\n"})
+    project.shell(READS, "ab", LANDS)
+    project.run()
+    repository.git("merge", "--squash", "all")
+    repository.commit()
+    repository.git("branch", "-D", "all")
+    assert ran(project, "--rerun-changed") == []
+
+
+@pytest.mark.usefixtures("repository")
+def test_a_unit_that_starts_from_a_landing_branch_is_changed_by_what_lands_there(project):
+    later = 'land = "all"\n[[phase]]\nname = "review"\nworktree = true\nbase = "all"\nshell = "cat a.txt"'
+    for text in "old", "new":
+        tasks(project, f"worktree = true\n{later}", a=text)
+        project.run("--rerun-changed")
+        assert project.results()["review"] == text
+
+
+def test_an_input_that_is_a_link_counts_by_its_target(project):
+    (project.path / "CLAUDE.md").symlink_to("AGENTS.md")
+    repository = Repository(project, {"AGENTS.md": "old"})
+    project.shell(RAN, "a", 'worktree = true\ninputs = ["CLAUDE.md"]')
+    project.run()
+    project.write("AGENTS.md", "new")
+    repository.commit()
+    assert ran(project, "--rerun-changed") == ["work:a"]

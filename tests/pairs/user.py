@@ -35,7 +35,7 @@ class User:
         self.story, self.by_hand, self.sent = [], {}, {}
         """What was done, the work that was given by hand, and the messages that have to count in the end."""
         self.races = 0
-        """How often an input was edited under a running agent, which may or may not have read it by then."""
+        """How often something was edited while units were starting or running, and so perhaps too late."""
         self._edits, self._count, self._is_live = [], 0, False
         plan.write(project)
 
@@ -99,6 +99,7 @@ class User:
 
     def _set(self, name, version):
         self.story.append(f"edit {name} = {version}")
+        self.races += bool(self.project.processes())
         self.plan.versions[name] = version
         self.plan.write(self.project)
 

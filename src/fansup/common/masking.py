@@ -23,7 +23,7 @@ MARGIN = 200
 _SHORTEST, _SHORTEST_PHRASE, _SHORTEST_KEY = 6, 10, 16
 _SURE_NAME = re.compile(
     r"(?:token|secret|passw(?:or)?d|passphrase|_pwd|credentials?|authorization|cookie|webhook(?:_url)?"
-    r"|(?:api|access|secret|private|auth)_?key|(?:db|smtp|mail|ssh)_?pass)(?:_?\d+)?$"
+    r"|(?:api|access|secret|private|auth)_?key|(?:db|smtp|mail|ssh)pass|_pass|_auth)(?:_?\d+)?$"
 )
 _LIKELY_NAME = re.compile(r"(?:^|_)(?:(?:api)?key|token|secret|pass(?:word)?|pat|auth|bearer)s?(?:_|\d|$)")
 _CHANGE_OF_KIND = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")

@@ -226,8 +226,12 @@ class Checkout(_Record, frozen=True):
     changed_files: int | None = None
     content: str | None = None
     """A digest of what the unit has changed. Unlike a commit's id, it is the same for the same work."""
+    is_stacked: bool = False
+    """The branch began at its source's."""
     carries: str | None = None
-    """The commit of its source's that the branch began at, if that work lands with the unit's own."""
+    carried_as: str | None = None
+    """The commit of its source's whose work lands with the unit's own, and the one that has it here."""
+    is_edited_by_hand: bool = False
     landed: str | None = None
     """The latest commit of the unit's on the landing branch."""
     landed_before: tuple[str, ...] = ()

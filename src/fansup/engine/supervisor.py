@@ -4,6 +4,7 @@ import math
 import signal
 from collections.abc import Callable
 from contextlib import closing, nullcontext
+from itertools import chain
 
 import anyio
 from anyio.abc import TaskStatus
@@ -12,10 +13,11 @@ from fansup.common.errors import UserError
 from fansup.common.time import Now, format_duration, now
 from fansup.core.commands import Approve, Cancel, Command, Finish, Redo, Reload, Send
 from fansup.core.events import Event, Noticed, RunEnded, RunStarted
-from fansup.core.exit_codes import WORK_LEFT, exit_code
+from fansup.core.exit_codes import ALL_DONE, WORK_LEFT, exit_code
 from fansup.core.scheduler import CutOff, HealthCheck, Idle, Open, Prepare, Start, Unpark
 from fansup.core.states import State
 from fansup.engine.assembly import Engine
+from fansup.engine.landing.audit import left_behind
 from fansup.engine.lifecycle.health_checks import HealthChecks
 from fansup.engine.reporting.hints import Hints
 from fansup.engine.reporting.messages import describe_rest
@@ -220,6 +222,9 @@ class Supervisor:
         if not was_over:
             seen, seconds = publisher.overview(at), at.wall - publisher.started.wall
             spent = seen.tokens, seen.cost_usd, seen.cost_estimated
+            everyone = chain(self._scheduler.units.values(), self._engine.jobs.gone.values())
+            for warning in left_behind(self._config.plan, everyone) if code == ALL_DONE else ():
+                self._events.warn(warning)
             self._events.append(RunEnded(seen.counts, code, seen.why, seconds, *spent))
             self._hints.at_the_end()
             if self._config.options.first or self._config.options.only:

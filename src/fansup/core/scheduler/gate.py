@@ -256,7 +256,8 @@ class Gate(SchedulerPart):
         if self._check_due(pool, now):
             return Idle(WaitCause.OUTAGE if pool.health.outage else WaitCause.DOUBT)
         if not phase.has_passed and any(
-            slot.only_checks and slot.phase is phase for slot in self.slots.values()
+            slot.only_checks and slot.counts_toward_cap and slot.phase is phase
+            for slot in self.slots.values()
         ):
             return Idle(WaitCause.RECHECK)
         if not self.budget.has_room_for(phase, lane.target):

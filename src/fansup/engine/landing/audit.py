@@ -8,6 +8,7 @@ from pathlib import Path
 from fansup.common.errors import UserError
 from fansup.common.text import some_of
 from fansup.core.model import Unit
+from fansup.core.states import State
 from fansup.engine.worktrees.git import Git
 from fansup.plan.load import Plan
 
@@ -32,6 +33,37 @@ def missing_work(plan: Plan, units: Iterable[Unit]) -> Iterator[str]:
                     f"{branch} lacks the commits that {some_of([ids[commit] for commit in lost])} landed as. "
                     "Unless you have merged that work in another form, cherry-pick them: "
                     "`fansup results --json` has each as `landed`."
+                )
+
+
+def left_behind(plan: Plan, units: Iterable[Unit]) -> Iterator[str]:
+    """Done work that no queue takes: the plan has dropped its unit, or no unit has carried it along."""
+    branches = {name: phase.spec.land for name, phase in plan.phases.items() if phase.spec.land}
+    for phase in plan.phases.values():
+        if (
+            phase.source
+            and phase.spec.land
+            and "source" in phase.templates.uses("cwd") | phase.templates.uses("base")
+        ):
+            branches.setdefault(phase.source, phase.spec.land)
+    heads: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for unit in units if branches else ():
+        checkout, is_on_its_way = unit.checkout, unit.gone and unit.source
+        is_unlanded = unit.state is State.DONE and checkout.changed_files and not checkout.has_landed
+        if (
+            is_unlanded
+            and not is_on_its_way
+            and checkout.repository
+            and checkout.head
+            and unit.phase in branches
+        ):
+            heads[checkout.repository, branches[unit.phase]][checkout.head] = unit.id
+    for (repository, branch), ids in heads.items():
+        with suppress(UserError):
+            if left := _not_on(Git(Path(repository)), branch, list(ids)):
+                yield (
+                    f"{branch} lacks the work of {some_of([ids[head] for head in left])}, which no unit "
+                    "of the plan lands. `fansup diff` shows it."
                 )
 
 

@@ -29,6 +29,7 @@ from fansup.engine.run.debug import explain
 from fansup.engine.run.store import Store
 from fansup.engine.stages.git_steps import run_git
 from fansup.engine.stages.step import Aborted, Rejected, StepFailed, StepRunner
+from fansup.engine.units.lineage import is_landed_by_others
 from fansup.engine.worktrees.git import Git
 from fansup.engine.worktrees.landing import checked_out_in
 
@@ -196,7 +197,8 @@ class Queue:
         before = (*old.landed_before, old.landed) if old.landed and commit not in (None, old.landed) else None
         new = replace(old, landed=commit or old.landed, landed_before=before or old.landed_before)
         put(unit, replace(new, landed_head=head, head=head, landing=None))
-        if source and old.carries and source.checkout.landed_head not in (old.carries, source.checkout.head):
+        is_news = source and source.checkout.landed_head not in (old.carries, source.checkout.head)
+        if source and old.carries and is_news and is_landed_by_others(entry.context.jobs, source):
             put(
                 source,
                 replace(source.checkout, landed=commit or source.checkout.landed, landed_head=old.carries),

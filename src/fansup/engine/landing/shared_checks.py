@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from fansup.plan.phase import PhasePlan
 
 _OF_EVERY_UNIT = "FANSUP_UNIT", "FANSUP_ITEM", "FANSUP_ATTEMPT"
 _WORD = re.compile(r"""(?:\$\{?PWD\}?/)?([^\s"';&|()<>=]{1,300})""")
-_LARGEST_SCRIPT = 1 << 20
+_LARGEST_SCRIPT, _SEARCHED_FOR_NAMES, _MOST_SCRIPTS = 1 << 20, 4000, 20
 _RECIPES = {
     "make": ["Makefile"],
     "just": ["justfile"],
@@ -23,17 +24,26 @@ def own_variables(phase: PhasePlan) -> list[str]:
     return [*_OF_EVERY_UNIT, *(name for name, template in pairs if template.names - {"vars"})]
 
 
-def reads_any(argv: Sequence[str], variables: Iterable[str], folders: Iterable[Path]) -> bool:
-    """Whether a command line, or a script that it names, mentions one of the variables."""
-    mention = re.compile(rf"FANSUP_|\b(?:{'|'.join(variables)})\b".encode())
-    if mention.search((line := " ".join(argv)).encode(errors="replace")):
-        return True
-    words = set(_WORD.findall(line))
-    words.update(name for word in list(words) for name in _RECIPES.get(Path(word).name, ()))
-    below = ["", *re.findall(r"\bcd +([\w./-]+)", line)]
-    return any(
-        mention.search(_script(folder / sub / word)) for folder in folders for sub in below for word in words
-    )
+def reads_any(argv: Sequence[str], variables: Iterable[str], folders: Sequence[Path]) -> bool:
+    """Whether a command line mentions one of the variables, or a script does that it leads to."""
+    mention = re.compile(rf"FANSUP_|\b(?:{'|'.join(variables)})\b")
+    texts, seen = [" ".join(argv)], set[Path]()
+    for text in islice(texts, _MOST_SCRIPTS):
+        if mention.search(text):
+            return True
+        words = dict.fromkeys(_WORD.findall(text[:_SEARCHED_FOR_NAMES]))
+        names = [*words, *(name for word in words for name in _RECIPES.get(Path(word).name, ()))]
+        below = ["", *re.findall(r"\bcd +([\w./-]+)", text)[:5]]
+        files = [
+            file
+            for folder in folders
+            for sub in below
+            for name in names
+            if (file := folder / sub / name) not in seen
+        ]
+        seen.update(files)
+        texts += filter(None, (_script(file).decode(errors="replace") for file in dict.fromkeys(files)))
+    return False
 
 
 def _script(file: Path) -> bytes:

@@ -4,12 +4,15 @@ from dataclasses import dataclass, field
 
 import anyio
 
+from fansup.common.time import now
+from fansup.core.model import Unit
 from fansup.engine.run.part import EnginePart
 from fansup.engine.stages import stages
 from fansup.engine.stages.context import StageContext
 from fansup.engine.stages.step import StepRunner
 from fansup.engine.units.lineage import builds_on
 from fansup.engine.units.reconcile import Reconciler
+from fansup.engine.units.results import Result
 from fansup.engine.worktrees.diff import has_later_edits
 from fansup.engine.worktrees.paths import is_in_worktree, path_of
 
@@ -27,6 +30,10 @@ class Workplaces(EnginePart):
         unit = context.unit
         goes_on = unit.conversation.resumable or unit.routing.begun_on or unit.checkout.sent_back
         if unit.checkout.branch and not goes_on and self.reconciler.staleness.is_on_old_ground(unit):
+            is_edited = unit.checkout.is_edited_by_hand or unit.work.by_hand
+            if is_edited or (unit.checkout.head and has_later_edits(self.config.folder, unit)):
+                place = path_of(self.config.folder, unit)
+                self.events.warn(f"{unit.id} starts in a new worktree. Your edits to it stay in {place}.")
             self.reconciler.start_clean(unit)
         await self._restore_source(context)
 
@@ -58,14 +65,30 @@ class Workplaces(EnginePart):
                 await stages.commit(context)
             else:
                 await stages.find_protected(context)
+            if source := context.carried:
+                await self._look_at_source(source, context)
+
+    async def _look_at_source(self, source: Unit, context: StageContext) -> None:
+        """If the user has edited the source, what was built on it is changed, and lands that later."""
+        if not await anyio.to_thread.run_sync(has_later_edits, self.config.folder, source):
+            return
+        earlier = self._context(source, context)
+        earlier.result = Result.stored(self.store.journal, source.id)
+        await stages.commit(earlier)
+        self.scheduler.records.doing(source, "")
+        self.reconciler.compare_dependents(source, now())
+
+    def _context(self, source: Unit, context: StageContext) -> StageContext:
+        return StageContext(
+            context.jobs, StepRunner(source.id, self.children, self.scheduler, self.events), source
+        )
 
     async def _restore_source(self, context: StageContext) -> None:
         """The unit works where its source did, and `clean` may have removed that worktree."""
         if not context.unit.source or context.job.cwd.is_dir():
             return
         if source := builds_on(context.jobs, context.unit, context.job, self.scheduler.units):
-            steps = StepRunner(source.id, self.children, self.scheduler, self.events)
-            await self._restore_source(earlier := StageContext(context.jobs, steps, source))
+            await self._restore_source(earlier := self._context(source, context))
             async with self._adding:
                 if not is_in_worktree(self.config.folder, source):
                     await stages.add_worktree(earlier)

@@ -12,7 +12,7 @@ from fansup.engine.attempt.invocation import environment
 from fansup.engine.run.config import RunConfig
 from fansup.engine.stages.step import StepRunner
 from fansup.engine.units.jobs import JobFactory
-from fansup.engine.units.lineage import builds_on, carried_by, founder
+from fansup.engine.units.lineage import builds_on, carried_by, founder, is_landed_by_others, unlanded_since
 from fansup.engine.units.results import Result
 from fansup.journal.rows import Attempt
 from fansup.plan.jobs.job import Job
@@ -72,8 +72,22 @@ class StageContext:
     def landed_part(self) -> tuple[str | None, str | None]:
         """The unit's `landed` and `landed_head`, or else its source's, which a sibling may have landed."""
         own, source = self.unit.checkout, self.carried
-        part = source.checkout if source and own.carries and not own.landed_head else own
-        return part.landed, part.landed_head
+        if source and own.carries and not own.landed_head and self.is_delivered(own.carries):
+            return source.checkout.landed, own.carried_as
+        return own.landed, own.landed_head
+
+    def is_delivered(self, commit: str | None) -> bool:
+        """Whether another unit has landed the source's work up to this commit."""
+        source = self.carried
+        return bool(
+            source and is_landed_by_others(self.jobs, source) and source.checkout.landed_head == commit
+        )
+
+    def to_carry(self, commit: str | None) -> list[str | None] | None:
+        """The commits before and after the source's work that the landing branch lacks, if there is any."""
+        if not (self.carried and commit) or self.is_delivered(commit):
+            return None
+        return [unlanded_since(self.jobs, self.carried, self.scheduler.units), commit]
 
     @property
     def timeout(self) -> float:

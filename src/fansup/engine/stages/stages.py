@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import anyio.to_thread
 
+from fansup.common.errors import UserError
 from fansup.common.records import replace
 from fansup.common.text import some_of
 from fansup.core.model import Unit
@@ -18,6 +19,7 @@ from fansup.core.states import Reason
 from fansup.engine.stages import git_steps
 from fansup.engine.stages.context import StageContext, commit_message
 from fansup.engine.stages.step import Ended, Rejected, StepFailed
+from fansup.engine.units.lineage import builds_on
 from fansup.engine.worktrees.paths import checkout_around, is_in_worktree, path_of
 from fansup.plan.items.globs import choices_of
 from fansup.plan.jobs.check_scripts import scripts_of
@@ -40,26 +42,32 @@ _MOST_CONFLICTS = 200
 async def add_worktree(context: StageContext) -> None:
     land, job, unit, parent = context.phase.spec.land, context.job, context.unit, context.config.worktree_dir
     after = {} if land else _branches_before(unit, context.scheduler.units)
-    # Until its source's work has landed, a unit that is to land it starts from that, and not from the tip.
-    if (source := context.carried) and not source.checkout.has_landed:
-        await git_steps.create(
-            context.steps, unit, job.cwd, parent, base=source.checkout.head, land=None, after={}
-        )
-        take_source_along(context)
-    else:
-        base = context.land_base if land else job.base
-        await git_steps.create(context.steps, unit, job.cwd, parent, base=base, land=land, after=after)
+    base = context.land_base if land else job.base
+    await git_steps.create(context.steps, unit, job.cwd, parent, base=base, land=land, after=after)
+    source, checkout = context.carried, unit.checkout
+    if not (land or checkout.head) and builds_on(context.jobs, unit, job, context.scheduler.units):
+        context.scheduler.records.put(unit, replace(checkout, is_stacked=True))
+    is_bare = not (checkout.carries or checkout.head or checkout.is_stacked)
+    if source and is_bare and (work := context.to_carry(source.checkout.head)):
+        path = str(path_of(context.config.folder, unit))
+        if made := await git_steps.run_git(context.steps, "carry", path=path, base=checkout.base, work=work):
+            new = replace(checkout, base=made["base"], carries=work[1], carried_as=made["head"])
+            context.scheduler.records.put(unit, new)
 
 
 def take_source_along(context: StageContext) -> bool:
-    """Make the source's work count as the unit's, so that it is shown, vetted and landed with it.
+    """Make the source's work count as that of a unit which was done before its phase had `land`.
 
-    Returns whether that was still to do.
+    That work is then shown, vetted and landed with the unit's own. Returns whether that was still to do.
     """
-    unit, checkout, source = context.unit, context.unit.checkout, context.carried
-    if not source or checkout.carries or checkout.landed_head or checkout.base != source.checkout.head:
+    unit, checkout = context.unit, context.unit.checkout
+    if checkout.carries or checkout.landed_head or not (source := context.carried):
         return False
-    context.scheduler.records.put(unit, replace(checkout, carries=checkout.base, base=context.land_base))
+    if checkout.base != source.checkout.head and not checkout.is_stacked:
+        return False
+    if not (work := context.to_carry(checkout.base)):
+        return False
+    context.scheduler.records.put(unit, replace(checkout, base=work[0], carries=work[1], carried_as=work[1]))
     return True
 
 
@@ -83,11 +91,13 @@ async def catch_up(context: StageContext) -> None:
         str(path_of(context.config.folder, context.unit)),
     )
     if not context.phase.spec.agent:
-        source, head = context.carried, unit.checkout.head
-        carried = None
-        if source and unit.checkout.carries and source.checkout.landed_head != unit.checkout.carries:
-            carried = [source.checkout.landed_head or context.land_base, unit.checkout.carries]
-        await git_steps.run_git(context.steps, "reset", path=path, land=land, head=head, carried=carried)
+        if unit.checkout.is_edited_by_hand:
+            raise UserError(
+                f"it has changes that its command did not make. Merge {land} there, then `ctl done`"
+            )
+        known = {"head": unit.checkout.head, "work": context.to_carry(unit.checkout.carries)}
+        carried_as = await git_steps.run_git(context.steps, "reset", path=path, land=land, **known)
+        context.scheduler.records.put(unit, replace(unit.checkout, carried_as=carried_as))
         context.steps.forget("setup")
         return
     known = {"base": unit.checkout.base, "landed_head": context.landed_part[1]}
@@ -185,7 +195,11 @@ async def commit(context: StageContext) -> None:
     to_mend = (one for one in review.findings if one.reason is Reason.FILES and one not in review.waived)
     faulted = [path for one in to_mend for path in one.paths] if context.attempt else []
     options = {"checked": bool(job.check), "faulted": faulted, **_what_to_protect(context)}
+    before = unit.checkout.head
     await git_steps.commit(context.steps, unit, job.cwd, message, **options)
+    # With no turn since the last commit, any new work is the user's.
+    if before not in (None, unit.checkout.head) and (unit.is_parked or review.is_accepted):
+        context.scheduler.records.put(unit, replace(unit.checkout, is_edited_by_hand=True))
 
 
 async def find_protected(context: StageContext) -> None:

@@ -53,11 +53,12 @@ class InputTracker(EnginePart):
     def _tree(self, top: Path, land: str | None, start: str) -> Tree:
         if (key := (top, land, start)) not in self._trees:
             tip = land and commit_at(top, f"refs/heads/{land}")
-            tree = tree_of(top, tip, self._landed()) if tip else tree_of(top, commit_at(top, start))
-            self._trees[key] = tree
+            self._trees[key] = tree_of(top, tip or commit_at(top, start), self._landed())
         return self._trees[key]
 
     def _landed(self) -> frozenset[str]:
+        if not any(phase.spec.land for phase in self.config.plan.phases.values()):
+            return frozenset()
         checkouts = [one.checkout for one in (*self.scheduler.units.values(), *self.jobs.gone.values())]
         commits = ((one.landed, *one.landed_before, *(one.landing or ())[:1]) for one in checkouts)
         return frozenset(commit for some in commits for commit in some if commit)

@@ -25,9 +25,33 @@ def carried_by(jobs: JobFactory, unit: Unit, job: Job, units: Units) -> Unit | N
 
 def founder(jobs: JobFactory, unit: Unit, units: Units) -> Unit:
     """The first of the units whose work is on this one's branch."""
-    while not jobs.config.phase_of(unit).spec.land:
-        before = (units[id] for id in unit.after if id in units and units[id].checkout.branch)
-        if not (earlier := next(before, None) or builds_on(jobs, unit, jobs.job(unit, units), units)):
-            break
-        unit = earlier
+    while earlier := _below(jobs, unit, units):
+        unit = earlier[0]
     return unit
+
+
+def unlanded_since(jobs: JobFactory, unit: Unit, units: Units) -> str | None:
+    """The commit after which a source's branch has work that no unit has taken along yet."""
+    while not (unit.checkout.landed_head and is_landed_by_others(jobs, unit)):
+        earlier = _below(jobs, unit, units)
+        if not (
+            left := [
+                one for one in earlier if not (one.checkout.has_landed and is_landed_by_others(jobs, one))
+            ]
+        ):
+            return unit.checkout.base
+        unit = left[0] if len(earlier) == 1 else founder(jobs, left[0], units)
+    return unit.checkout.landed_head
+
+
+def is_landed_by_others(jobs: JobFactory, source: Unit) -> bool:
+    """Whether `landed` is for the branch of the units that take its work along, as it has none of its own."""
+    return not jobs.config.phase_of(source).spec.land
+
+
+def _below(jobs: JobFactory, unit: Unit, units: Units) -> list[Unit]:
+    """The units whose branches this one's began at."""
+    if jobs.config.phase_of(unit).spec.land:
+        return []
+    before = [units[id] for id in unit.after if id in units and units[id].checkout.branch]
+    return before or [*filter(None, [builds_on(jobs, unit, jobs.job(unit, units), units)])]

@@ -122,7 +122,7 @@ class Reconciler(EnginePart):
     def phase_opened(self, name: str, now: Now, warn: bool = True) -> None:
         self.staleness.forget()
         self.inputs.look_again()
-        if (phase := self.config.plan.phases.get(name)) and phase.is_compared_late:
+        if (phase := self.config.plan.phases.get(name)) and (phase.is_compared_late or phase.spec.base):
             self.decide_when(phase, now)
             own = [unit for unit in self.scheduler.units.values() if unit.phase == name]
             self.apply(self._differ.comparison(own, self.jobs.bad_inputs), now, warn)
@@ -383,8 +383,9 @@ class Reconciler(EnginePart):
         source = self.scheduler.units.get(unit.source or "")
         # A unit whose source is to run again is likely to come back, so it is not reported.
         self.tally["gone"] += unit.id in self._stored and (source is None or source.state is State.DONE)
+        is_disowned = source and source.state is State.DONE
         source = source or self._stored.get(unit.source or "")
-        fed_by = source.result_number if source and (source.gone or source.state is not State.DONE) else 0
+        fed_by = source.result_number if source and not is_disowned else 0
         if fed_by != unit.former.fed_by:
             self.scheduler.records.put(unit, replace(unit.former, fed_by=fed_by))
         self.scheduler.retire(unit)

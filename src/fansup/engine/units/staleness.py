@@ -4,6 +4,7 @@ A unit uses its definition, its `inputs`, and the results and code of the units 
 a digest when its work begins, so no command has to say what its effects are.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -86,10 +87,14 @@ class Staleness(EnginePart):
         inputs, used = unit.ran_with.inputs, None
         if phase := self.config.plan.phases.get(unit.phase):
             used = self._uses(unit, units) or None
-            # Those releases went by the checkout's HEAD, wherever the unit ran.
-            if inputs and (phase.spec.land or phase.spec.base or "source" in phase.templates.uses("cwd")):
-                with suppress(UserError):
-                    inputs = self.inputs.digest(unit, self.jobs.job(unit, units), units), *inputs
+            # Those releases went by the checkout's HEAD, wherever the unit ran, and followed no link.
+            with suppress(UserError):
+                job = self.jobs.job(unit, units) if inputs else None
+                is_elsewhere = phase.spec.land or phase.spec.base or "source" in phase.templates.uses("cwd")
+                if job and (
+                    is_elsewhere or any(os.path.islink(phase.root / one) for one in job.inputs or ())
+                ):
+                    inputs = self.inputs.digest(unit, job, units), *inputs
         return replace(unit, ran_with=replace(unit.ran_with, inputs=inputs, used=used, is_unrecorded=False))
 
     def _was_given_other_work(self, unit: Unit, units: Units) -> bool:
@@ -103,7 +108,11 @@ class Staleness(EnginePart):
         if unit.source in uses and phase.for_each and phase.for_each.split:
             # The unit was given only its own part of that result, which is its item.
             uses[unit.source] = Use(code=uses[unit.source].code)
-        return uses | {f"#{name}": self._given_by_phase(name, units) for name in sorted(phase.reads)}
+        reads, phases = set(phase.reads), self.config.plan.phases
+        if phase.spec.base and self.scheduler.is_open(phase.name):
+            # The unit starts from all that these phases have landed.
+            reads.update(name for name in phase.earlier if phases[name].spec.land == phase.spec.base)
+        return uses | {f"#{name}": self._given_by_phase(name, units) for name in sorted(reads)}
 
     def _given_by(self, unit: Unit) -> Use:
         if unit.id not in self._given:

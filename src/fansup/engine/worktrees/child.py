@@ -9,7 +9,7 @@ from fansup.engine.worktrees.commit import commit
 from fansup.engine.worktrees.create import create
 from fansup.engine.worktrees.findings import protected_on_branch
 from fansup.engine.worktrees.landing import advance, show, stack
-from fansup.engine.worktrees.merges import catch_up, stage_resolved, start_over
+from fansup.engine.worktrees.merges import carry, catch_up, stage_resolved, start_over
 from fansup.engine.worktrees.notes import note_changes, note_checked, note_setup
 
 _CALLS: dict[str, Callable[..., object]] = {
@@ -19,6 +19,7 @@ _CALLS: dict[str, Callable[..., object]] = {
     "checked": note_checked,
     "commit": commit,
     "diff": protected_on_branch,
+    "carry": carry,
     "merge": catch_up,
     "reset": start_over,
     "add": stage_resolved,

@@ -12,7 +12,7 @@ from fansup.engine.worktrees.notes import Notes
 _CAN_BE_MADE_AGAIN = re.compile(
     r"node_modules|bower_components|site-packages|\.?venv|__pycache__|\.(tox|nox|eggs|gradle|next|nuxt|turbo)"
     r"|\.(svelte-kit|terraform|hypothesis|yarn|pnpm-store|dart_tool|nyc_output|DS_Store|fansup)|\.coverage.*"
-    r"|(.*[._-])?cache|\.eslintcache|.*\.(py[co]|o|a|so|dylib|class|log|tmp|swp|tsbuildinfo|egg-info)"
+    r"|.*[._-]cache|\.eslintcache|.*\.(py[co]|o|a|so|dylib|class|log|tmp|swp|tsbuildinfo|egg-info)"
 )
 _BUILT = frozenset(
     [
@@ -26,7 +26,7 @@ _BUILT = frozenset(
         "vendor",
         "deps",
         "obj",
-        "bin",
+        "cache",
         "Pods",
     ]
 )
@@ -58,6 +58,9 @@ def _files(top: Path, path: Path) -> Iterator[str]:
 
 
 def _is_built(top: Path, path: Path) -> bool:
+    if "bin" in path.parts[:-1] and (top / path).is_file():
+        with (top / path).open("rb") as file:
+            return b"\0" in file.read(1024)
     folders = (one for one in (path, *path.parents) if one.name in _BUILT)
     return any(
         len(one.parts) == 1 or any(map(_MANIFEST.fullmatch, os.listdir(top / one.parent))) for one in folders

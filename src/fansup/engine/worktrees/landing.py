@@ -85,6 +85,9 @@ def _put_on(git: Git, tip: str, top: str, unit: dict[str, Any], reserved: set[st
     if unit["landed_head"] and unit["landed"] and not _holds(git, tip, unit["landed"]):
         return {"lost": True}
     since = fork_point(git, head, tip, unit["base"] or git.first_commit(unit["branch"]), unit["landed_head"])
+    # The unit's own commit may be the very one that landed, and was then reverted.
+    if since == unit["landed"] and not _holds(git, tip, since):
+        since = unit["base"]
     if not (files := git.paths("diff", "--name-only", "--no-renames", since, head, "--")):
         return {"landed": None, "head": head}
     if not reserved.isdisjoint(files):
@@ -101,7 +104,8 @@ def _put_on(git: Git, tip: str, top: str, unit: dict[str, Any], reserved: set[st
 
 def _holds(git: Git, tip: str, commit: str) -> bool:
     """Whether the branch has what a commit changed, if only in a squashed or rebased form."""
-    if git.is_ancestor(commit, tip):
+    reverts = "rev-list", "-n1", f"--grep=This reverts commit {commit}", f"{commit}..{tip}"
+    if git.is_ancestor(commit, tip) and not git.run(*reverts):
         return True
     if not git.commit_of(commit):
         return False

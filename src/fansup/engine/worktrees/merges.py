@@ -83,10 +83,10 @@ def _follow_submodules(git: Git) -> None:
             git.run("update-index", "--skip-worktree", "--", path)
 
 
-def start_over(path: str, land: str, head: str | None, carried: list[str] | None) -> None:
+def start_over(path: str, land: str, head: str | None, work: list[str] | None) -> str:
     """Put a command's worktree at the tip of the landing branch, unless someone else has worked in it.
 
-    `carried` has the commits before and after the work of its source, if the branch still lacks that.
+    `work` is as for `carry`. Returns the commit that the command starts from.
     """
     worktree = Path(path)
     git, notes = Git(worktree), Notes.read(worktree)
@@ -102,17 +102,40 @@ def start_over(path: str, land: str, head: str | None, carried: list[str] | None
     notes.write(worktree)
     git.run("reset", "--quiet", "--hard", notes.merging)
     git.run("clean", "--quiet", "-ffdx")
-    if carried:
-        git, message = git.with_identity(), "The work that this builds on"
-        work = git.run("commit-tree", f"{carried[1]}^{{tree}}", "-p", carried[0], "-m", message)
-        if files := git.merge("cherry-pick", "--no-commit", work):
-            git.run("reset", "--quiet", "--hard", head or "HEAD")
-            raise UserError(f"the work that it builds on conflicts with {land} in {some_of(files)}")
-        git.run("commit", "--quiet", "--allow-empty", "--message", message)
+    if work and (files := _pick(git, work)):
+        git.run("reset", "--quiet", "--hard", head or "HEAD")
+        raise UserError(f"the work that it builds on conflicts with {land} in {some_of(files)}")
     notes.started_over_at = git.run("rev-parse", "HEAD")
     _follow_submodules(git)
     notes.is_mid_merge = False
     notes.write(worktree)
+    return notes.started_over_at
+
+
+def carry(path: str, base: str, work: list[str]) -> dict[str, str] | None:
+    """Add a source's work, which lies between two commits, to a new worktree at the landing branch's tip.
+
+    If that conflicts, the unit starts from the source's own commit, and the queue sends it back later.
+    """
+    git, notes = Git(Path(path)), Notes.read(Path(path))
+    if not notes.is_carrying and (git.commit_of("HEAD") != base or git.changes()):
+        return None  # An agent has already worked here.
+    notes.is_carrying = True
+    notes.write(git.folder)
+    git.run("reset", "--quiet", "--hard", base)
+    if _pick(git, work):
+        base = work[0]
+        git.run("reset", "--quiet", "--hard", work[1])
+    return {"base": base, "head": git.run("rev-parse", "HEAD")}
+
+
+def _pick(git: Git, work: list[str]) -> list[str]:
+    """Commit what differs between two commits. Returns the files that conflict, if that cannot be done."""
+    git, message = git.with_identity(), "The work that this builds on"
+    squashed = git.run("commit-tree", f"{work[1]}^{{tree}}", "-p", work[0], "-m", message)
+    if not (files := git.merge("cherry-pick", "--no-commit", squashed)):
+        git.run("commit", "--quiet", "--allow-empty", "--message", message)
+    return files
 
 
 def stage_resolved(path: str) -> list[str]:

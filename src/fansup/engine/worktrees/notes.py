@@ -24,6 +24,8 @@ class Notes:
     """The ignored files and folders that `setup` or the check made, and so can make again."""
     merging: str | None = None
     """The tip of the landing branch that was last merged into the worktree."""
+    is_carrying: bool = False
+    """fansup has begun to add the work of the unit's source. The journal says when that is done."""
     sides: list[str] = field(default_factory=list)
     """The two commits of that merge."""
     started_over_at: str | None = None

@@ -122,7 +122,10 @@ class InputReader:
 
 def _in_the_tree(pattern: str, root: Path, checkout: Committed) -> dict[str, str]:
     top, tree = checkout
-    from_the_top = os.path.relpath(root / pattern, top)
+    from_the_top, link = os.path.relpath(root / pattern, top), root / pattern
+    target = os.path.relpath(os.path.realpath(link), top.resolve()) if os.path.islink(link) else None
+    if linked := target and {path: tree.blobs[path] for path in tree.matches(target)}:
+        return linked
     try:
         paths = list(tree.matches("" if from_the_top == "." else from_the_top))
     except TooManyChoices as error:
