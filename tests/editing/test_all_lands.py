@@ -270,3 +270,13 @@ def test_done_work_that_left_the_plan_before_it_had_land_is_named(project):
     for items, keys in ("ab", "worktree = true"), ("b", "worktree = true"), ("b", LAND):
         project.shell(OWN_FILE, items, keys)
         assert ("lacks the work of work:a" in project.run()) == (keys == LAND)
+
+
+def test_a_source_is_taken_along_again_to_a_branch_that_was_deleted(project, repository):
+    stacked(project, ON_THE_SOURCE[0])
+    project.run()
+    repository.git("branch", "-D", BRANCH)
+    project.ctl("redo", "fix:a", "--clean")
+    project.ctl("redo", "fix:b")
+    project.run()
+    assert repository.changes(BRANCH) == ["a.fixed", "a.txt", "b.fixed", "b.txt"]

@@ -36,6 +36,21 @@ def missing_work(plan: Plan, units: Iterable[Unit]) -> Iterator[str]:
                 )
 
 
+def no_longer_carried(plan: Plan, units: Iterable[Unit]) -> Iterator[Unit]:
+    """The sources that were landed by other units, as a commit which no landing branch has now."""
+    branches = {phase.spec.land for phase in plan.phases.values() if phase.spec.land}
+    sources: dict[str, list[Unit]] = defaultdict(list)
+    for unit in units:
+        if unit.checkout.landed_head and unit.checkout.landed and not plan.phases[unit.phase].spec.land:
+            sources[unit.checkout.repository or ""].append(unit)
+    for repository, some in sources.items():
+        with suppress(UserError):
+            lost = {unit.checkout.landed or "" for unit in some}
+            for branch in branches:
+                lost = set(_not_on(Git(Path(repository)), branch, list(lost)))
+            yield from (unit for unit in some if unit.checkout.landed in lost)
+
+
 def left_behind(plan: Plan, units: Iterable[Unit]) -> Iterator[str]:
     """Done work that no queue takes: the plan has dropped its unit, or no unit has carried it along."""
     branches = {name: phase.spec.land for name, phase in plan.phases.items() if phase.spec.land}

@@ -8,8 +8,9 @@ from pathlib import Path
 import anyio
 
 from fansup.common.errors import UserError
+from fansup.common.records import replace
 from fansup.core.overview import MergeQueue
-from fansup.engine.landing.audit import missing_work
+from fansup.engine.landing.audit import missing_work, no_longer_carried
 from fansup.engine.landing.entry import Entry
 from fansup.engine.landing.merge_queue import Queue
 from fansup.engine.run.part import EnginePart
@@ -29,6 +30,8 @@ class Queues(EnginePart):
     def start(self) -> None:
         if any(phase.spec.land for phase in self.config.plan.phases.values()):
             self._warn(missing_work(self.config.plan, self.scheduler.units.values()))
+            for source in no_longer_carried(self.config.plan, self.scheduler.units.values()):
+                self.scheduler.records.put(source, replace(source.checkout, landed_head=None))
 
     async def _audit(self) -> None:
         found = missing_work(self.config.plan, list(self.scheduler.units.values()))
