@@ -253,3 +253,13 @@ def test_an_input_that_is_a_link_counts_by_its_target(project):
     project.write("AGENTS.md", "new")
     repository.commit()
     assert ran(project, "--rerun-changed") == ["work:a"]
+
+
+def test_a_unit_that_starts_from_its_dependencies_still_gets_its_edited_input(project):
+    repository = Repository(project, {"a.in": "old", "b.in": "old"})
+    tasks(project, 'worktree = true\ninputs = ["{{ item.id }}.in"]', a="a", b="b")
+    project.run()
+    project.write("b.in", "new")
+    repository.commit()
+    assert ran(project, "--rerun-changed") == ["work:b"]
+    assert repository.show(units(project)["work:b"].checkout.branch, "b.in") == "new"

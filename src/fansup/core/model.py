@@ -24,6 +24,8 @@ from fansup.core.records import (
 )
 from fansup.core.states import SETTLED, Reason, State
 
+_NOT_COMPARED = State.RUNNING, State.CANCELLED
+
 
 class Former(Struct, frozen=True, omit_defaults=True, gc=False):
     """The results that a unit has had before. The journal keeps each of them."""
@@ -127,7 +129,7 @@ class Unit(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def is_changed(self) -> bool:
         """Whether the unit keeps work that was done with something that differs now."""
-        return self.ran_with.is_changed and self.keeps_its_work and self.state is not State.RUNNING
+        return self.ran_with.is_changed and self.keeps_its_work and self.state not in _NOT_COMPARED
 
     @property
     def is_unfinished(self) -> bool:

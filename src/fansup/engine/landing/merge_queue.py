@@ -298,7 +298,7 @@ class Queue:
 
     def _note_conflict(self, unit: Unit, tip: str) -> None:
         """A unit is not charged for a further conflict, with work that has landed since its last."""
-        if unit.checkout.sent_back and unit.checkout.conflicted_with not in (None, tip):
+        if unit.checkout.conflicted_with not in (None, tip):
             self.scheduler.records.forgive(unit, FeedbackKind.LANDING)
         self.scheduler.records.put(unit, replace(unit.checkout, conflicted_with=tip))
 

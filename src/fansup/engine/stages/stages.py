@@ -42,7 +42,8 @@ _MOST_CONFLICTS = 200
 async def add_worktree(context: StageContext) -> None:
     land, job, unit, parent = context.phase.spec.land, context.job, context.unit, context.config.worktree_dir
     after = {} if land else _branches_before(unit, context.scheduler.units)
-    base = context.land_base if land else job.base
+    # The dependencies may have begun before an edit to the unit's own `inputs`.
+    base = context.land_base if land else job.base or ("HEAD" if job.inputs else None)
     await git_steps.create(context.steps, unit, job.cwd, parent, base=base, land=land, after=after)
     source, checkout = context.carried, unit.checkout
     if not (land or checkout.head) and builds_on(context.jobs, unit, job, context.scheduler.units):
