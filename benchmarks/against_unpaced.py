@@ -2,7 +2,7 @@
 
 `python -m benchmarks.against_unpaced [FIRST LAST]` runs the draws of those seeds on a virtual clock.
 `python -m benchmarks.against_unpaced real [FIRST LAST]` runs twenty as real processes, faster than life.
-Tune on seeds below 40,000, so that the default ones stay held out.
+Tune on seeds below 50,000, so that the default ones stay held out.
 """
 
 import sys
@@ -20,7 +20,7 @@ from tests.core.simulation import policy
 from tests.project import FANSUP
 from tests.simulator.scripts import working
 
-HELD_OUT, DRAWS, REAL_DRAWS = 40_000, 500, 20
+HELD_OUT, DRAWS, REAL_DRAWS = 50_000, 500, 20
 PATIENCE = 3
 """An unpaced run on the virtual clock is stopped after this many times the paced run's time."""
 REAL_UNITS = 100

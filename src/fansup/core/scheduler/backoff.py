@@ -21,6 +21,8 @@ from fansup.core.states import Move
 MOST_STALLS = 3
 STARVING = 0.5
 """A unit that has lost this share of its attempts goes last, to have the rest when the load is gone."""
+KEPT = 0.25
+"""No refusal takes this last share of a unit's attempts while others are served under a limit."""
 
 
 @dataclass(eq=False)
@@ -49,13 +51,14 @@ class Backoffs(SchedulerPart):
             self.holds.put_back(unit)  # It waits for something else now, or goes to another pool.
             return
         if not pool.health.outage:
-            # The run's other agents may be using up a limit, so a unit keeps its last attempt.
+            # The run's other agents may be using up a limit, so a unit keeps its last attempts.
             is_crowded_out = (
                 verdict.outcome in PRESSURE
                 and pool.pace.has_met_a_limit
                 and any(other.served for other in self.slots.on(pool.name))
             )
-            attempts = min(unit.retries.attempts + 1, max(1, policy.attempts - is_crowded_out))
+            most = max(1, math.floor(policy.attempts * (1 - KEPT * is_crowded_out)), unit.retries.attempts)
+            attempts = min(unit.retries.attempts + 1, most)
             self.queue.put(unit, replace(unit.retries, attempts=attempts))
             self.outages.attempt_refused(slot, verdict, now)
         if pool.health.outage or unit.retries.attempts < policy.attempts:
