@@ -6,7 +6,7 @@ from pathlib import Path
 
 import anyio
 
-from fansup.engine.landing.shared_checks import own_variables, reads_any
+from fansup.engine.landing.variables import own_variables, reads_any
 from fansup.engine.stages.context import StageContext
 from fansup.engine.worktrees.paths import path_of
 from fansup.plan.units.ids import digest

@@ -1,15 +1,12 @@
 """One merge queue. It takes the waiting units as a batch, and halves a batch that fails."""
 
 import math
-import shutil
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 
@@ -22,20 +19,19 @@ from fansup.core.overview import MergeQueue
 from fansup.core.records import FeedbackKind
 from fansup.core.scheduler import SHORTAGE_PAUSE, Scheduler
 from fansup.core.states import SETTLED
+from fansup.engine.landing.checks import Checks, Failure
 from fansup.engine.landing.entry import Entry
 from fansup.engine.landing.reservations import Reservations
 from fansup.engine.run.children import Children
 from fansup.engine.run.debug import explain
 from fansup.engine.run.store import Store
 from fansup.engine.stages.git_steps import run_git
-from fansup.engine.stages.step import Aborted, Rejected, StepFailed, StepRunner
+from fansup.engine.stages.step import Aborted, Rejected, StepRunner
 from fansup.engine.units.lineage import is_landed_by_others
 from fansup.engine.worktrees.git import Git
 from fansup.engine.worktrees.landing import checked_out_in
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 8, 256
-_REMEMBERED_CHECKS = 1000
-_HIDDEN_AFTER = 2
 _LOOK_AGAIN, _TRY_AGAIN = 1.0, 300.0
 """How often a held queue looks at its branch, and how often it tries although that has not changed."""
 _STEPS = ("cherry-pick", "checkout", "setup", "check", "update-ref")
@@ -43,13 +39,6 @@ _STEPS = ("cherry-pick", "checkout", "setup", "check", "update-ref")
 
 class Held(Exception):
     """Nothing can land, and no unit is to blame."""
-
-
-class _Failure(NamedTuple):
-    owner: Entry
-    """The unit whose `setup` or check it was."""
-    step: str
-    error: StepFailed
 
 
 @dataclass(eq=False)
@@ -73,8 +62,6 @@ class Queue:
     _is_moving: bool = False
     _trickle: int = 1
     """How many of the units that waited for a file join a batch. It grows while they do not conflict."""
-    _passed_alone: Counter[str] = field(default_factory=Counter)
-    """How often each check has failed, and then passed for one unit with that unit's variables."""
     _news: anyio.Event = field(default_factory=anyio.Event)
     _is_idle: bool = False
     _seen: object = None
@@ -85,6 +72,7 @@ class Queue:
     """The commit in the queue's worktree, if nothing has run there since it was checked out."""
 
     def __post_init__(self) -> None:
+        self._checks = Checks(self.worktree, self.steps, self.store.journal)
         self._reserved = Reservations(self.repository, self.branch)
 
     def enter(self, entry: Entry) -> None:
@@ -221,7 +209,7 @@ class Queue:
             owners: list[Entry] = [failure.owner] if failure and failure.owner in batch[:landed] else []
             if found := await self._check(batch[end - 1].commit, [*owners, *batch[landed:end]]):
                 failing, failure = end, found
-                self._keep_output(found.step, batch[landed:end][-1])
+                self._checks.keep_output(found.step, batch[landed:end][-1])
             elif await self._advance(tip, batch[landed:end]):
                 tip, landed = batch[end - 1].commit, end
             else:
@@ -302,13 +290,9 @@ class Queue:
             self.scheduler.records.forgive(unit, FeedbackKind.LANDING)
         self.scheduler.records.put(unit, replace(unit.checkout, conflicted_with=tip))
 
-    def _is_own(self, step: str, entry: Entry) -> bool:
-        """A check that has twice passed only with a unit's variables must read them in some hidden way."""
-        return step in entry.own_steps or self._passed_alone[entry.key(step)] >= _HIDDEN_AFTER
-
     async def _check(
         self, commit: str, entries: list[Entry], only_setup: bool = False, with_variables: bool = False
-    ) -> _Failure | None:
+    ) -> Failure | None:
         """Run each distinct `setup` and check of these units, on a fresh copy of the commit."""
         if not (checked := [entry for entry in entries if entry.context.job.check]):
             return None
@@ -319,43 +303,14 @@ class Queue:
         if commit != self._shown:
             await self._git("checkout", commit=commit)
         self._shown = None
-        for step in ("setup",) if only_setup else ("setup", "check"):
-            runs = {
-                (entry.key(step), self._is_own(step, entry) and entry.id): entry
-                for entry in checked
-                if entry.argv(step)
-            }
-            for (_, is_own), entry in runs.items():
-                try:
-                    await self._run(step, entry, entry.environment(bool(is_own) or with_variables))
-                except StepFailed as error:
-                    return _Failure(entry, step, error)
-        return None
-
-    async def _run(self, step: str, entry: Entry, env: dict[str, str]) -> None:
-        context, cwd, argv = entry.context, self.worktree / entry.prefix, entry.argv(step)
-        cwd.mkdir(parents=True, exist_ok=True)
-        assert argv and context.result
-        what, stdin = ("setup", None) if step == "setup" else ("the check", context.result.content())
-        await self.steps.run(step, what, argv, cwd=str(cwd), env=env, timeout=context.timeout, stdin=stdin)
-
-    def _keep_output(self, step: str, suspect: Entry) -> None:
-        """The last unit of a batch that fails may turn out to be the culprit, whose user will want this."""
-        folder = self.children.folder
-        with suppress(OSError):
-            shutil.copytree(
-                folder.step(self.steps.owner, step), folder.step(suspect.id, "land"), dirs_exist_ok=True
-            )
+        return await self._checks.run(checked, only_setup, with_variables)
 
     async def _advance(self, tip: str, entries: list[Entry], with_variables: bool = False) -> bool:
         """Returns False if the branch is no longer at `tip`, or has been checked out."""
         for entry in entries:
             unit = entry.context.unit
             self.scheduler.records.put(unit, replace(unit.checkout, landing=(entry.commit, entry.head)))
-        shared = (one for one in entries if not (with_variables or self._is_own("check", one)))
-        keys = [entry.key("check") for entry in shared if entry.context.job.check]
-        passed = list(dict.fromkeys([*keys, *self._passed()]))[:_REMEMBERED_CHECKS]
-        self.store.journal.put(self.steps.owner, passed)
+        self._checks.note_passed([] if with_variables else entries)
         while not self.store.commit() and not self.steps.intent:
             await anyio.sleep(SHORTAGE_PAUSE)
         if self.steps.intent or any(
@@ -375,23 +330,19 @@ class Queue:
             raise Aborted
         return bool(moved)
 
-    def _passed(self) -> list[str]:
-        """The shared checks that have passed on the branch, with the latest first."""
-        return self.store.journal.get(self.steps.owner, list[str]) or []
-
-    async def _judge(self, suspect: Entry, failure: _Failure, tip: str) -> None:
+    async def _judge(self, suspect: Entry, failure: Failure, tip: str) -> None:
         """A check may fail by chance, or for want of a unit's variables, so it first runs once more."""
         if again := await self._check(suspect.commit, [failure.owner, suspect], with_variables=True):
-            self._keep_output(again.step, suspect)
+            self._checks.keep_output(again.step, suspect)
             await self._reject(suspect, again, tip)
         else:
-            self._passed_alone[failure.owner.key(failure.step)] += 1
+            self._checks.note_passed_alone(failure)
             await self._advance(tip, [suspect], with_variables=True)
 
-    async def _reject(self, culprit: Entry, failure: _Failure, tip: str) -> None:
+    async def _reject(self, culprit: Entry, failure: Failure, tip: str) -> None:
         # A check that has never passed may need the units' work, so its failure on the tip proves nothing.
         # `setup` ran before the agent, so it must pass on the bare tip.
-        has_passed = failure.owner.key("check") in self._passed()
+        has_passed = self._checks.has_passed(failure.owner)
         is_worth_trying = has_passed or failure.step == "setup"
         if is_worth_trying and (alone := await self._check(tip, [failure.owner], only_setup=not has_passed)):
             log = self.children.folder.step(self.steps.owner, alone.step)

@@ -1,4 +1,4 @@
-"""Whether one run of a `setup` or a check can stand for several units."""
+"""Whether a `setup` or a check reads the variables of one unit, so that it has to run for each."""
 
 import re
 from collections.abc import Iterable, Sequence
