@@ -173,3 +173,9 @@ def test_a_fallback_that_leaves_no_sandbox_or_keeps_its_own_is_accepted(desk, ke
 def test_a_fallback_with_its_own_provider_and_key_does_not_get_the_firsts_key(desk, own, key):
     text = phase(CLAUDE + f'env.ANTHROPIC_API_KEY = "first"\nfallback = [{{ env = {{ {own} }} }}]')
     assert [job.env["ANTHROPIC_API_KEY"] for job in jobs(desk, text)[1]] == ["first", key]
+
+
+def test_a_phase_may_not_take_every_permission_from_the_run_and_leave_its_sandbox(desk):
+    run = '[run]\nagent = "claude"\npermissions = "all"\nprogram = ["sh", "box", "claude"]\n'
+    said = desk.error(f'{run}[[phase]]\nname = "a"\nagent = "codex"\nprompt = "Go."')
+    assert "outside its `program`" in said

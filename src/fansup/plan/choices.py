@@ -114,9 +114,7 @@ class AgentPlan:
 
     @property
     def is_wrapped(self) -> bool:
-        """Whether `program` may be a sandbox. A path to the agent itself is none, even behind `env`."""
-        words = list(dropwhile(_SETS_VARIABLES.fullmatch, self.spec.program or ()))
-        return bool(words) and os.path.basename(words[0]) not in (self.agent.name, self._program_name)
+        return wraps(self.spec.program, self.agent.name, self._program_name)
 
     def target(self, context: Context, who: str) -> Choice:
         model = self.templates.one("model", context, who) or None
@@ -217,3 +215,9 @@ def overlay(spec: schema.PhaseSpec, fallback: schema.Fallback) -> schema.PhaseSp
     foreign = dict.fromkeys(keys) if fallback.agent not in (None, spec.agent) else {}
     given = {key: value for key in ("agent", *keys) if (value := getattr(fallback, key)) is not None}
     return structs.replace(spec, **foreign | given, env={**(spec.env or {}), **(fallback.env or {})})
+
+
+def wraps(program: list[str] | None, *names: str) -> bool:
+    """Whether a `program` may be a sandbox. A path to the agent itself is none, even behind `env`."""
+    words = list(dropwhile(_SETS_VARIABLES.fullmatch, program or ()))
+    return bool(words) and os.path.basename(words[0]) not in names

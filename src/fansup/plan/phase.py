@@ -16,7 +16,7 @@ from fansup.core.model import Unit
 from fansup.plan import schema
 from fansup.plan.agents import Agents
 from fansup.plan.answer_schema import AnswerSchema
-from fansup.plan.choices import AgentPlan, ChoicePlan, overlay
+from fansup.plan.choices import AgentPlan, ChoicePlan, overlay, wraps
 from fansup.plan.graph import Links
 from fansup.plan.items.files import format_of
 from fansup.plan.jobs.job import ErrorAt, Job, JobError
@@ -58,6 +58,13 @@ class PhasePlan:
         env = {**(run.env or {}), **(written.env or {})}
         result = "json" if written.schema else written.result
         self.spec = spec = structs.replace(written, **self._inherited | {"env": env, "result": result})
+        is_unbound = spec.agent and self._inherited.get("permissions") == "all" and not spec.program
+        if is_unbound and wraps(run.program, run.agent or ""):
+            raise self.error(
+                "agent",
+                f"{spec.agent} would have every permission of [run], outside its `program`. "
+                "Give this phase its own `program`, or its own `permissions`.",
+            )
         self.for_each = (
             schema.ForEach(items=spec.for_each) if isinstance(spec.for_each, list) else spec.for_each
         )
