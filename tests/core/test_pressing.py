@@ -103,3 +103,17 @@ def test_a_rate_limit_takes_no_last_attempt_while_another_agent_is_using_it(besi
         bench.end("b", "done")
     bench.end("a", "rate_limited")
     assert bench.scheduler.units["a"].state == state
+
+
+def test_a_unit_that_was_crowded_out_for_long_still_has_attempts_when_the_others_have_ended():
+    bench = Bench("ab", concurrency=2, attempts=8)
+    assert bench.starts() == "ab"
+    bench.scheduler.answered("b", bench.now)
+    bench.scheduler._pools["command"].tell_pace(lambda pace: pace.starts.enter(Spaced(1, 1)))
+    for _ in range(9):
+        bench.end("a", "rate_limited")
+        bench.wait(400).scheduler.answered("b", bench.now)
+        assert bench.starts() == "a"
+    bench.end("b", "done")
+    bench.end("a", "rate_limited")
+    assert bench.scheduler.units["a"].state == "retrying"

@@ -24,6 +24,7 @@ _STATE_OF = {
     "cancelled": State.CANCELLED,
 }
 _ANSWERED = State.DONE, State.BLOCKED, State.CANCELLED
+_CHANGED = "Something that it used has changed since. A redo, or --rerun-changed, renews it."
 _LONGEST_COMMAND = 20_000
 
 
@@ -121,6 +122,8 @@ class UnitDetails:
 
     def outcome(self, unit: Unit, width: int) -> list[Line]:
         lines = wrap(unit.warning, width, "warning", Span("! ", "warning bold")) if unit.warning else []
+        if unit.is_changed:
+            lines += wrap(_CHANGED, width, "warning", Span("! ", "warning bold"))
         if unit.state is State.FAILED:
             return lines + wrap(unit.error or "It failed, and left no message.", width, "failed")
         if unit.state is State.BLOCKED:
