@@ -16,8 +16,9 @@ TOGETHER = (
     'until [ $(ls "$TEST_PROJECT" | grep -c go-in-) -ge $COUNT ]; do sleep 0.02; done'
 )
 IN_THE_QUEUE = "! git symbolic-ref -q HEAD >/dev/null"
+AT_GO = "until [ -e go ]; do sleep 0.1; done"
 WAIT_IN_THE_QUEUE = (
-    f'if {IN_THE_QUEUE}; then echo >>"$TEST_PROJECT/queue.log"; (cd "$TEST_PROJECT"; {UNTIL_GO}); fi'
+    f'if {IN_THE_QUEUE}; then echo >>"$TEST_PROJECT/queue.log"; (cd "$TEST_PROJECT"; {AT_GO}); fi'
 )
 # It appends its item to a file. Told of a conflict, it keeps both sides, and runs no git.
 APPENDER = f"""
