@@ -160,8 +160,8 @@ def test_a_backlog_is_taken_in_smaller_batches_after_a_failure_and_larger_ones_a
     count = f'git rev-list --count HEAD ^{BRANCH} >>"$TEST_PROJECT/batches.log"'
     check = f"{WAIT_IN_THE_QUEUE}; if {IN_THE_QUEUE}; then {count}; test ! -e 0.txt; fi"
     more = f"{LAND}land_retries = 0\ncheck = {toml(check)}"
-    project.shell(OWN_FILE, map(str, range(30)), more, run="concurrency = 1")
-    run = project.start()
+    project.shell(OWN_FILE, map(str, range(30)), more)
+    run = project.start("--concurrency", "1")
     waiting_in_the_queue(project, 30)
 
     project.touch("go")

@@ -166,15 +166,14 @@ def test_a_dependent_has_its_own_base_too(project, repository):
         ("v1", "is a tag", 2),
         ("other/x", "cannot have other/x beside other", 2),
         ("shared", "`git branch shared origin/shared`", 0),
-        ("fine", "once for a batch, with one unit's FANSUP_ITEM", 0),
     ],
 )
-def test_a_name_or_a_check_that_would_not_do_what_it_seems_to(project, repository, land, words, code):
+def test_a_name_that_would_not_do_what_it_seems_to(project, repository, land, words, code):
     repository.git("symbolic-ref", "refs/heads/master", "refs/heads/main")
     repository.git("update-ref", "refs/remotes/origin/shared", "HEAD")
     repository.git("tag", "v1")
     other = '[[phase]]\nname = "other"\nshell = "true"\nworktree = true\nland = "other"'
-    project.shell("true", more=f'worktree = true\nland = "{land}"\ncheck = "test $FANSUP_ITEM"\n{other}')
+    project.shell("true", more=f'worktree = true\nland = "{land}"\n{other}')
 
     done = project.fansup("check", "plan.toml", code=code)
 
