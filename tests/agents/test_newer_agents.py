@@ -85,3 +85,11 @@ def test_the_gateway_knows_fables_window_by_its_short_name():
     usage = anthropic.usage({"anthropic-ratelimit-unified-7d_oi-utilization": "0.97"}, NOW)
 
     assert [window.scope for window in usage.windows] == ["fable"]
+
+
+def test_copilot_has_not_finished_when_a_signal_aborts_it_although_it_reports_success():
+    reader = load_registry()["copilot"].reader()
+    events = copilot("assistant.message", content="Begun."), copilot("abort", reason="user_abort")
+    for event in *events, {"type": "result", "exitCode": 0, "sessionId": "talk"}:
+        reader.feed(json.dumps(event).encode(), 0)
+    assert (reader.finished, reader.succeeded, reader.conversation) == (False, False, "talk")

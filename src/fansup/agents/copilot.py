@@ -78,6 +78,7 @@ class CopilotReader(StreamReader):
         super().__init__(earlier)
         self._failure: Record = {}
         self._tools: dict[str, str] = {}
+        self._is_aborted = False
 
     def read_event(self, event: Record, now: float) -> list[AgentEvent] | None:
         data = record(event.get("data"))
@@ -112,11 +113,14 @@ class CopilotReader(StreamReader):
                 events = self.fail(string(data.get("message")) or "it ended with an error")
                 self.finished = False
                 return events
+            case "abort" if is_own:
+                self._is_aborted = True
             case "result":
                 self.conversation = string(event.get("sessionId")) or self.conversation
-                if self.error is None and not count(event, "exitCode") and self.worked:
+                # After a signal, Copilot may still wind up in order, and report the exit code 0.
+                self.finished = not self._is_aborted
+                if self.finished and self.error is None and not count(event, "exitCode") and self.worked:
                     self.succeed()
-                self.finished = True
             case str(kind) if "." in kind:
                 pass  # Copilot prints dozens of other kinds of event, and none of them decides an ending.
             case _:
