@@ -172,7 +172,8 @@ def test_permissions_hold_the_newer_agents(project, agent, level, made):
             Tools([ToolCall(*write[agent])]), Shell('python3 -c \'open("ran", "w")\' || touch ran'), Answer()
         )
     ) as provider:
-        plan(project, agent, provider, 'prompt = "Go."\n' + (f'permissions = "{level}"' if level else ""))
+        permissions = f'permissions = "{level}"' if level else ""
+        plan(project, agent, provider, f'prompt = "Go."\naccept = ["denied"]\n{permissions}')
         project.run()
 
     assert [name for name in ("ran", "written") if (project.path / name).exists()] == made

@@ -86,7 +86,7 @@ def test_prose_in_place_of_the_value_for_a_json_schema_is_not_done(project):
 def test_claude_can_neither_leave_its_worktree_nor_end_with_a_wake_up_pending(project):
     repository = Repository(project, {})
     calls = [ToolCall("EnterWorktree", {"name": "x"}), ToolCall("ScheduleWakeup", {"delaySeconds": 600})]
-    with Provider(in_turn(Tools(calls), Answer())) as provider:
+    with Provider(in_turn(Tools(calls), Answer(), Answer("COMPLETE"))) as provider:
         plan(project, "claude", provider, 'prompt = "Go."\nworktree = true\npermissions = "read"')
         project.run()
 

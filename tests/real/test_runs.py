@@ -9,7 +9,7 @@ import pytest
 from fansup.simulator.replies import Answer, Overloaded, Shell, UsageLimit
 from tests.project import of_type, toml
 from tests.real import clis
-from tests.real.test_gateway import SUBAGENTS, fan_out
+from tests.real.test_gateway import fan_out
 from tests.simulator.scripts import in_turn
 from tests.simulator.vendors import Provider
 
@@ -85,10 +85,9 @@ def test_each_agent_is_cut_off_after_a_tool_call_and_continued(project, agent):
 
 
 @pytest.mark.parametrize("gateway", [False, True])
-def test_a_units_subagents_need_the_gateway_and_their_loss_is_told(project, gateway):
+def test_a_units_subagents_are_kept_by_the_gateway_and_without_it_the_unit_is_continued(project, gateway):
     with Provider(fan_out()) as provider:
         plan(project, "claude", provider, 'prompt = "Fan out."', run=f"gateway = {toml(gateway)}")
-        output = project.run()
+        project.run()
 
-    assert project.units()["work"]["attempts"] == 1
-    assert (f"{SUBAGENTS} of its subagents failed" in output) != gateway, output
+    assert project.units()["work"]["attempts"] == (1 if gateway else 2)
