@@ -92,6 +92,12 @@ async def test_a_comment_that_arrives_in_one_burst_with_its_enter_is_sent_whole(
         assert await sent(seat, stage, 1) == [Send("work:u0", "keep", grace=10)]
 
 
+async def test_a_unit_that_has_changed_says_so_before_it_is_approved(stage):
+    stage.publish(blocked(1, is_changed=True))
+    async with reviewing(stage) as seat:
+        await seat.sees("something that it used has changed")
+
+
 async def test_undo_goes_back_through_the_decisions_that_were_not_refused(stage):
     stage.publish(before := blocked(3))
     async with reviewing(stage) as seat:

@@ -10,7 +10,7 @@ from fansup.core.records import Spending
 from fansup.core.states import State
 from fansup.journal.rows import Attempt
 from fansup.tui.render.format import GLYPHS, doing, fallback_of, local_time, mark, run_time, took
-from fansup.tui.render.remedies import remedy_for
+from fansup.tui.render.remedies import remedy_for, warnings
 from fansup.tui.render.spans import DOT, Line, Span, at_most, flow, wrap
 from fansup.tui.state import UiState
 
@@ -24,7 +24,6 @@ _STATE_OF = {
     "cancelled": State.CANCELLED,
 }
 _ANSWERED = State.DONE, State.BLOCKED, State.CANCELLED
-_CHANGED = "Something that it used has changed since. A redo, or --rerun-changed, renews it."
 _LONGEST_COMMAND = 20_000
 
 
@@ -121,9 +120,7 @@ class UnitDetails:
         ]
 
     def outcome(self, unit: Unit, width: int) -> list[Line]:
-        lines = wrap(unit.warning, width, "warning", Span("! ", "warning bold")) if unit.warning else []
-        if unit.is_changed:
-            lines += wrap(_CHANGED, width, "warning", Span("! ", "warning bold"))
+        lines = warnings(unit, width)
         if unit.state is State.FAILED:
             return lines + wrap(unit.error or "It failed, and left no message.", width, "failed")
         if unit.state is State.BLOCKED:

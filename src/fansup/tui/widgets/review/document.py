@@ -4,7 +4,7 @@ from fansup.common.text import one_line, plural
 from fansup.core.model import Unit
 from fansup.core.states import Reason, State
 from fansup.tui.render.format import WARNED
-from fansup.tui.render.remedies import remedy_for
+from fansup.tui.render.remedies import remedy_for, warnings
 from fansup.tui.render.spans import Line, Span, fill, restyled, spread, squeeze, wrap
 from fansup.tui.review.changes import Changes, FileChange
 from fansup.tui.review.patch import Kind, Patch, PatchLine
@@ -23,9 +23,7 @@ def preamble(ui: UiState, unit: Unit, refusal: str, width: int) -> list[Line]:
             lines += wrap(remedy_for(unit, ui.keys, ui.live), width, "muted")
     elif unit.state is State.FAILED:
         lines += wrap(unit.error or "", width, "failed", Span("failed: ", "failed bold"))
-    if unit.warning:
-        lines += wrap(unit.warning, width, "warning", Span(f"{WARNED} ", "warning bold"))
-    return lines
+    return lines + warnings(unit, width)
 
 
 def answer(ui: UiState, unit: Unit, width: int, most: int | None) -> list[Line]:
