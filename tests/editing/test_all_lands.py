@@ -280,3 +280,27 @@ def test_a_source_is_taken_along_again_to_a_branch_that_was_deleted(project, rep
     project.ctl("redo", "fix:b")
     project.run()
     assert repository.changes(BRANCH) == ["a.fixed", "a.txt", "b.fixed", "b.txt"]
+
+
+def test_a_source_is_taken_along_by_a_unit_that_goes_on_after_land_was_added(project, repository):
+    stacked(project, ON_THE_SOURCE[1], "worktree = true\napprove = true")
+    project.run(code=75)
+    stacked(project, ON_THE_SOURCE[1], f"{LAND}approve = true")
+    project.ctl("done", "fix:a")
+    project.ctl("approve", "fix:b")
+    project.run()
+    assert repository.changes(BRANCH) == ["a.fixed", "a.txt", "b.fixed", "b.txt"]
+
+
+def test_a_unit_does_not_land_before_its_source_when_both_get_land(project, repository):
+    stacked(project, ON_THE_SOURCE[0], "worktree = true")
+    project.run()
+    stacked(project, ON_THE_SOURCE[0])
+    plan = project.path / "plan.toml"
+    plan.write_text(plan.read_text().replace("worktree = true", f"{LAND}approve = true", 1))
+    project.run(code=75)
+    assert (repository.git("branch", "--list", BRANCH), len(project.results())) == ("", 4)
+    project.ctl("approve", "work:a")
+    project.ctl("cancel", "work:b")
+    project.run()
+    assert repository.changes(BRANCH) == ["a.fixed", "a.txt"]

@@ -263,3 +263,16 @@ def test_a_unit_that_starts_from_its_dependencies_still_gets_its_edited_input(pr
     repository.commit()
     assert ran(project, "--rerun-changed") == ["work:b"]
     assert repository.show(units(project)["work:b"].checkout.branch, "b.in") == "new"
+
+
+@pytest.mark.usefixtures("repository")
+def test_a_changed_unit_that_was_marked_as_done_is_redone_on_the_new_work(project):
+    tasks(project, a="old", b="b")
+    project.run()
+    tasks(project, a="new", b="b")
+    project.run("--rerun-changed", "--only", "work:a")
+    project.ctl("done", "work:b", "--result", str(project.write("tmp/mine", "fine")))
+    assert ran(project, "--rerun-changed") == []
+    project.ctl("redo", "work:b")
+    project.run()
+    assert Path(units(project)["work:b"].checkout.cwd, "a.txt").read_text() == "new\n"

@@ -232,6 +232,8 @@ class Checkout(_Record, frozen=True):
     carried_as: str | None = None
     """The commit of its source's whose work lands with the unit's own, and the one that has it here."""
     is_edited_by_hand: bool = False
+    is_outdated: bool = False
+    """The user has marked the unit as done, although its worktree has old inputs or old work of others."""
     landed: str | None = None
     """The latest commit of the unit's on the landing branch."""
     landed_before: tuple[str, ...] = ()

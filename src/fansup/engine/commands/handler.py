@@ -240,6 +240,7 @@ class CommandHandler(EnginePart):
         self.lives.adoption.close(unit, "done")
         if phase.spec.land and unit.checkout.branch and not unit.checkout.has_landed:
             scheduler.steering.finish(unit, now(), parks_at=Stage.LAND)
+            self.rework.reconciler.void(unit)
             when = " `fansup run` does that." if scheduler.closed else ""
             return f"{unit.id} is done once it has landed on {phase.spec.land}.{when}"
         self.lives.completion.complete(context, success)

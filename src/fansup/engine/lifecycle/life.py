@@ -141,11 +141,12 @@ class Lives(EnginePart):
             await self._check(context)
             self.scheduler.passed_check(unit, context.phase.check_digest, now())
         if unit.checkout.branch and self._reaches(context, Stage.COMMIT):
+            stages.take_source_along(context)
             await stages.commit(context)
+        elif unit.is_parked and not unit.checkout.landing:
+            self._may_go_on(context)
+            await self.places.look_again(context)
         if not (unit.work.by_hand or unit.checkout.landing or unit.work.stage is Stage.WRITE):
-            if unit.is_parked:
-                self._may_go_on(context)
-                await self.places.look_again(context)
             acceptance.hold_if_need_be(context, is_checked=True, is_committed=True)
         if unit.checkout.branch and spec.land and self._reaches(context, Stage.LAND):
             if self.config.only and not self.config.only(unit.id):

@@ -57,7 +57,7 @@ async def add_worktree(context: StageContext) -> None:
 
 
 def take_source_along(context: StageContext) -> bool:
-    """Make the source's work count as that of a unit which was done before its phase had `land`.
+    """Make the source's work count as that of a unit which began before its phase had `land`.
 
     That work is then shown, vetted and landed with the unit's own. Returns whether that was still to do.
     """

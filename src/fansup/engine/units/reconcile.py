@@ -287,6 +287,7 @@ class Reconciler(EnginePart):
             if unit.state is State.DONE and self.config.is_supervisor and not scheduler.is_busy(id):
                 if self._awaits_landing(unit):
                     scheduler.steering.park(unit, Stage.LAND)
+                    self.void(unit)
                 self._restore_outputs([unit])
         if unlanded := [unit.id for unit in changes.gone if self._awaits_landing(unit)]:
             self.events.warn(f"The plan no longer names {some_of(unlanded)}, whose work has not landed.")

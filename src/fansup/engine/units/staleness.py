@@ -47,6 +47,7 @@ class Staleness(EnginePart):
             )
             return (
                 job.definition != unit.ran_with.definition
+                or (unit.checkout.is_outdated and not unit.work.by_hand)
                 or self._was_given_other_work(unit, units)
                 or (is_at_rest and self.inputs.differ(unit, job, units))
             )
@@ -62,6 +63,8 @@ class Staleness(EnginePart):
     def is_on_old_ground(self, unit: Unit) -> bool:
         """Whether the files or the earlier work that the unit began with differ now."""
         units = self.scheduler.units
+        if unit.checkout.is_outdated:
+            return True
         self.inputs.look_again()
         with suppress(UserError):
             job = self.jobs.job(unit, units)
@@ -75,6 +78,8 @@ class Staleness(EnginePart):
 
     def note_accepted(self, unit: Unit) -> None:
         """The user says that the unit is done, with the plan and the files as they are now."""
+        if unit.checkout.branch and self.is_on_old_ground(unit):
+            self.scheduler.records.put(unit, replace(unit.checkout, is_outdated=True))
         if unit.ran_with.definition:
             with suppress(UserError):
                 job = self.jobs.job(unit, self.scheduler.units)
