@@ -1,12 +1,12 @@
 """Work that goes on beside the main loop."""
 
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
-from threading import Thread
 from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
+
+from fansup.common.threads import start_thread
 
 T = TypeVar("T")
 
@@ -33,16 +33,9 @@ class Background:
 
 async def in_thread(work: Callable[[], T], give_up: Callable[[], object] = lambda: False) -> T | None:
     """Returns None once `give_up` is true. Unlike anyio's threads, this one never delays the exit."""
-    done: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            done.set_result(work())
-        except Exception as error:
-            done.set_exception(error)
-
-    if not give_up():
-        Thread(target=run, daemon=True).start()
+    if give_up():
+        return None
+    done = start_thread(work)
     while not (done.done() or give_up()):
         await anyio.sleep(0.005)
     return done.result() if done.done() else None
