@@ -5,6 +5,9 @@ import re
 import time
 from typing import NamedTuple
 
+FILE_TIME_SLACK = 0.05
+"""A file's time may lag behind the clock by this many seconds."""
+
 
 class Now(NamedTuple):
     """One reading of both clocks.

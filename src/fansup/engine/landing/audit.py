@@ -26,14 +26,12 @@ def missing_work(plan: Plan, units: Iterable[Unit]) -> Iterator[str]:
             and (branch := phase.spec.land)
         ):
             landed[unit.checkout.repository, branch][unit.checkout.landed] = unit.id
-    for (repository, branch), ids in landed.items():
-        with suppress(UserError):
-            if lost := _not_on(Git(Path(repository)), branch, list(ids)):
-                yield (
-                    f"{branch} lacks the commits that {some_of([ids[commit] for commit in lost])} landed as. "
-                    "Unless you have merged that work in another form, cherry-pick them: "
-                    "`fansup results --json` has each as `landed`."
-                )
+    for branch, ids in _lacking(landed):
+        yield (
+            f"{branch} lacks the commits that {some_of(ids)} landed as. "
+            "Unless you have merged that work in another form, cherry-pick them: "
+            "`fansup results --json` has each as `landed`."
+        )
 
 
 def no_longer_carried(plan: Plan, units: Iterable[Unit]) -> Iterator[Unit]:
@@ -73,13 +71,19 @@ def left_behind(plan: Plan, units: Iterable[Unit]) -> Iterator[str]:
             and unit.phase in branches
         ):
             heads[checkout.repository, branches[unit.phase]][checkout.head] = unit.id
-    for (repository, branch), ids in heads.items():
+    for branch, ids in _lacking(heads):
+        yield (
+            f"{branch} lacks the work of {some_of(ids)}, which no unit of the plan lands. "
+            "`fansup diff` shows it."
+        )
+
+
+def _lacking(expected: dict[tuple[str, str], dict[str, str]]) -> Iterator[tuple[str, list[str]]]:
+    """Each branch with the units whose commits it lacks. `expected` has ids by commit, for each branch."""
+    for (repository, branch), ids in expected.items():
         with suppress(UserError):
-            if left := _not_on(Git(Path(repository)), branch, list(ids)):
-                yield (
-                    f"{branch} lacks the work of {some_of([ids[head] for head in left])}, which no unit "
-                    "of the plan lands. `fansup diff` shows it."
-                )
+            if commits := _not_on(Git(Path(repository)), branch, list(ids)):
+                yield branch, [ids[commit] for commit in commits]
 
 
 def _not_on(git: Git, branch: str, commits: list[str]) -> list[str]:

@@ -10,6 +10,7 @@ from fansup.agents.tool_use import is_shell
 from fansup.common.masking import mask, masked_end
 from fansup.common.records import replace
 from fansup.common.text import one_line
+from fansup.common.time import FILE_TIME_SLACK
 from fansup.core.acceptance import Answer, Denial, Standing, after_reply, decide, doubt_of
 from fansup.core.outcomes import LocalOutcome, LocalVerdict
 from fansup.core.records import Concern, Feedback, FeedbackKind
@@ -22,8 +23,6 @@ from fansup.process import output
 
 _MENDABLE = Reason.PROTECTED, Reason.FILES
 _MOST_OUTSIDE = 20
-_CLOCK_SLACK = 0.05
-"""A file's time may lag behind the clock by this many seconds."""
 
 
 def note_writes(context: StageContext, monitor: AttemptMonitor) -> None:
@@ -45,7 +44,7 @@ def _written(monitor: AttemptMonitor) -> Iterator[Path]:
             # A file that was deleted shows only in the time of its folder.
             witness = path.parent if removes and not path.exists() else path
             if (
-                witness.stat().st_ctime >= monitor.attempt.started_at - _CLOCK_SLACK
+                witness.stat().st_ctime >= monitor.attempt.started_at - FILE_TIME_SLACK
                 and not path.is_char_device()
             ):
                 yield path

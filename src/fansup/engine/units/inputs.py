@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fansup.common.errors import UserError
 from fansup.common.records import replace
+from fansup.common.time import FILE_TIME_SLACK
 from fansup.core.model import Unit
 from fansup.engine.run.part import EnginePart
 from fansup.engine.units.jobs import JobFactory, Units
@@ -22,9 +23,6 @@ from fansup.engine.worktrees.paths import checkout_around
 from fansup.plan.jobs.inputs import Committed, InputReader
 from fansup.plan.jobs.job import Job
 from fansup.plan.jobs.trees import Tree, commit_at, tree_of
-
-_CLOCK_SLACK = 0.05
-"""A file's time may lag behind the clock by this many seconds."""
 
 
 @dataclass(eq=False)
@@ -88,7 +86,7 @@ class InputTracker(EnginePart):
         self.look_again()
         with suppress(UserError):
             written = self._reader.written_since(
-                job.inputs, self.config.phase_of(unit).root, since - _CLOCK_SLACK
+                job.inputs, self.config.phase_of(unit).root, since - FILE_TIME_SLACK
             )
             is_others = any(path not in own for path in written) or not own
             if is_others and self.differ(unit, job, self.scheduler.units):

@@ -85,12 +85,8 @@ class Reconciler(EnginePart):
     def load(self, now: Now) -> None:
         """Give the scheduler the plan's units as they are stored. Nothing is restarted or marked gone."""
         self._restore(now)
-        differ, self._differ = (
-            self._differ,
-            dataclasses.replace(self._differ, has_changed=lambda *_: None, renders=lambda *_: False),
-        )
-        self.add(self.planned(), now)
-        self._differ = differ
+        differ = dataclasses.replace(self._differ, has_changed=lambda *_: None, renders=lambda *_: False)
+        self.apply(differ.additions(self.planned(), now.wall), now)
 
     def take_back_renewals(self, units: Iterable[Unit]) -> list[Unit]:
         """Take out those that wait to be renewed, to be compared anew when they are added again."""
